@@ -1,0 +1,1 @@
+"""Take a trained model to an Arm Ethos-U NPU in one command."""

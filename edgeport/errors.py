@@ -1,0 +1,139 @@
+"""The one family of errors. A class's name gives its code, and its docstring is its `edgeport explain` page."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+
+from edgeport.findings import PAGES, Finding
+
+
+class EdgeportError(Exception):
+    """A failure with a cause that the user can act on."""
+
+    exit_status = 1
+    code = "error"
+
+    def __init__(
+        self,
+        message: str,
+        fix: str,
+        *,
+        ops: Mapping[str, int] | None = None,
+        layers: Sequence[str] = (),
+        details: Sequence[str] = (),
+    ) -> None:
+        super().__init__(f"{message} {fix}")
+        self.message = message
+        self.fix = fix
+        self.findings = [
+            Finding(message, fix, dict(ops or {}), tuple(layers), tuple(details), code=self.code, severity="error")
+        ]
+
+    def __init_subclass__(cls) -> None:
+        cls.code = re.sub(r"(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
+        PAGES[cls.code] = ("error", inspect.getdoc(cls) or "")
+
+
+class UsageError(EdgeportError):
+    """The command cannot start as it was given.
+
+    An option has a value that makes no sense for this model, or a path cannot be used. The message names which.
+    """
+
+    exit_status = 2
+
+
+class UnreadableModel(UsageError):
+    """The file is missing, damaged, or not the kind of model that its name says.
+
+    Common causes are an interrupted download, a Git LFS pointer in place of the file, a saved web page, and an ONNX
+    file whose external weights were left behind. Fetch or export the model again.
+    """
+
+
+class BadSamples(UsageError):
+    """The samples or their labels are missing, unreadable, or of a shape that the model does not take.
+
+    Give a folder of images, an Ultralytics `data.yaml`, or a `.npy` or `.npz` file whose first axis counts samples
+    and whose other axes are the source model's input.
+    """
+
+
+class MissingExtra(UsageError):
+    """This kind of model needs an optional package that is not installed.
+
+    The message has the install command.
+    """
+
+
+class TooLarge(UsageError):
+    """The input is past one of edgeport's size limits.
+
+    The limits lie well above anything that an Ethos-U can run, so this is usually the wrong file or a damaged one.
+    """
+
+
+class ModelError(EdgeportError):
+    """The model was read, and cannot be taken to the NPU as it is.
+
+    The message names the cause and the fix.
+    """
+
+
+class Rejected(ModelError):
+    """The run ended with findings that are errors, or with warnings under `--strict`.
+
+    Nothing was written. Each finding has a code and a page of its own.
+    """
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        first = next(finding for finding in findings if finding.severity == "error")
+        super().__init__(first.message, first.fix)
+        self.findings = list(findings)
+
+
+class UnsupportedOperator(ModelError):
+    """The model uses operators that edgeport cannot turn into int8 TFLite.
+
+    All of them are listed at once, with their nodes. If they are post-processing, cut them off with `--cut-at`.
+    Otherwise replace them in the model, or try `--frontend onnx2tf`.
+    """
+
+
+class NonFiniteWeights(ModelError):
+    """Weights, or the values that they produce, are NaN or infinite.
+
+    This is what a diverged training run or an overflowing float16 export leaves behind. No scale can represent such
+    values. Export an earlier checkpoint, in float32.
+    """
+
+
+class ImportMismatch(ModelError):
+    """The float graph that edgeport built does not compute what the source model computes.
+
+    Every conversion runs both on the same input and stops if they differ, naming the first node that does. This is a
+    fault in edgeport. For an ONNX model, `--frontend onnx2tf` or another opset often avoids the node.
+    """
+
+
+class VelaFailed(ModelError):
+    """Vela crashed, refused the model, or is not a version that edgeport supports.
+
+    The message has Vela's version and the end of its log; `--verbose` prints all of it.
+    """
+
+
+class FusionFailed(ModelError):
+    """A fused activation's table could not be placed in the compiled model.
+
+    edgeport compiles a stand-in operator and then writes the real table over the stand-in's, and stops unless it
+    finds each one exactly once. `--no-fuse` avoids this, at a cost in cycles.
+    """
+
+
+class CannotRun(ModelError):
+    """The model cannot be executed on this computer.
+
+    LiteRT has no kernel for one of its operators, or its command stream is corrupt or uses something that the
+    simulator does not model. The message names which.
+    """

@@ -1,0 +1,22 @@
+"""The graph that every stage works on, and its TFLite form."""
+
+from edgeport.graph.builder import Builder, data_input
+from edgeport.graph.model import ABSENT, OPAQUE, Array, Graph, Op, Quant, Shape, Tensor
+from edgeport.graph.read import read_tflite
+from edgeport.graph.write import unique_names, write_tflite
+
+__all__ = [
+    "ABSENT",
+    "OPAQUE",
+    "Array",
+    "Builder",
+    "Graph",
+    "Op",
+    "Quant",
+    "Shape",
+    "Tensor",
+    "data_input",
+    "read_tflite",
+    "unique_names",
+    "write_tflite",
+]

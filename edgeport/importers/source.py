@@ -1,0 +1,46 @@
+"""What every front end returns, and what it may be told."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edgeport.graph import Array, Graph
+
+Reference = Callable[[Sequence[Array], Sequence[str]], list[Array]]
+"""Runs the source model in its own runtime: real values for the graph's inputs, names of tensors -> their values."""
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    input_size: tuple[int, int] | None = None
+    """(height, width) for an image input whose size the source leaves open. A static input keeps its own."""
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """Whole shapes, by input name, for other open dimensions."""
+    fixed_inputs: Mapping[str, float] = field(default_factory=dict)
+    """Inputs that become constants, filled with a value."""
+    frontend: str = "native"
+    """"onnx2tf" sends an ONNX model through that tool."""
+    allow_code: bool = False
+    """Whether a Keras model's Lambda and custom layers may run."""
+
+
+@dataclass
+class Source:
+    """A model as its front end read it.
+
+    `graph` is static, with the source's own inputs and outputs: their order, names and layout. Its activations are
+    float32 unless the source is a TFLite file that is int8 throughout. It may hold opaque operators. A tensor that
+    bears the name of one of the source's holds that tensor's value, in that tensor's layout.
+    """
+
+    graph: Graph
+    reference: Reference
+    reference_tensors: frozenset[str]
+    """The names that `reference` can be asked for: at least the outputs'."""
+    runtime: str
+    """What messages call the reference, such as "onnxruntime"."""
+    metadata: dict[str, str] = field(default_factory=dict)
+    """What the exporter recorded, such as Ultralytics' `task`, `stride` and `names`."""
+    constants: dict[str, Array] = field(default_factory=dict)
+    """Outputs that depend on no input, such as anchors. They are not among the graph's."""
+    tolerance: float = 1e-3
+    """How far `graph` may lie from `reference`, as relative RMS error: more for float16 and quantized sources."""
