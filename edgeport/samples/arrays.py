@@ -1,0 +1,190 @@
+"""Samples in `.npy` and `.npz` files, matched to a graph's inputs and read one at a time."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from edgeport.errors import BadSamples
+from edgeport.graph import Array, Shape, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.samples.lazy import Lazy, Sample
+
+SUFFIXES = (".npy", ".npz")
+_INPUT_NAMES = ("x", "x_test", "x_val", "x_train", "images", "inputs", "input", "data", "samples", "arr_0")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array in a file. Only its header has been read."""
+
+    path: Path
+    member: str | None
+    """Its file's name inside an `.npz`."""
+    shape: Shape
+    dtype: np.dtype[np.generic]
+    fortran_order: bool
+    start: int
+
+    def __str__(self) -> str:
+        return f"`{Path(self.member).stem}` in {self.path}" if self.member else str(self.path)
+
+    def whole(self) -> Array:
+        with _opened(self.path, self.member) as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+    def rows(self, count: int) -> Sequence[Array]:
+        """The array as `count` flat parts. A compressed member cannot be mapped, so all are read as streams."""
+        if self.fortran_order:
+            return list(self.whole().reshape(count, -1))
+        length = prod(self.shape) // count * self.dtype.itemsize
+        stream = _Stream(self) if self.member else None
+
+        def read(index: int) -> Array:
+            with _reading(self.path):
+                if stream:
+                    content = stream.read(self.start + index * length, length)
+                else:
+                    content = np.fromfile(self.path, np.uint8, length, offset=self.start + index * length).tobytes()
+                if len(content) < length:
+                    raise EOFError("it is cut short")
+                return np.frombuffer(content, self.dtype)
+
+        return Lazy(range(count), read)
+
+
+class _Stream:
+    """Keeps a member open, so that reading its rows in order inflates it once."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self._stream: IO[bytes] | None = None
+
+    def read(self, position: int, length: int) -> bytes:
+        if self._stream is None:
+            with zipfile.ZipFile(self._stored.path) as archive:
+                self._stream = archive.open(str(self._stored.member))
+        self._stream.seek(position)
+        return self._stream.read(length)
+
+    def __del__(self) -> None:
+        if self._stream:
+            self._stream.close()
+
+
+def list_arrays(path: Path) -> dict[str, Stored]:
+    """A file's arrays by name; an `.npy` file's has the file's stem."""
+    with _reading(path):
+        if not zipfile.is_zipfile(path):
+            return {path.stem: _describe(path, None)}
+        with zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if name.endswith(".npy")]
+    return {member.removesuffix(".npy"): _describe(path, member) for member in members}
+
+
+def read_samples(paths: Sequence[Path], inputs: Sequence[Tensor]) -> Sequence[Sample]:
+    """The samples of all files, in their stored type and in the inputs' shapes."""
+    files = [list_arrays(path) for path in paths]
+    if len(inputs) > 1 and all(len(arrays) == 1 for arrays in files):
+        files = [{name: stored for arrays in files for name, stored in arrays.items()}]
+    parts = [_samples_of(path, arrays, inputs) for path, arrays in zip(paths, files, strict=False)]
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def read(index: int) -> Sample:
+        part = int(np.searchsorted(starts, index, side="right")) - 1
+        return parts[part][index - int(starts[part])]
+
+    return Lazy(range(starts[-1]), read)
+
+
+def _samples_of(path: Path, arrays: Mapping[str, Stored], inputs: Sequence[Tensor]) -> Sequence[Sample]:
+    columns = [_column(_choose(path, arrays, tensor, len(inputs) == 1), tensor) for tensor in inputs]
+    count = max(map(len, columns))
+    if any(len(column) not in (1, count) for column in columns):
+        counts = ", ".join(f"{len(column)} for {tensor.name}" for tensor, column in zip(inputs, columns, strict=True))
+        raise BadSamples(f"{path} has unequal numbers of samples: {counts}.", "Give each input as many, or just one.")
+    return Lazy(range(count), lambda index: [column[index % len(column)] for column in columns])
+
+
+def _choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input: bool) -> Stored:
+    """The array for an input: by its name, else the one that can be meant."""
+    # TensorFlow's converter turns "audio" into "serving_default_audio:0".
+    for name in (tensor.name, tensor.name.removeprefix("serving_default_").partition(":")[0]):
+        if name in arrays:
+            return arrays[name]
+    fitting = [stored for stored in arrays.values() if _arrangement(stored.shape, tensor.shape)]
+    if only_input:
+        usual = [stored for wanted in _INPUT_NAMES for name, stored in arrays.items() if name.lower() == wanted]
+        if usual or len(fitting) == 1 or len(arrays) == 1:
+            return (usual or fitting or list(arrays.values()))[0]
+    held = ", ".join(f"`{name}` {list(stored.shape)}" for name, stored in arrays.items()) or "nothing"
+    raise BadSamples(
+        f"{path} has no array for the input `{tensor.name}` {list(tensor.shape)}; it holds {held}.",
+        "Save one array for each input under the input's name: np.savez(path, **{name: samples}).",
+    )
+
+
+def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
+    if stored.dtype.kind not in "fiub":
+        raise BadSamples(f"{stored} holds {stored.dtype} values, not plain numbers.", "Save it as float32.")
+    if not prod(stored.shape):
+        raise BadSamples(f"{stored} is empty: its shape is {list(stored.shape)}.", "Save at least one sample.")
+    if not (arrangement := _arrangement(stored.shape, tensor.shape)):
+        wanted = ", ".join(map(str, ("N", *(tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape))))
+        raise BadSamples(
+            f"{stored} has shape {list(stored.shape)}, but the input `{tensor.name}` takes {list(tensor.shape)}.",
+            f"Save N samples as [{wanted}]"
+            + (", channels first or last, or give a folder of pictures." if image_shape(tensor.shape) else "."),
+        )
+    rows = stored.rows(prod(stored.shape) // tensor.size)
+
+    def read(index: int) -> Array:
+        row = rows[index]
+        if not np.isfinite(row).all():
+            raise BadSamples(f"Sample {index} of {stored} holds NaN or infinity.", "Remove or correct such samples.")
+        return row.reshape([tensor.shape[axis] for axis in arrangement]).transpose(np.argsort(arrangement))
+
+    return Lazy(range(len(rows)), read)
+
+
+def _arrangement(stored: Shape, wanted: Shape) -> Shape | None:
+    """The input's axes in the order that a file has them; None if it holds no such samples. Axes of 1 are optional."""
+    orders = [tuple(range(len(wanted))) or (0,)]
+    if picture := image_shape(wanted):
+        orders.append((0, 2, 3, 1) if picture.channels_first else (0, 3, 1, 2))
+    sizes = [size for size in stored if size != 1]
+    for order in orders:
+        sample = [wanted[axis] for axis in order if wanted and wanted[axis] != 1]
+        if sample in (sizes, sizes[1:] if stored[:1] != (1,) else None):
+            return order
+    return None
+
+
+def _describe(path: Path, member: str | None) -> Stored:
+    with _opened(path, member) as stream:
+        first_version = np.lib.format.read_magic(stream) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        return Stored(path, member, shape, dtype, fortran_order, stream.tell())
+
+
+@contextmanager
+def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+    with _reading(path), path.open("rb") as file:
+        yield zipfile.ZipFile(file).open(member) if member else file
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadSamples(
+            f"{path} cannot be read as a NumPy file: {error}.", "Save it again with np.save or np.savez."
+        ) from error

@@ -1,0 +1,75 @@
+"""Ultralytics' `data.yaml`: where a data set's splits are, and what its classes are called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgeport.errors import BadSamples
+from edgeport.samples import pictures
+from edgeport.samples.files import find_files, read_text
+
+SUFFIXES = (".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class DataYaml:
+    path: Path
+    fields: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "DataYaml":
+        import yaml
+
+        try:
+            # Every scalar stays text: classes are called "no", "on" and "007".
+            fields = yaml.load(read_text(path), yaml.BaseLoader)
+        except yaml.YAMLError as error:
+            raise BadSamples(f"{path} is not valid YAML: {' '.join(str(error).split())}.", "Correct it.") from error
+        if not isinstance(fields, dict):
+            raise BadSamples(f"{path} is not a data set's description.", "It needs `train:` or `val:` and `names:`.")
+        return cls(path, fields)
+
+    @property
+    def names(self) -> dict[int, str]:
+        """Class names by number, from a list or a map."""
+        names = self.fields.get("names") or []
+        if isinstance(names, list):
+            return dict(enumerate(map(str, names)))
+        if isinstance(names, dict) and all(number.isdecimal() for number in names):
+            return {int(number): str(name) for number, name in names.items()}
+        raise BadSamples(f"`names` in {self.path} is not a list or a map from numbers.", "Write it as `0: person`.")
+
+    def pictures(self, splits: Sequence[str]) -> list[Path]:
+        """The pictures of the first of `splits` that is on this computer."""
+        listed = {split: self.fields[split] for split in splits if self.fields.get(split)}
+        for entries in listed.values():
+            places = [self._locate(str(entry)) for entry in (entries if isinstance(entries, list) else [entries])]
+            if all(places) and (found := [path for place in places if place for path in _pictures_at(place)]):
+                return found
+        if not listed:
+            raise BadSamples(f"{self.path} has no `{splits[0]}:` entry.", "Add one that names a folder of pictures.")
+        tried = ", ".join(f"`{split}: {entries}`" for split, entries in listed.items())
+        raise BadSamples(
+            f"{self.path} leads to no pictures ({tried}).",
+            "Make `path:` the data set's folder, relative to this file, or give the folder of pictures itself.",
+        )
+
+    def _locate(self, entry: str) -> Path | None:
+        """`path:` often names another computer's folder, and Roboflow starts its entries with a spurious `../`."""
+        here, root, relative = self.path.parent, _path(str(self.fields.get("path") or ".")), _path(entry)
+        candidates = [here / root / relative, here / relative, root / relative]
+        if relative.parts[:1] == ("..",):
+            candidates.insert(0, here.joinpath(*relative.parts[1:]))
+        return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+def _path(text: str) -> Path:
+    return Path(text.strip().replace("\\", "/")).expanduser()
+
+
+def _pictures_at(place: Path) -> list[Path]:
+    """A split is a folder, or a text file that lists pictures."""
+    if place.is_dir():
+        return find_files(place, pictures.SUFFIXES)
+    return [place.parent / _path(line) for line in read_text(place).splitlines() if line.strip()]

@@ -1,0 +1,106 @@
+"""From a picture's file to a model's input."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edgeport import limits
+from edgeport.errors import BadSamples, TooLarge
+from edgeport.graph import Array
+from edgeport.graph.layout import ImageShape
+from edgeport.manifest import Preprocessing
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm"}
+)
+# Pillow picks a decoder by content, and hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a picture lies in a model's input: input position = picture position * scale + offset, as (x, y)."""
+
+    size: tuple[int, int]
+    """The picture's own width and height."""
+    scale: tuple[float, float]
+    offset: tuple[int, int]
+
+    def to_picture(self, points: Array) -> Array:
+        """Input positions, as x and y along the last axis, in the picture's pixels."""
+        return np.asarray((points - np.array(self.offset)) / np.array(self.scale))
+
+
+def read_picture(path: Path) -> Array:
+    """A picture as it is displayed: upright, and as uint8 RGB [height, width, 3]."""
+    from PIL import Image, ImageOps
+
+    with _opened(path) as stored:
+        picture = ImageOps.exif_transpose(stored)
+        if picture.mode.startswith(("I", "F")):
+            picture = Image.fromarray(_to_eight_bits(np.asarray(picture)))
+        # A palette's transparency goes through RGBA, or Pillow warns.
+        return np.asarray((picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB"))
+
+
+def require_readable(path: Path) -> None:
+    """Raise what `read_picture` would, at a fraction of its cost."""
+    with _opened(path) as picture:
+        picture.draft(None, (1, 1))
+        picture.load()
+
+
+def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tuple[Array, Placement]:
+    """Resize a uint8 picture [height, width, channels] to a model's pixels [1, height, width, channels]."""
+    from PIL import Image
+
+    height, width = picture.shape[:2]
+    size = (shape.width, shape.height)
+    if preprocessing.resize == "letterbox":
+        ratio = min(shape.width / width, shape.height / height)
+        size = (max(1, round(width * ratio)), max(1, round(height * ratio)))
+    left, top = (shape.width - size[0]) // 2, (shape.height - size[1]) // 2
+    source = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+    resized = source.convert("L" if shape.channels == 1 else "RGB").resize(size, Image.Resampling.BILINEAR)
+    pixels = np.full((1, shape.height, shape.width, shape.channels), preprocessing.pad_value, np.uint8)
+    pixels[0, top : top + size[1], left : left + size[0]] = np.atleast_3d(np.asarray(resized))
+    return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
+
+
+def normalise(pixels: Array, preprocessing: Preprocessing) -> Array:
+    """The real input values for RGB or grey pixels, channels last."""
+    if preprocessing.built_in:
+        return pixels.astype(np.float32) - 128
+    ordered = pixels[..., ::-1] if preprocessing.bgr else pixels
+    return (ordered - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
+
+
+def _to_eight_bits(values: Array) -> Array:
+    """Pillow would clip 16-bit and float pictures at 255, and not scale them."""
+    full_scale = 65535 if values.dtype.kind != "f" or values.max() > 255 else 255 if values.max() > 1 else 1
+    return np.asarray(np.clip(np.rint(np.nan_to_num(values) * (255 / full_scale)), 0, 255), np.uint8)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["Image"]:
+    from PIL import Image
+
+    shrink = "Scale the picture down."
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as picture:
+            pixels = picture.width * picture.height
+            limits.require_within(f"The number of pixels in {path.name}", pixels, limits.IMAGE_PIXELS, shrink)
+            yield picture
+    except Image.DecompressionBombError as error:
+        raise TooLarge(f"{path.name} has over {limits.IMAGE_PIXELS:,} pixels, which is the limit.", shrink) from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        reason = "it is not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise BadSamples(f"{path} cannot be read: {reason}.", "Replace or remove it.") from error
