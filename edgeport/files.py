@@ -1,0 +1,69 @@
+"""Write a set of files so that it appears whole or not at all."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock
+
+from edgeport.errors import UsageError
+
+
+def write_files(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path] = ()) -> list[Path]:
+    """Write `files`, by their relative paths, under `folder`. Any failure puts back what was there.
+
+    A file that is one of `inputs` is refused.
+    """
+    paths = [folder / name for name in files]
+    check_destination(folder, paths, inputs)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _lock(folder), tempfile.TemporaryDirectory(prefix=".edgeport-", dir=folder) as staging:
+            for index, content in enumerate(files.values()):
+                Path(staging, f"new{index}").write_bytes(content)
+            _swap_in(paths, Path(staging))
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder}: {error.strerror or error}.",
+            "Free some space or choose another folder with -o; earlier files are as they were.",
+        ) from error
+    return paths
+
+
+def check_destination(folder: Path, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, what `write_files` could never write."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file, so results cannot go into it.", "Name a folder with -o.")
+    existing = [path for path in inputs if path.exists()]
+    for path in paths:
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder, where a file must go.", "Move it, or choose another folder with -o.")
+        if path.exists() and any(map(path.samefile, existing)):
+            raise UsageError(f"Writing {path} would overwrite the input.", "Choose another --name, or a folder with -o.")
+
+
+def _lock(folder: Path) -> FileLock:
+    """Keeps two runs from interleaving their files. It lives elsewhere, so that the folder holds only results."""
+    key = hashlib.sha256(bytes(Path.home()) + bytes(folder.resolve())).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir(), f"edgeport-{key}.lock"))
+
+
+def _swap_in(paths: list[Path], staging: Path) -> None:
+    with ExitStack() as undo:
+        for index, path in enumerate(paths):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            old = staging / f"old{index}"
+            undo.callback(_restore, path, old, path.exists())
+            if path.exists():
+                path.replace(old)
+            (staging / f"new{index}").replace(path)
+        undo.pop_all()
+
+
+def _restore(path: Path, old: Path, existed: bool) -> None:
+    if old.exists():
+        old.replace(path)
+    elif not existed:
+        path.unlink(missing_ok=True)
