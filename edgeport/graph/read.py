@@ -1,21 +1,35 @@
 """Read a TFLite flatbuffer into a Graph."""
 
 import struct
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
+from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph import schema
 from edgeport.graph.model import ABSENT, Array, Graph, Op, Quant, Signature, Tensor
+from edgeport.graph.sniff import not_a_model
+
+
+def load_tflite(path: Path) -> Graph:
+    try:
+        limits.require_within(
+            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
+        )
+        content = path.read_bytes()
+    except OSError as error:
+        raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+    return read_tflite(content, path.name)
 
 
 def read_tflite(content: bytes, name: str = "The file") -> Graph:
     """`name` is what error messages call the file."""
     fix = "Export or download the model again."
     if content[4:8] != b"TFL3":
-        raise UnreadableModel(f"{name} is not a TFLite model.", fix)
+        raise UnreadableModel(*not_a_model(name, content, "a TFLite model"))
     try:
         return _Reader(content).graph()
     except (struct.error, IndexError, KeyError, TypeError, ValueError) as error:

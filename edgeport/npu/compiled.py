@@ -1,0 +1,92 @@
+"""A compiled model and what Vela says about it. Cycles and times are Vela's estimates, and count no CPU operator."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from edgeport.graph import Graph, Op
+from edgeport.npu.chains import Chain
+from edgeport.targets import Target
+
+
+@dataclass
+class Layer:
+    """What became of one operator of the graph that was compiled. One that costs nothing has zeros."""
+
+    op: Op
+    on_npu: bool = True
+    reason: str = ""
+    """Why it is on the CPU, in Vela's words."""
+    fused: str = ""
+    """The name of the chain, such as "SiLU", whose table took its place. The chain's last operator bears the cost."""
+    merged_into: Op | None = None
+    """The operator in whose pass the NPU does this one too."""
+    cycles: int = 0
+    compute_cycles: int = 0
+    memory_cycles: int = 0
+    """The time that the busiest memory takes. It overlaps `compute_cycles`."""
+    macs: int = 0
+    utilisation: float = 0.0
+    """The share of the NPU's multipliers at work, from 0 to 1."""
+    weight_bytes: int = 0
+    """Its weights, scales and biases as Vela encodes them."""
+    sram_bytes: int = 0
+    """All that is live in SRAM while it runs."""
+
+    @property
+    def bound(self) -> Literal["compute", "memory"] | None:
+        return None if not self.cycles else "memory" if self.memory_cycles > self.compute_cycles else "compute"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    model: bytes = field(repr=False)
+    """The contents of `NAME_vela.tflite`."""
+    graph: Graph = field(repr=False)
+    """`model`, read back."""
+    cpu_ops: int
+    npu_ops: int
+    """As Vela counts them, after it has split some operators and dropped others."""
+    cycles: int
+    milliseconds: float
+    macs: int
+    sram_bytes: int
+    arena_bytes: int
+    layers: list[Layer] = field(repr=False)
+    """One for each operator of the graph that was compiled, in its order. Their cycles add up to `cycles`."""
+    fused: list[Chain] = field(repr=False)
+    unfused: list[Chain] = field(repr=False)
+    """Chains of several operators that were left as they are."""
+    vela_version: str
+    log: str = field(repr=False)
+
+    @property
+    def flash_bytes(self) -> int:
+        return len(self.model)
+
+    @property
+    def refusals(self) -> list[Layer]:
+        """The layers on the CPU."""
+        return [layer for layer in self.layers if not layer.on_npu]
+
+    @property
+    def peak(self) -> Layer | None:
+        """The first layer at which SRAM use is highest."""
+        return max((layer for layer in self.layers if layer.sram_bytes), key=lambda x: x.sram_bytes, default=None)
+
+    def fits(self, target: Target) -> bool:
+        sizes = (self.arena_bytes, target.arena_limit), (self.flash_bytes, target.flash_limit)
+        return all(limit is None or size <= limit for size, limit in sizes)
+
+    def summary(self, target: Target) -> dict[str, Any]:
+        """The `npu` object of `NAME.json` and of `check --json`."""
+        return {
+            "cpu_ops": self.cpu_ops,
+            "npu_ops": self.npu_ops,
+            "cycles": self.cycles,
+            "milliseconds": round(self.milliseconds, 4),
+            "sram_bytes": self.sram_bytes,
+            "flash_bytes": self.flash_bytes,
+            "arena_bytes": self.arena_bytes,
+            "fits": self.fits(target),
+            "fused_tables": len(self.fused),
+        }

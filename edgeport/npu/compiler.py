@@ -1,0 +1,107 @@
+"""Compile a graph with Vela, with its elementwise chains fused into tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from edgeport.errors import UnreadableModel, VelaFailed
+from edgeport.graph import Graph, Op, read_tflite, write_tflite
+from edgeport.npu.arena import arena_bytes
+from edgeport.npu.chains import Chain, find_chains
+from edgeport.npu.compiled import Compiled, Layer
+from edgeport.npu.estimates import read_layers, read_totals
+from edgeport.npu.payload import all_ops, constant_regions, is_npu_op
+from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
+from edgeport.npu.tables import reference_table
+from edgeport.npu.vela import Optimise, VelaRun, run_vela
+from edgeport.targets import Target
+
+
+def compile_graph(
+    graph: Graph,
+    target: Target,
+    *,
+    fuse: bool = True,
+    optimise: Optimise = "speed",
+    legacy_core: bool = False,
+    options: Sequence[str] = (),
+) -> Compiled:
+    """Without `fuse` this is plain Vela. `options` go to the end of its command line.
+
+    Vela runs once unless a stand-in needs replacing, or a table can take the place of an operator that it refused.
+    """
+    chains = find_chains(graph)
+    tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
+    lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
+    failed: set[tuple[Chain, str]] = set()
+    while True:
+        stand_ins = choose_stand_ins(graph, tables, [chain for chain in chains if chain not in tables], failed)
+        if len(stand_ins) < len(tables):
+            # The chains that found none stay in the graph, where their tables could clash with the others' stand-ins.
+            tables = {stand_in.chain: stand_in.table for stand_in in stand_ins}
+            continue
+        given = with_stand_ins(graph, stand_ins)
+        run = run_vela(write_tflite(_without_memory_plan(given)), target, optimise, legacy_core, options)
+        compiled = _read_result(run)
+        layers = {layer.op: layer for layer in read_layers(run, given, compiled, _macs_per_cycle(target))}
+        regions = constant_regions(compiled)
+        lost = [stand_in for stand_in in stand_ins if not layers[stand_in.op].on_npu] or unplaced(regions, stand_ins)
+        refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
+        if not lost and not refused:
+            break
+        failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
+        tables |= refused
+    model = write_tables(run.model, regions, stand_ins)
+    return Compiled(
+        model=model,
+        graph=read_tflite(model) if stand_ins else compiled,
+        cpu_ops=sum(not is_npu_op(op) for op in all_ops(compiled)),
+        arena_bytes=arena_bytes(compiled),
+        layers=_source_layers(graph, layers, stand_ins),
+        fused=[chain for chain in chains if chain in tables],
+        unfused=[chain for chain in chains if chain not in tables and len(chain.ops) > 1],
+        vela_version=run.version,
+        log=run.log,
+        **read_totals(run)._asdict(),
+    )
+
+
+def _tables(chains: Sequence[Chain]) -> dict[Chain, bytes]:
+    return {chain: table.tobytes() for chain in chains if (table := reference_table(chain)) is not None}
+
+
+def _macs_per_cycle(target: Target) -> int:
+    return int(target.accelerator.rpartition("-")[2])
+
+
+def _without_memory_plan(graph: Graph) -> Graph:
+    """Vela would copy a plan that is already there, and drop its own."""
+    bare = graph.copy()
+    for part in (bare, *bare.subgraphs):
+        for tensor in part.tensors():
+            tensor.arena_offset = None
+    return bare
+
+
+def _read_result(run: VelaRun) -> Graph:
+    try:
+        return read_tflite(run.model)
+    except UnreadableModel as error:
+        raise VelaFailed(
+            f"Vela {run.version} wrote a file that cannot be read.",
+            "Check that the disk is not full, and try again.",
+            details=run.log.splitlines(),
+        ) from error
+
+
+def _source_layers(graph: Graph, layers: dict[Op, Layer], stand_ins: Sequence[StandIn]) -> list[Layer]:
+    """Hand each stand-in's estimates back to the operators that it stood for."""
+    originals = {stand_in.op: stand_in.chain.ops[-1] for stand_in in stand_ins}
+    for layer in layers.values():
+        if layer.merged_into in originals:
+            layer.merged_into = originals[layer.merged_into]
+    for stand_in in stand_ins:
+        *earlier, last = stand_in.chain.ops
+        table = layers[last] = replace(layers[stand_in.op], op=last, fused=stand_in.chain.name)
+        for op in earlier:
+            layers.setdefault(op, Layer(op, fused=table.fused, merged_into=table.merged_into or last))
+    return [layers[op] for op in graph.ops]

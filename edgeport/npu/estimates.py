@@ -1,0 +1,86 @@
+"""Read Vela's summary, log and debug database."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from edgeport.graph import Graph, unique_names
+from edgeport.npu.compiled import Layer
+from edgeport.npu.payload import all_ops, is_npu_op
+from edgeport.npu.vela import VelaRun
+
+_REFUSAL = re.compile(
+    r"^Warning \(supported operators\) operator: \S+, ofm: '(.*)'\nReason: (.*(?:\n.+)*)", re.MULTILINE
+)
+_LEGACY_REFUSAL = re.compile(r"^Warning: .*? '(.*)'.* CPU.*\n((?: +.*\n)+)", re.MULTILINE)
+
+
+class Totals(NamedTuple):
+    npu_ops: int
+    cycles: int
+    milliseconds: float
+    macs: int
+    sram_bytes: int
+
+
+def read_totals(run: VelaRun) -> Totals:
+    row = next(csv.DictReader(run.summary_csv.splitlines()))
+    return Totals(
+        npu_ops=sum(map(int, re.findall(r"^NPU operators = (\d+)", run.log, re.MULTILINE)[-1:])),
+        cycles=round(float(row["cycles_total"])),
+        milliseconds=1000 * float(row["inference_time"]),
+        macs=round(float(row["nn_macs"])),
+        sram_bytes=round(1024 * float(row["sram_memory_used"])),
+    )
+
+
+def read_layers(run: VelaRun, graph: Graph, compiled: Graph, macs_per_cycle: int) -> list[Layer]:
+    """A layer for each operator of `graph`, the very graph that Vela was given."""
+    layers = [Layer(op) for op in graph.ops]
+    _place(layers, run.log, graph, compiled)
+    _add_estimates(layers, run.debug_xml)
+    for layer in layers:
+        if layer.cycles:
+            layer.utilisation = min(1.0, layer.macs / (layer.cycles * macs_per_cycle))
+    return layers
+
+
+def _place(layers: list[Layer], log: str, graph: Graph, compiled: Graph) -> None:
+    """An operator is on the CPU if the compiled file still has it. Vela keeps the names of such operators' tensors."""
+    names = unique_names(graph)
+    reasons = dict(_REFUSAL.findall(log) + _LEGACY_REFUSAL.findall(log))
+    on_cpu = {(op.type, op.output.name if op.outputs else None) for op in all_ops(compiled) if not is_npu_op(op)}
+    for layer in layers:
+        name = names.get(layer.op.output) if layer.op.outputs else None
+        if (layer.op.type, name) in on_cpu:
+            layer.on_npu = False
+            layer.reason = " ".join(reasons.get(name, "").split()).removeprefix("- ")
+
+
+def _add_estimates(layers: list[Layer], database: str) -> None:
+    """One operator may take many passes of the NPU. `ext_key` is the operator's index in the input file."""
+    keys = {row["id"]: int(row["ext_key"] or -1) for row in _rows(database, "source")}
+    details = {row["id"]: row for row in _rows(database, "perf_debug")}
+    groups = {row["id"]: row["group_id"] for row in _rows(database, "group")}
+    owners: dict[str, Layer] = {}
+    index = 0
+    for row in _rows(database, "perf"):
+        # A pass that Vela added goes to the operator before it.
+        key = keys.get(row["source_id"], -1)
+        index = key if 0 <= key < len(layers) else index
+        layer = owners[row["id"]] = layers[index]
+        layer.cycles += int(row["op_cycles"])
+        layer.compute_cycles += int(row["npu_cycles"])
+        layer.memory_cycles += max(int(cycles or 0) for column, cycles in row.items() if column.endswith("_ac"))
+        layer.macs += int(row["mac_count"])
+        layer.sram_bytes = max(layer.sram_bytes, int(row["staging_usage"]))
+        layer.weight_bytes += int(details.get(row["id"], {}).get("weight_total_bytes") or 0)
+    for member, first in groups.items():
+        if member in owners and first in owners and owners[member] is not owners[first] and not owners[member].cycles:
+            owners[member].merged_into = owners[first].op
+
+
+def _rows(database: str, table: str) -> Iterator[dict[str, str]]:
+    found = re.search(rf'<table name="{table}">\s*<!\[CDATA\[\s*(.*?)\]\]>\s*</table>', database, re.DOTALL)
+    return csv.DictReader(found[1].splitlines(keepends=True) if found else [])

@@ -1,0 +1,155 @@
+"""Give each chain one operator that Vela turns into a table, and then write the chain's own table over it.
+
+TFLite has no table operator. Vela's command stream does not depend on what a table holds, and it stores tables
+uncompressed, so the patched file is the one that Vela would have written for the real table. It also stores equal
+tables once, so a stand-in's table must differ from every table that is to hold something else.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from edgeport.errors import FusionFailed
+from edgeport.graph import Array, Graph, Op
+from edgeport.npu.chains import Chain
+from edgeport.npu.tables import every_value, reference_table
+
+_FEWEST_STEPS = 8
+"""A flatter table than this could be matched by padding or by weights."""
+_ROUNDING = 2
+"""How far Vela's own table for an operator may lie from the one that we predict."""
+
+_erfc = np.vectorize(math.erfc)
+_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+    "GELU": lambda x: x * 0.5 * _erfc(-x / math.sqrt(2)),
+    "ELU": lambda x: np.where(x > 0, x, np.exp(x) - 1),
+    "TANH": np.tanh,
+    "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
+    "EXP": np.exp,
+    "LOG": np.log,
+    "SQRT": np.sqrt,
+    "RSQRT": lambda x: 1 / np.sqrt(x),
+}
+"""Operators whose tables Vela computes in floating point. For the others it follows the reference kernels."""
+_FIXED_POINT_TABLES = {"HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM"}
+"""The legacy core also makes a table of MUL and MAXIMUM."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A choice of stand-in operator."""
+
+    type: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+# A leaky ReLU's slope is ours to choose, which tells apart layers that have the same scales.
+KINDS = (
+    Kind("GELU"),
+    Kind("ELU"),
+    *(Kind("LEAKY_RELU", {"alpha": alpha}) for alpha in (0.3, -0.3, 0.7, -0.7, 0.05, -0.05, -2.0, 3.0)),
+    Kind("HARD_SWISH"),
+    Kind("TANH"),
+    Kind("EXP"),
+)
+
+
+@dataclass(frozen=True)
+class StandIn:
+    chain: Chain
+    op: Op
+    marker: bytes
+    """The table that Vela will write for `op`."""
+    table: bytes
+    """The table that belongs there."""
+
+
+def choose_stand_ins(
+    graph: Graph, tables: dict[Chain, bytes], others: Sequence[Chain], failed: Collection[tuple[Chain, str]]
+) -> list[StandIn]:
+    """A stand-in for each chain in `tables` that can have one, of a type that has not `failed` for it.
+
+    `others` are the graph's remaining chains, of which Vela may make tables of its own.
+    """
+    constants = {t.data.tobytes() for t in graph.tensors() if t.data is not None and t.data.nbytes == 256}
+    rivals = np.array(list(_own_tables(graph, tables, others)), np.uint8).reshape(-1, 256)
+    wanted: dict[bytes, bytes] = {}
+    stand_ins = []
+    for chain, table in tables.items():
+        sources = tuple(dict.fromkeys(source for op in chain.ops for source in op.sources))
+        for kind in KINDS:
+            op = Op(kind.type, [chain.input], [chain.output], dict(kind.options), sources)
+            if (chain, kind.type) in failed or (predicted := _predict(op)) is None:
+                continue
+            marker = predicted.tobytes()
+            distances = np.abs((rivals - predicted.view(np.uint8)).view(np.int8).astype(int))
+            distinct = marker not in constants and not np.any(distances.max(axis=1) <= _ROUNDING)
+            if distinct and len(set(marker)) >= _FEWEST_STEPS and wanted.setdefault(marker, table) == table:
+                stand_ins.append(StandIn(chain, op, marker, table))
+                break
+    return stand_ins
+
+
+def with_stand_ins(graph: Graph, stand_ins: Sequence[StandIn]) -> Graph:
+    """The graph to hand to Vela. It computes the wrong function, so it must go nowhere else."""
+    replacements = {stand_in.chain.ops[-1]: stand_in.op for stand_in in stand_ins}
+    replaced = {op for stand_in in stand_ins for op in stand_in.chain.ops}
+    # A converted scalar may have readers outside the chains.
+    needed = {*graph.outputs, *(tensor for op in graph.ops if op not in replaced for tensor in op.inputs)}
+    kept = [op for op in graph.ops if op not in replaced or op in replacements or op.output in needed]
+    return replace(graph, ops=[replacements.get(op, op) for op in kept])
+
+
+def unplaced(regions: Sequence[bytes], stand_ins: Sequence[StandIn]) -> list[StandIn]:
+    """The stand-ins whose table is not among the NPU's constants exactly once."""
+    markers = {stand_in.marker for stand_in in stand_ins}
+    counts = {marker: sum(len(_offsets(marker, region)) for region in regions) for marker in markers}
+    return [stand_in for stand_in in stand_ins if counts[stand_in.marker] != 1]
+
+
+def write_tables(model: bytes, regions: Sequence[bytes], stand_ins: Sequence[StandIn]) -> bytes:
+    """Patch the file in place, so that all else stays as Vela wrote it."""
+    patched = bytearray(model)
+    tables = {stand_in.marker: stand_in.table for stand_in in stand_ins}
+    for region in regions:
+        places = {region.find(marker): table for marker, table in tables.items() if marker in region}
+        starts = _offsets(region, model) if places else []
+        if places and len(starts) != 1:
+            raise FusionFailed(
+                f"The NPU's constants occur {len(starts)} times in the file that Vela wrote.", "Use --no-fuse."
+            )
+        for offset, table in places.items():
+            patched[starts[0] + offset : starts[0] + offset + len(table)] = table
+    return bytes(patched)
+
+
+def _offsets(needle: bytes, haystack: bytes) -> list[int]:
+    """The first two places, which is enough to tell "once". Unlike `bytes.count`, this sees overlapping ones."""
+    first = haystack.find(needle)
+    second = haystack.find(needle, first + 1) if first >= 0 else -1
+    return [offset for offset in (first, second) if offset >= 0]
+
+
+def _own_tables(graph: Graph, fused: Collection[Chain], others: Sequence[Chain]) -> Iterator[Array]:
+    """The tables that Vela may make of the operators that stay."""
+    replaced = {op for chain in fused for op in chain.ops}
+    tables = [_predict(op) for op in graph.ops if op not in replaced and op.type in {*_FUNCTIONS, *_FIXED_POINT_TABLES}]
+    tables += [reference_table(chain) for chain in others if len(chain.ops) > 1]
+    return (table.view(np.uint8) for table in tables if table is not None)
+
+
+def _predict(op: Op) -> Array | None:
+    """The table that Vela makes of an operator, or None if it makes none."""
+    x, y = op.inputs[0], op.output
+    if x.dtype not in ("int8", "uint8") or y.dtype != x.dtype or x.quant is None or y.quant is None:
+        return None
+    if op.type not in _FUNCTIONS:
+        return reference_table(Chain(x, (op,))) if all(t.is_constant for t in op.inputs[1:]) else None
+    with np.errstate(all="ignore"):
+        real = _FUNCTIONS[op.type](x.quant.scale * (every_value(x.dtype).astype(np.float64) - x.quant.zero_point))
+        stored = np.nan_to_num(y.quant.zero_point + real / y.quant.scale)
+    limits = np.iinfo(y.dtype)
+    return np.asarray(np.clip(np.trunc(stored + np.copysign(0.5, stored)), limits.min, limits.max)).astype(y.dtype)

@@ -1,0 +1,147 @@
+"""Vela's command line and files. It runs as a process of its own, because a bad model can crash it."""
+
+import functools
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from edgeport.errors import VelaFailed
+from edgeport.targets import Target
+
+Optimise = Literal["speed", "size"]
+
+_EXECUTABLE_VARIABLE = "EDGEPORT_VELA"
+_OLDEST, _TOO_NEW = (5, 2), (6, 0)
+_INSTALL = "pip install 'ethos-u-vela>=5.2,<6'"
+_TIMEOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class VelaRun:
+    """What one run of Vela wrote."""
+
+    model: bytes
+    summary_csv: str
+    debug_xml: str
+    """Empty on the legacy core."""
+    log: str
+    version: str
+
+
+def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool, options: Sequence[str]) -> VelaRun:
+    """Compile in a temporary folder, which is gone when this returns or raises."""
+    executable = os.environ.get(_EXECUTABLE_VARIABLE, "")
+    version = _version(executable)
+    arguments = [
+        "model.tflite",
+        "--output-dir=.",
+        f"--accelerator-config={target.accelerator}",
+        f"--config={target.vela_ini.resolve() if target.vela_ini else 'Arm/vela.ini'}",
+        f"--system-config={target.system_config}",
+        f"--memory-mode={target.memory_mode}",
+        f"--optimise={'Size' if optimise == 'size' else 'Performance'}",
+        "--debug-force-legacy-core" if legacy_core else "--enable-debug-db",
+        *options,
+    ]
+    with tempfile.TemporaryDirectory(prefix="edgeport-") as name:
+        folder = Path(name)
+        (folder / "model.tflite").write_bytes(model)
+        status, log = _execute([*_command(executable), *arguments], folder)
+        compiled, summary, debug = (
+            b"".join(path.read_bytes() for path in folder.glob(pattern))
+            for pattern in ("model_vela.tflite", "model_summary_*.csv", "model_debug.xml")
+        )
+    if status != 0 or not compiled or not summary:
+        raise _failure(version, status, log)
+    return VelaRun(compiled, summary.decode(errors="replace"), debug.decode(errors="replace"), log, version)
+
+
+def _command(executable: str) -> list[str]:
+    if not executable:
+        return [sys.executable, "-m", "ethosu.vela"]
+    if not (found := shutil.which(executable)):
+        raise VelaFailed(
+            f"{_EXECUTABLE_VARIABLE} names {executable}, which is not a program that can be run.",
+            "Correct the variable, or unset it to use the Vela that was installed with edgeport.",
+        )
+    return [str(Path(found).absolute())]
+
+
+@functools.cache
+def _version(executable: str) -> str:
+    from importlib import metadata
+
+    if executable:
+        with tempfile.TemporaryDirectory(prefix="edgeport-") as folder:
+            status, log = _execute([*_command(executable), "--version"], Path(folder))
+        fix = f"Point {_EXECUTABLE_VARIABLE} at Vela 5.2 or a later 5.x, or unset it."
+    else:
+        status, log = 0, next((package.version for package in metadata.distributions(name="ethos-u-vela")), "")
+        fix = f"Run: {_INSTALL}"
+    found = re.search(r"^(\d+)\.(\d+)\S*", log, re.MULTILINE)
+    if status != 0 or not found:
+        problem = (
+            f"{executable} {_ending(status)} when asked for its version" if executable else "Vela is not installed"
+        )
+        raise VelaFailed(f"{problem}.", fix, details=log.splitlines())
+    if not _OLDEST <= (int(found[1]), int(found[2])) < _TOO_NEW:
+        raise VelaFailed(f"This is Vela {found[0]}, and edgeport needs 5.2 or a later 5.x.", fix)
+    return found[0]
+
+
+def _execute(command: list[str], folder: Path) -> tuple[int | None, str]:
+    """The exit status (None after a time-out) and the log. `subprocess.run` kills the child if we are interrupted."""
+    # Vela does no linear algebra, and NumPy's thread pool only slows its start.
+    environment = os.environ | {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
+    status = None
+    with (folder / "log").open("w+b") as log:
+        try:
+            status = subprocess.run(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                timeout=_TIMEOUT_SECONDS,
+            ).returncode
+        except subprocess.TimeoutExpired:
+            pass
+        except OSError as error:
+            raise VelaFailed(f"{command[0]} cannot be started: {error.strerror}.", f"Run: {_INSTALL}") from error
+        log.seek(0)
+        return status, log.read().decode(errors="replace").replace("\r\n", "\n")
+
+
+def _ending(status: int | None) -> str:
+    if status is None:
+        return f"did not finish in {_TIMEOUT_SECONDS // 60} minutes"
+    if status < 0:
+        return f"crashed ({signal.strsignal(-status)})"
+    return f"stopped with exit status {status}" if status else "gave no result"
+
+
+def _failure(version: str, status: int | None, log: str) -> VelaFailed:
+    lines = [line for line in log.splitlines() if line.strip()]
+    _, refused, reason = log.rpartition("Compilation failed:")
+    if refused:
+        return VelaFailed(
+            f"Vela {version} refused the model: {' '.join(reason.split())[:500].rstrip('.')}.",
+            "Change or remove the layer that it names, or cut the model before that layer with --cut-at.",
+            details=lines,
+        )
+    last_words = f" Its log ends: {lines[-1].strip()[:300]}" if lines else " Its log is empty."
+    return VelaFailed(
+        f"Vela {version} {_ending(status)}.{last_words}",
+        "Check that memory and disk are not full, then try --no-fuse or another --target. If it still fails, the "
+        "fault is Vela's: report it to Arm with the log that --verbose prints.",
+        details=lines,
+    )
