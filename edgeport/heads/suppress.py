@@ -1,0 +1,46 @@
+"""Greedy non-maximum suppression, for upright and oriented boxes."""
+
+import numpy as np
+
+from edgeport.graph import Array
+
+
+def suppress(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: int) -> Array:
+    """Indices of the first `limit` boxes that no earlier kept box of their class overlaps by more than `iou`."""
+    shapes, overlap = (boxes, _upright_overlap) if angles is None else (_gaussians(boxes, angles), _gaussian_overlap)
+    alive = np.ones(len(boxes), bool)
+    kept: list[int] = []
+    while len(kept) < limit and alive.any():
+        best = int(alive.argmax())
+        kept.append(best)
+        alive[best] = False
+        rivals = np.flatnonzero(alive & (classes == classes[best]))
+        alive[rivals[overlap(shapes[best], shapes[rivals]) > iou]] = False
+    return np.array(kept, np.int64)
+
+
+def _upright_overlap(box: Array, others: Array) -> Array:
+    shared = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
+    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1)
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
+
+
+def _gaussians(boxes: Array, angles: Array) -> Array:
+    """Each box as the mean and covariance of a point drawn from it: x, y, xx, yy, xy."""
+    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
+    along, across = ((boxes[:, 2:] - boxes[:, :2]).astype(np.float64) ** 2 / 12 + 1e-9).T
+    cos, sin = np.cos(angles), np.sin(angles)
+    xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2
+    return np.stack([x, y, xx, yy, (along - across) * cos * sin], axis=1)
+
+
+def _gaussian_overlap(box: Array, others: Array) -> Array:
+    """ProbIoU, which oriented detectors are trained and judged with: one minus the Hellinger distance."""
+
+    def determinant(gaussian: Array) -> Array:
+        return np.asarray(np.maximum(gaussian[..., 2] * gaussian[..., 3] - gaussian[..., 4] ** 2, 1e-18))
+
+    mean, (dx, dy) = (box + others) / 2, (others - box)[:, :2].T
+    apart = (mean[:, 3] * dx**2 + mean[:, 2] * dy**2 - 2 * mean[:, 4] * dx * dy) / (8 * determinant(mean))
+    unlike = np.log(determinant(mean) / np.sqrt(determinant(box) * determinant(others))) / 2
+    return np.asarray(1 - np.sqrt(1 - np.exp(-np.maximum(apart + unlike, 0))))
