@@ -8,6 +8,9 @@ from edgeport.graph import Array, Graph
 Reference = Callable[[Sequence[Array], Sequence[str]], list[Array]]
 """Runs the source model in its own runtime: real values for the graph's inputs, names of tensors -> their values."""
 
+Remainder = Callable[[Sequence[str]], bytes]
+"""Names of source tensors -> a model file that computes the source's outputs from them."""
+
 
 @dataclass(frozen=True)
 class ImportOptions:
@@ -44,3 +47,9 @@ class Source:
     """Outputs that depend on no input, such as anchors. They are not among the graph's."""
     tolerance: float = 1e-3
     """How far `graph` may lie from `reference`, as relative RMS error: more for float16 and quantized sources."""
+    remainder: Remainder | None = None
+    """Writes the part of the source that follows a cut, where its format allows that (ONNX).
+
+    The file's inputs are those of the named tensors that it needs, in their order and the source's layout, and then
+    any of the source's own inputs that it still reads. Fixed inputs are constants in it.
+    """

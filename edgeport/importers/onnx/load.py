@@ -1,0 +1,137 @@
+"""Read an ONNX file into one self-contained float32 graph, or say what is wrong with the file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, inliner, numpy_helper
+
+from edgeport import limits
+from edgeport.errors import UnreadableModel
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs
+from edgeport.importers.onnx.wiring import sort_nodes
+
+OLDEST_OPSET = 7
+
+_AGAIN = "Download or export the model again."
+_SMALLER = "Use a smaller model."
+_OTHER_FILES = (
+    (b"version https://git-lfs", "a Git LFS pointer, not the model", "Run `git lfs pull` to fetch the model."),
+    (b"<", "a web page, not the model", "Download the raw file."),
+    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", "Unpack it, or export the checkpoint to ONNX."),
+    (b"\x89HDF", "a Keras model", "Rename it to end in .h5."),
+)
+_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+
+
+def load_model(path: Path) -> ModelProto:
+    """External weights are read in, local functions inlined, nodes sorted, and every float type made float32."""
+    model = _parse(path)
+    _load_external_data(model, path)
+    try:
+        if model.functions:
+            model = inliner.inline_local_functions(model)
+        if opset(model) < OLDEST_OPSET:
+            model = _upgrade(model, path)
+        limits.require_within(
+            f"The number of operators in {path.name}", len(model.graph.node), limits.OPERATORS, _SMALLER
+        )
+        sort_nodes(model.graph)
+        for graph in all_graphs(model.graph):
+            _use_float32(graph)
+    except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise UnreadableModel(f"{path.name} is damaged: {error}.", _AGAIN) from error
+    return model
+
+
+def opset(model: ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=OLDEST_OPSET)
+
+
+def _parse(path: Path) -> ModelProto:
+    try:
+        limits.require_within(f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, _SMALLER)
+        content = path.read_bytes()
+    except OSError as error:
+        raise UnreadableModel(f"Cannot read {path}: {error.strerror}.", "Give the path of an .onnx file.") from error
+    if not content:
+        raise UnreadableModel(f"{path.name} is empty.", _AGAIN)
+    try:
+        model = ModelProto.FromString(content)
+    except DecodeError:
+        model = ModelProto()
+    if model.graph.output and model.opset_import:
+        return model
+    if content[4:8] == b"TFL3":
+        raise UnreadableModel(f"{path.name} is a TFLite model.", "Rename it to end in .tflite.")
+    for start, what, fix in _OTHER_FILES:
+        if content[:256].lstrip().startswith(start):
+            raise UnreadableModel(f"{path.name} is {what}.", fix)
+    # Exporters write the format's version first, as field 1.
+    state = "is cut short or damaged" if content[0] == 8 else "is not an ONNX model"
+    raise UnreadableModel(f"{path.name} {state} ({len(content):,} bytes).", _AGAIN)
+
+
+def _stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+
+
+def _load_external_data(model: ModelProto, path: Path) -> None:
+    total = 0
+    for tensor in (tensor for graph in all_graphs(model.graph) for tensor in _stored_tensors(graph)):
+        if not external_data_helper.uses_external_data(tensor):
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        file = (path.parent / location).resolve()
+        # A model cache links the model and its weights into one other folder.
+        if not any(file.is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent)):
+            raise UnreadableModel(
+                f"{path.name} keeps its weights in {location}, which is outside the model's folder.",
+                "Export the model again with its weights inside it or beside it.",
+            )
+        if not file.is_file():
+            raise UnreadableModel(
+                f"{path.name} keeps its weights in {location}, which is missing.",
+                f"Copy {location} into the folder that holds {path.name}.",
+            )
+        try:
+            offset, size = int(entries.get("offset", 0)), file.stat().st_size
+            length = int(entries.get("length", size - offset))
+            if not 0 <= offset <= offset + length <= size:
+                raise ValueError(f"it has {size:,} bytes, and {tensor.name} ends at byte {offset + length:,}")
+            total += length
+            limits.require_within(f"The size of {path.name}'s weights in bytes", total, limits.MODEL_BYTES, _SMALLER)
+            tensor.raw_data = np.fromfile(file, np.uint8, length, offset=offset).tobytes()
+        except (OSError, ValueError) as error:
+            raise UnreadableModel(
+                f"Cannot read the weights of {path.name} from {location}: {error}.", f"Copy {location} again."
+            ) from error
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _upgrade(model: ModelProto, path: Path) -> ModelProto:
+    try:
+        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise UnreadableModel(
+            f"{path.name} uses opset {opset(model)}, which onnxruntime does not run, and ONNX cannot upgrade it.",
+            f"Export the model with opset {OLDEST_OPSET} or later.",
+        ) from error
+
+
+def _use_float32(graph: GraphProto) -> None:
+    for tensor in _stored_tensors(graph):
+        if tensor.data_type in _OTHER_FLOATS:
+            with np.errstate(over="ignore"):
+                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        if value.type.tensor_type.elem_type in _OTHER_FLOATS:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.name in ("to", "dtype", "output_dtype", "stash_type") and attribute.i in _OTHER_FLOATS:
+            attribute.i = TensorProto.FLOAT

@@ -1,0 +1,60 @@
+"""Stand-ins for the nodes that have no TFLite form. A cut may yet drop them, so they are not errors here."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from edgeport.graph import ABSENT, OPAQUE, Op, Tensor
+from edgeport.importers.onnx.proto import attributes, dimensions, label, numpy_type, reads
+
+_SHAPE_LIKE_SIZE = 64
+_OPEN = (-1,)
+
+
+def has_open_shape(tensor: Tensor) -> bool:
+    return tensor.signature == _OPEN
+
+
+def computed_type(element_type: int) -> str:
+    """The type in which the graph computes an ONNX type."""
+    kind = numpy_type(element_type or TensorProto.FLOAT).kind
+    return {"b": "bool", "i": "int32", "u": "int32"}.get(kind, "float32")
+
+
+def opaque_op(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor], reason: str, follows: bool) -> Op:
+    """Inputs are the node's (ABSENT where left out), then what its subgraphs read. Options hold its attributes.
+
+    `follows` marks a node that is opaque only because an input is. An output whose shape is not known has the shape
+    () and the signature (-1,).
+    """
+    names = [*node.input, *(name for name in reads(node) if name not in node.input)]
+    inferred = _infer(model, node, values)
+    outputs = []
+    for name in filter(None, node.output):
+        value = inferred.get(name, ValueInfoProto())
+        declared = dimensions(value)
+        shape = tuple(size for size in declared or () if size)
+        dtype = computed_type(value.type.tensor_type.elem_type)
+        outputs.append(Tensor(name, shape, dtype) if shape == declared else Tensor(name, (), dtype, signature=_OPEN))
+    options = attributes(node) | {"kind": node.op_type, "reason": reason, "follows": follows}
+    return Op(OPAQUE, [values[name] if name else ABSENT for name in names], outputs, options, (label(node),))
+
+
+def _infer(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor]) -> dict[str, ValueInfoProto]:
+    """With shapes for its outputs, the nodes after an opaque one convert, or show that they cannot."""
+    alone = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    alone.graph.node.append(node)
+    for name in reads(node):
+        tensor = values[name]
+        if tensor.data is not None and tensor.size <= _SHAPE_LIKE_SIZE:
+            alone.graph.initializer.append(numpy_helper.from_array(tensor.data, name))
+        else:
+            element_type = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
+            shape = None if has_open_shape(tensor) else tensor.shape
+            alone.graph.input.append(helper.make_tensor_value_info(name, element_type, shape))
+    try:
+        return {value.name: value for value in onnx.shape_inference.infer_shapes(alone).graph.value_info}
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return {}

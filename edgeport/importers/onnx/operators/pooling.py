@@ -1,0 +1,113 @@
+"""Pools."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.graph import Array, Tensor
+from edgeport.graph.shapes import same_padding
+from edgeport.importers.onnx.operators.windows import NO_PADS, Window, from_nhwc, to_nhwc
+from edgeport.importers.onnx.registry import Node, operator
+
+_LOWEST = float(np.finfo(np.float32).min)
+_LARGEST_PADDED_AVERAGE = 8  # Vela leaves larger kernels on the CPU unless their padding is VALID.
+
+
+@operator("MaxPool", limits="1-D and 2-D; no indices output")
+def max_pool(
+    b: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    storage_order: int = 0,
+    strides: Sequence[int] = (),
+) -> Tensor:
+    image = to_nhwc(b, x)
+    window = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _rounded_up(window) if ceil_mode else window
+    y = window.padded(b, image, _LOWEST)
+    if window.spans == window.kernel:
+        return from_nhwc(b, b.pool("MAX_POOL_2D", y, window.kernel, window.strides), len(x.shape))
+    # TFLite's pools have no dilation: take the greatest of shifted views, one axis at a time.
+    for axis, (span, stride, dilation) in enumerate(
+        zip(window.spans, window.strides, window.dilations, strict=True), 1
+    ):
+        reach = y.shape[axis] - span + 1
+        y, *views = (b.slice(y, axis, tap, tap + reach, stride) for tap in range(0, span, dilation))
+        for view in views:
+            y = b.op("MAXIMUM", y, view)
+    return from_nhwc(b, y, len(x.shape))
+
+
+@operator("AveragePool", limits="1-D and 2-D")
+def average_pool(
+    b: Node,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+) -> Tensor:
+    image = to_nhwc(b, x)
+    declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
+    window = _rounded_up(declared) if ceil_mode else declared
+    counted_pads = declared.pads if count_include_pad else NO_PADS
+    dense = window.spans == window.kernel
+    same = tuple(same_padding(*axis) for axis in zip(window.sizes, window.kernel, window.strides, strict=True))
+    if dense and counted_pads == NO_PADS != window.pads == same and max(window.kernel) <= _LARGEST_PADDED_AVERAGE:
+        return from_nhwc(b, b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides, "SAME"), len(x.shape))
+    if dense and window.pads == NO_PADS:
+        y = b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides)
+    else:
+        # The NPU pads a convolution's input for nothing, and copies a pool's.
+        taps = np.full((1, *window.kernel, image.shape[3]), 1 / np.prod(window.kernel), np.float32)
+        options = {"stride": window.strides, "dilation": window.dilations, "padding": "VALID"}
+        y = b.conv(window.padded(b, image), taps, depthwise=True, **options)  # type: ignore[arg-type]
+    share = np.outer(*(_counted_share(window, axis, counted_pads[axis], y.shape[axis + 1]) for axis in (0, 1)))
+    if (share != 1).any():
+        y = b.op("MUL", y, 1 / share[None, :, :, None])
+    return from_nhwc(b, y, len(x.shape))
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(b: Node, x: Tensor) -> Tensor:
+    return _global(b, "MEAN", x)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(b: Node, x: Tensor) -> Tensor:
+    return _global(b, "REDUCE_MAX", x)
+
+
+def _global(b: Node, type: str, x: Tensor) -> Tensor:
+    flat = x if len(x.shape) <= 4 else b.reshape(x, (*x.shape[:3], -1))
+    y = from_nhwc(b, b.reduce(type, to_nhwc(b, flat), (1, 2)), len(flat.shape))
+    return b.reshape(y, (*x.shape[:2], *[1] * (len(x.shape) - 2)))
+
+
+def _rounded_up(window: Window) -> Window:
+    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding."""
+    pads = []
+    for size, span, stride, (before, after) in zip(
+        window.sizes, window.spans, window.strides, window.pads, strict=True
+    ):
+        last = -(-(before + size + after - span) // stride) * stride
+        pads.append((before, after if last >= before + size else last + span - before - size))
+    return replace(window, pads=tuple(pads))
+
+
+def _counted_share(window: Window, axis: int, counted_pads: tuple[int, int], outputs: int) -> Array:
+    """For each output along an axis, the share of the kernel's taps that ONNX divides by."""
+    starts = np.arange(outputs) * window.strides[axis] - window.pads[axis][0]
+    taps = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+    counted = (taps >= -counted_pads[0]) & (taps < window.sizes[axis] + counted_pads[1])
+    return np.asarray(np.maximum(counted.sum(axis=1), 1) / window.kernel[axis])

@@ -1,0 +1,84 @@
+"""Operators that make constants, or that arrange a tensor's values anew without choosing among them."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from edgeport import limits
+from edgeport.graph import Array, Tensor
+from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
+
+
+@operator("Constant", limits="Dense numbers", folds=False)
+def constant(b: Node, **values: object) -> Tensor:
+    ((form, value),) = values.items()
+    if form not in ("value", "value_float", "value_floats", "value_int", "value_ints"):
+        raise Unsupported(f"it holds a {form.replace('_', ' ')}")
+    return b.constant(np.asarray(value, np.int64 if form.startswith("value_int") else None))
+
+
+@operator("ConstantOfShape", limits="Constant shape", folds=False)
+def constant_of_shape(b: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
+    sizes = integers(shape, "its sizes")
+    limits.require_within(f"The number of values in {b.outputs[0]}", prod(sizes), limits.TENSOR_ELEMENTS, "Shrink it.")
+    return b.constant(np.full(sizes, np.float32(0) if value is None else value.ravel()[0]))
+
+
+@operator("Shape", folds=False)
+def shape(b: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return b.constant(np.array(x.shape[start:end], np.int64))
+
+
+@operator("Size", folds=False)
+def size(b: Node, x: Tensor) -> Tensor:
+    return b.constant(np.array(x.size, np.int64))
+
+
+@operator("Identity", folds=False)
+def identity(b: Node, x: Tensor) -> Tensor:
+    return x
+
+
+@operator("Dropout", limits="Not in training mode")
+def dropout(
+    b: Node, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, *, ratio: float = 0.5, seed: int = 0
+) -> list[Tensor]:
+    if training and known(training, "its settings").any() and (rate is None or known(rate, "its settings").any()):
+        raise Unsupported("it is in training mode; export the model after calling eval()")
+    return [x, b.constant(np.broadcast_to(True, x.shape))]
+
+
+@operator("Reshape", limits="Constant shape", folds=False)
+def reshape(b: Node, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    sizes = integers(shape, "its sizes")
+    return b.reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in enumerate(sizes)])
+
+
+@operator("Flatten", folds=False)
+def flatten(b: Node, x: Tensor, *, axis: int = 1) -> Tensor:
+    return b.reshape(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@operator("Squeeze", folds=False)
+def squeeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+    dropped = tuple(integers(chosen or axes, "its axes"))
+    return b.reshape(x, np.broadcast_to(0, x.shape).squeeze(dropped or None).shape)
+
+
+@operator("Unsqueeze", folds=False)
+def unsqueeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+    return b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), integers(chosen or axes, "its axes")).shape)
+
+
+@operator("Transpose", folds=False)
+def transpose(b: Node, x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
+    return b.transpose(x, perm or range(len(x.shape))[::-1])
+
+
+@operator("Concat")
+def concat(b: Node, *tensors: Tensor, axis: int) -> Tensor:
+    filled = [tensor for tensor in tensors if tensor.size]
+    if len({tuple(np.delete(tensor.shape, axis)) for tensor in filled}) > 1:
+        raise ValueError(f"they may differ only along axis {axis}")
+    return b.concat(tensors, axis)

@@ -1,0 +1,67 @@
+"""ONNX's protobuf messages as plain Python values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+DEFAULT_DOMAINS = ("", "ai.onnx")
+
+
+def label(node: NodeProto) -> str:
+    """What messages call a node. Many exporters leave nodes unnamed."""
+    return node.name or next((name for name in node.output if name), node.op_type)
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    """Numbers, strings, arrays and tuples of those. Subgraphs are left out."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(plain, value))
+        if isinstance(value, TensorProto):
+            return numpy_helper.to_array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    return {
+        attribute.name: plain(helper.get_attribute_value(attribute))
+        for attribute in node.attribute
+        if attribute.type not in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+    }
+
+
+def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.type == AttributeProto.GRAPH else attribute.graphs
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """A graph and every graph nested in it."""
+    yield graph
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            yield from all_graphs(subgraph)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """A node's inputs, and then the outer tensors that its subgraphs use."""
+    names = [name for name in node.input if name]
+    for subgraph in subgraphs(node):
+        own = {value.name for value in (*subgraph.input, *subgraph.initializer)}
+        own.update(name for inner in subgraph.node for name in inner.output)
+        used = [name for inner in subgraph.node for name in reads(inner)] + [value.name for value in subgraph.output]
+        names += [name for name in used if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def dimensions(value: ValueInfoProto) -> tuple[int | None, ...] | None:
+    """A declared shape with None for each open dimension, or None if even the rank is open."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+
+
+def numpy_type(element_type: int) -> np.dtype[Any]:
+    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))

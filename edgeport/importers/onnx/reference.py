@@ -1,0 +1,133 @@
+"""Run parts of an ONNX model in onnxruntime, and write parts of it as models of their own."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import onnxruntime
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from edgeport.errors import CannotRun
+from edgeport.graph import Array, Quant, Tensor
+from edgeport.importers.onnx.proto import numpy_type, reads
+from edgeport.importers.onnx.wiring import needed_nodes
+
+# The newest format that every supported onnxruntime reads. Later ones add only types that edgeport does not take.
+_IR_VERSION = 10
+_FATAL_ONLY = 4
+
+
+class RuntimeFailure(Exception):
+    """onnxruntime's own errors share no base class."""
+
+
+class OnnxReference:
+    """A `Reference`. It starts onnxruntime when first called, on only the nodes that the wanted tensors need."""
+
+    def __init__(self, model: ModelProto, named: Mapping[str, Tensor], encodings: Mapping[str, Quant]) -> None:
+        self._model = model
+        self._types = {name: (tensor.dtype, tensor.shape) for name, tensor in named.items()}
+        self._encodings = encodings
+        self._session: tuple[list[str], Callable[[Mapping[str, Array]], list[Array]]] | None = None
+
+    def __call__(self, inputs: Sequence[Array], names: Sequence[str]) -> list[Array]:
+        graph = self._model.graph
+        values = {
+            value.name: np.asarray(array, numpy_type(value.type.tensor_type.elem_type), order="C")
+            for value, array in zip(graph.input, inputs, strict=True)
+        }
+        computed = [name for name in dict.fromkeys(names) if name not in values]
+        try:
+            if computed and (self._session is None or self._session[0] != computed):
+                self._session = None
+                outputs = [ValueInfoProto(name=name) for name in computed]
+                self._session = computed, start_session(self._part(graph.input, outputs))
+            if computed and self._session:
+                values |= dict(zip(computed, self._session[1](values), strict=True))
+        except RuntimeFailure as error:
+            raise CannotRun(
+                f"onnxruntime cannot run the source model: {error}",
+                "If the input's size is open, choose one that the model takes; otherwise export the model again.",
+            ) from error
+        return [
+            self._encodings[name].dequantize(values[name]) if name in self._encodings else values[name]
+            for name in names
+        ]
+
+    def remainder(self, names: Sequence[str]) -> bytes:
+        """See `Source.remainder`."""
+        graph = self._model.graph
+        used = {value.name for value in graph.output}
+        used.update(name for node in needed_nodes(graph, used, names) for name in reads(node))
+        inputs = []
+        for name in dict.fromkeys(names):
+            dtype, shape = self._types[name]
+            # Integers that a model computes are int64 in ONNX and int32 in the graph.
+            stored = np.dtype("int64" if dtype == "int32" else dtype)
+            inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(stored), shape))
+        inputs += [value for value in graph.input if value.name not in names]
+        return self._part([value for value in inputs if value.name in used], graph.output)
+
+    def _part(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> bytes:
+        graph, given = self._model.graph, [value.name for value in inputs]
+        nodes = needed_nodes(graph, [value.name for value in outputs], given)
+        used = {name for node in nodes for name in reads(node)} | {value.name for value in outputs}
+        weights = [tensor for tensor in graph.initializer if tensor.name in used]
+        content = _model_file(self._model, [_without_outputs(node, given) for node in nodes], inputs, outputs, weights)
+        return content
+
+
+def evaluate(model: ModelProto, node: NodeProto, values: Mapping[str, Array]) -> list[Array]:
+    """The outputs of one of `model`'s nodes, given all that it reads."""
+    weights = [numpy_helper.from_array(value, name) for name, value in values.items()]
+    outputs = [ValueInfoProto(name=name) for name in node.output if name]
+    return start_session(_model_file(model, [node], [], outputs, weights))({})
+
+
+def start_session(content: bytes) -> Callable[[Mapping[str, Array]], list[Array]]:
+    """A silent session that runs each node as it is written, and keeps no memory between runs."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    try:
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:
+        raise RuntimeFailure(" ".join(str(error).split())) from error
+
+    def run(inputs: Mapping[str, Array]) -> list[Array]:
+        try:
+            return list(session.run(None, dict(inputs)))
+        except Exception as error:
+            raise RuntimeFailure(" ".join(str(error).split())) from error
+
+    return run
+
+
+def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:
+    """A node with several outputs may be needed although one of them has become an input."""
+    if not any(name in names for name in node.output):
+        return node
+    twin = NodeProto()
+    twin.CopyFrom(node)
+    twin.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
+    return twin
+
+
+def _model_file(
+    like: ModelProto,
+    nodes: Sequence[NodeProto],
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[ValueInfoProto],
+    weights: Sequence[TensorProto],
+) -> bytes:
+    model = ModelProto(
+        ir_version=min(like.ir_version, _IR_VERSION), producer_name="edgeport", opset_import=like.opset_import
+    )
+    model.graph.name = like.graph.name or "main"
+    model.graph.node.extend(nodes)
+    model.graph.input.extend(inputs)
+    model.graph.output.extend(outputs)
+    model.graph.initializer.extend(weights)
+    return bytes(model.SerializeToString())

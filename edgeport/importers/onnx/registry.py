@@ -1,0 +1,146 @@
+"""The table of ONNX operators, and the builder that each operator's function is given."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edgeport.graph import Array, Builder, Op, Quant, Shape, Tensor
+from edgeport.graph.builder import Operand
+
+
+class Unsupported(Exception):
+    """This use of an operator has no TFLite form. The message completes "Resize: ..."."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`convert` takes a `Node`, the inputs (None where one is left out), and the attributes as keywords."""
+
+    convert: Callable[..., Tensor | Sequence[Tensor]]
+    limits: str
+    """What it does not take, for the support table."""
+    folds: bool
+    """Whether a node whose inputs are all constant is simply evaluated."""
+
+
+OPERATORS: dict[str, Operator] = {}
+"""By type; operators of other domains go by `domain.type`."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Tensor | Sequence[Tensor]])
+
+
+def operator(*types: str, limits: str = "", folds: bool = True) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        OPERATORS.update(dict.fromkeys(types, Operator(function, limits, folds)))
+        return function
+
+    return register
+
+
+def known(tensor: Tensor, what: str) -> Array:
+    """The value of an input that must be a constant. `what` reads like "its weights"."""
+    if tensor.data is None:
+        raise Unsupported(f"{what} must be constant, and here depend on the input")
+    return tensor.data
+
+
+def integers(value: Tensor | Sequence[int], what: str) -> list[int]:
+    """A list that was an attribute in early opsets and is an input in later ones."""
+    return [int(number) for number in (known(value, what).ravel() if isinstance(value, Tensor) else value)]
+
+
+def narrow(data: Array) -> Array:
+    """Integers as int32, the one type that TFLite Micro computes them in."""
+    if data.dtype.kind not in "iu":
+        return data
+    limits = np.iinfo(np.int32)
+    return np.asarray(np.clip(data.astype(np.int64), limits.min, limits.max), np.int32)
+
+
+class Node(Builder):
+    """Builds the operators of one ONNX node. Moves that change nothing, or that move constants, emit none."""
+
+    def __init__(
+        self, label: str, kind: str, opset: int, outputs: Sequence[str], taken: Container[str], history: "History"
+    ) -> None:
+        super().__init__([label])
+        self.kind = kind
+        self.opset = opset
+        self.outputs = outputs
+        """The names of the node's outputs; empty where one is left out."""
+        self.history = history
+        self._taken = taken
+
+    def multi(self, type: str, *inputs: Operand, **options: Any) -> list[Tensor]:
+        return super().multi(type, *map(self._narrowed, inputs), **options)
+
+    def reshape(self, x: Tensor, shape: Sequence[int], **options: Any) -> Tensor:
+        shape = tuple(x.size // -prod(shape) if size == -1 else int(size) for size in shape)
+        if prod(shape) != x.size:
+            raise ValueError(f"cannot reshape {list(x.shape)} to {list(shape)}")
+        if shape == x.shape and not options:
+            return x
+        if x.data is None:
+            return super().reshape(x, shape, **options)
+        return replace(x, shape=shape, data=x.data.reshape(shape), quant=_reshaped(x.quant, x.shape, shape))
+
+    def transpose(self, x: Tensor, permutation: Sequence[int], **options: Any) -> Tensor:
+        permutation = [axis % len(x.shape) for axis in permutation]
+        if permutation == list(range(len(x.shape))):
+            return x
+        if x.data is None:
+            return super().transpose(x, permutation, **options)
+        data = np.ascontiguousarray(x.data.transpose(permutation))
+        per_axis = x.quant and len(x.quant.scales) > 1
+        quant = replace(x.quant, axis=permutation.index(x.quant.axis)) if x.quant and per_axis else x.quant
+        return replace(x, shape=data.shape, data=data, quant=quant)
+
+    def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
+        order = list(range(len(x.shape)))
+        order.insert(destination % len(x.shape), order.pop(source))
+        return self.transpose(x, order)
+
+    def slice(self, x: Tensor, axis: int, begin: int, end: int, step: int = 1, **options: Any) -> Tensor:
+        if (begin, end, step) == (0, x.shape[axis], 1):
+            return x
+        if x.data is not None or begin == end:
+            data = np.broadcast_to(np.zeros((), x.dtype), x.shape) if x.data is None else x.data
+            return self.constant(np.take(data, np.arange(begin, end, step), axis))
+        return super().slice(x, axis, begin, end, step, **options)
+
+    def concat(self, tensors: Sequence[Tensor], axis: int = -1, **options: Any) -> Tensor:
+        filled = [tensor for tensor in tensors if tensor.size] or tensors[:1]
+        return filled[0] if len(filled) == 1 else super().concat(filled, axis, **options)
+
+    def _narrowed(self, operand: Operand) -> Operand:
+        if not isinstance(operand, Tensor) or operand.data is None or operand.is_float or operand.dtype == "int32":
+            return operand
+        return self.constant(narrow(operand.data))
+
+    def _name(self, role: str) -> str:
+        """Never the name of an ONNX tensor, which promises that tensor's value."""
+        name = super()._name(role)
+        while name in self._taken:
+            name += "_"
+        return name
+
+
+@dataclass(frozen=True)
+class History:
+    """What the nodes so far have left for later ones to look at."""
+
+    producers: dict[Tensor, Op]
+    encodings: dict[str, Quant]
+    """The ONNX tensors that hold quantized integers. The graph holds the real numbers that they stand for."""
+
+
+def _reshaped(quant: Quant | None, old: Shape, new: Shape) -> Quant | None:
+    """Per-axis parameters follow their axis, and are lost if it is split or merged."""
+    if quant is None or len(quant.scales) == 1:
+        return quant
+    before = prod(old[: quant.axis])
+    axes = [axis for axis, size in enumerate(new) if size == old[quant.axis] and prod(new[:axis]) == before]
+    return replace(quant, axis=axes[0]) if axes else None

@@ -1,0 +1,166 @@
+"""Walk an ONNX graph once: evaluate what is constant, convert the rest, and leave opaque what cannot be converted."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+
+from edgeport import limits
+from edgeport.errors import UnreadableModel, UsageError
+from edgeport.graph import Array, Graph, Op, Quant, Tensor
+from edgeport.importers.onnx import operators
+from edgeport.importers.onnx.finite import require_finite_weights
+from edgeport.importers.onnx.load import opset
+from edgeport.importers.onnx.opaque import computed_type, has_open_shape, opaque_op
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs, attributes, dimensions, label, reads
+from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
+from edgeport.importers.onnx.registry import OPERATORS, History, Node, Operator, Unsupported
+from edgeport.importers.onnx.wiring import needed_nodes
+
+_signature = cache(inspect.signature)
+
+
+@dataclass
+class Translation:
+    graph: Graph
+    named: dict[str, Tensor]
+    """The graph's computed tensors that onnxruntime can be asked for, by their ONNX names."""
+    encodings: dict[str, Quant]
+    constants: dict[str, Array]
+
+
+def translate(model: ModelProto) -> Translation:
+    """The model's inputs must be static."""
+    return _Translator(model).translate()
+
+
+class _Translator:
+    def __init__(self, model: ModelProto) -> None:
+        self.model = model
+        self.opset = opset(model)
+        self.values: dict[str, Tensor] = {}
+        self.ops: list[Op] = []
+        self.history = History({}, {})
+        self.taken = {name for graph in all_graphs(model.graph) for node in graph.node for name in node.output}
+        self.taken.update(value.name for value in model.graph.input)
+
+    def translate(self) -> Translation:
+        source = self.model.graph
+        for value in source.input:
+            element_type = value.type.tensor_type.elem_type
+            # Bytes are pixels or quantized values: real numbers, where other integers are indices.
+            dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
+            self.values[value.name] = Tensor(value.name, tuple(size or 1 for size in dimensions(value) or ()), dtype)
+        inputs = list(self.values.values())
+        results = dict(zip((value.name for value in source.output), self._graph(source), strict=True))
+        constants = {name: tensor.data for name, tensor in results.items() if tensor.data is not None}
+        outputs = [self._output(name, tensor) for name, tensor in results.items() if name not in constants]
+        if not outputs:
+            raise UsageError("None of the model's outputs depends on its inputs.", "Export the whole model again.")
+        graph = Graph(inputs, outputs, self.ops)
+        graph.prune()
+        require_finite_weights(graph)
+        visible = {name for node in source.node for name in node.output} | {value.name for value in source.input}
+        named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
+        return Translation(graph, named, self.history.encodings, constants)
+
+    def _graph(self, graph: GraphProto) -> list[Tensor]:
+        for stored in graph.initializer:
+            try:
+                self._bind_constants([stored.name], [numpy_helper.to_array(stored)])
+            except (ValueError, TypeError, KeyError) as error:
+                raise UnreadableModel(
+                    f"The weights {stored.name} are damaged: {error}.", "Download or export the model again."
+                ) from error
+        for node in needed_nodes(graph, [value.name for value in graph.output]):
+            self._node(node)
+        return [self.values[value.name] for value in graph.output]
+
+    def _node(self, node: NodeProto) -> None:
+        kind = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        operator = OPERATORS.get(kind)
+        read = {name: self.values[name] for name in reads(node)}
+        try:
+            if kind == "If" and (condition := self.values[node.input[0]].data) is not None:
+                wanted = "then_branch" if condition.item() else "else_branch"
+                branch = next(attribute.g for attribute in node.attribute if attribute.name == wanted)
+                self.values.update(zip(node.output, self._graph(branch), strict=True))
+            elif all(tensor.is_constant for tensor in read.values()) and (operator is None or operator.folds):
+                self._fold(node, read)
+            elif operator is None:
+                raise Unsupported(operators.REFUSALS.get(kind, "edgeport has no TFLite form for it"))
+            elif any(map(has_open_shape, read.values())):
+                self._add([opaque_op(self.model, node, read, "the shape of its input is not known", follows=True)])
+                self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
+            else:
+                self._convert(node, operator)
+        except Unsupported as reason:
+            self._add([opaque_op(self.model, node, read, str(reason), follows=False)])
+            self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
+
+    def _fold(self, node: NodeProto, read: dict[str, Tensor]) -> None:
+        if node.op_type.startswith("Random"):
+            raise Unsupported("it draws random numbers")
+        try:
+            results = evaluate(self.model, node, {name: tensor.value for name, tensor in read.items()})
+        except RuntimeFailure as error:
+            raise Unsupported(f"onnxruntime cannot evaluate it: {error}") from error
+        if not all(isinstance(result, np.ndarray) for result in results):
+            raise Unsupported("its result is not a tensor")
+        self._bind_constants(filter(None, node.output), results)
+
+    def _convert(self, node: NodeProto, operator: Operator) -> None:
+        builder = self._builder(label(node), node.op_type, node.output)
+        inputs = [self.values[name] if name else None for name in node.input]
+        options = attributes(node)
+        try:
+            _signature(operator.convert).bind(builder, *inputs, **options)
+        except TypeError as error:
+            raise Unsupported(f"edgeport does not know this form of it: {error}") from error
+        try:
+            result = operator.convert(builder, *inputs, **options)
+        except (ValueError, IndexError, ZeroDivisionError) as error:
+            shapes = ", ".join(str(list(tensor.shape)) for tensor in inputs if tensor)
+            raise UsageError(
+                f"Node {label(node)} ({node.op_type}) cannot take inputs of shapes {shapes}: {error}.",
+                "If the input's size is open, choose another with --input-size or --input-shape (detectors usually "
+                "need multiples of 32). Otherwise export the model again.",
+            ) from error
+        results = [result] if isinstance(result, Tensor) else result
+        if any(node.output[len(results) :]):
+            raise Unsupported(f"only its first {'output is' if len(results) == 1 else 'outputs are'} supported")
+        fresh = {tensor for op in builder.ops for tensor in op.outputs}
+        for name, tensor in zip(node.output, results, strict=False):
+            what = f"The number of values in {name}"
+            limits.require_within(what, tensor.size, limits.TENSOR_ELEMENTS, "Use a smaller input.")
+            if name and tensor in fresh:
+                tensor.name = name
+                fresh.remove(tensor)
+            self.values[name] = tensor
+        self._add(builder.ops)
+
+    def _output(self, name: str, tensor: Tensor) -> Tensor:
+        """An Identity leaves its input under another name, and an output needs its own."""
+        if tensor.name == name:
+            return tensor
+        if has_open_shape(tensor):
+            tensor.name = name
+            return tensor
+        builder = self._builder(name, "Identity", [name])
+        output = builder.reshape(tensor, tensor.shape, name=name, quant=tensor.quant)
+        self._add(builder.ops)
+        return output
+
+    def _builder(self, label: str, kind: str, outputs: Sequence[str]) -> Node:
+        return Node(label, kind, self.opset, outputs, self.taken, self.history)
+
+    def _bind_constants(self, names: Iterable[str], arrays: Iterable[Array]) -> None:
+        for name, data in zip(names, arrays, strict=True):
+            self.values[name] = Tensor(name, data.shape, data.dtype.name, data)
+
+    def _add(self, ops: Sequence[Op]) -> None:
+        self.ops += ops
+        self.history.producers.update((tensor, op) for op in ops for tensor in op.outputs)
