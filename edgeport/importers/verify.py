@@ -1,0 +1,154 @@
+"""Compare an imported graph with its source model, running in the source's own runtime.
+
+Most runs end after one pass through each. Where the two differ, the cause may be a fault, or rounding that the model
+amplifies: a tie in an ArgMax, a division by almost nothing, the steps of a quantized source. So each node is then run
+on the source's own values for its inputs. Only a node that differs even so is an error.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.errors import ImportMismatch, NonFiniteWeights
+from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.importers.source import Source
+from edgeport.runtime import Runner
+
+_PROBES = 12
+"""Inner tensors that the quick pass looks at too: a saturated output hides what went wrong before it."""
+_VALUES_AT_ONCE = 2**24
+_FLOAT_NOISE = 1e-5
+"""What float32 sums may lose, relative to the size of their terms."""
+
+
+def verify_import(source: Source, inputs: Sequence[Array]) -> None:
+    """Raise ImportMismatch unless the graph computes what the source does, as far as it has no opaque operators.
+
+    `inputs` holds real values for the graph's inputs, in the source's layout.
+    """
+    graph = _comparable_part(source)
+    if not graph.outputs:
+        return
+    inputs = [np.asarray(value).reshape(tensor.shape) for tensor, value in zip(graph.inputs, inputs, strict=True)]
+    checkpoints = [tensor for op in graph.ops for tensor in op.outputs if tensor.name in source.reference_tensors]
+    spread = checkpoints[::-1][:: max(len(checkpoints) // _PROBES, 1)]
+    probes = list(dict.fromkeys([*graph.outputs, *next(_batches(spread), [])]))
+    expected = source.reference(inputs, [tensor.name for tensor in probes])
+    actual = Runner(graph, probes).real(*inputs)
+    if not all(_close(ours, theirs, source.tolerance) for ours, theirs in zip(actual, expected, strict=True)):
+        del actual, expected
+        for batch in _batches(checkpoints):
+            _verify_nodes(source, graph, inputs, batch)
+
+
+def _comparable_part(source: Source) -> Graph:
+    """The graph up to the last tensors that the source has too, and that no opaque operator precedes."""
+    graph = source.graph
+    blocked: set[Tensor] = set()
+    for op in graph.ops:
+        if op.type == OPAQUE or not blocked.isdisjoint(op.inputs):
+            blocked.update(op.outputs)
+    wanted = set(graph.outputs)
+    last = []
+    for op in reversed(graph.ops):
+        for tensor in (tensor for tensor in op.outputs if tensor in wanted):
+            if tensor not in blocked and tensor.name in source.reference_tensors:
+                last.append(tensor)
+            else:
+                wanted.update(op.inputs)
+    part = replace(graph, outputs=last[::-1])
+    part.prune()
+    return part
+
+
+def _batches(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    batch: list[Tensor] = []
+    size = 0
+    for tensor in tensors:
+        if batch and size + tensor.size > _VALUES_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+        batch.append(tensor)
+        size += tensor.size
+    if batch:
+        yield batch
+
+
+def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results: Sequence[Tensor]) -> None:
+    """Run the operators behind each of `results` on the source's values of the named tensors that they read."""
+    producers = graph.producers()
+    feeds = {
+        tensor: replace(tensor)
+        for tensor in graph.tensors()
+        if tensor in graph.inputs or (tensor in producers and tensor.name in source.reference_tensors)
+    }
+    apart = [replace(op, inputs=[feeds.get(tensor, tensor) for tensor in op.inputs]) for op in graph.ops]
+    nodes = replace(graph, outputs=list(results), ops=apart)
+    nodes.prune()
+    used = {tensor for op in nodes.ops for tensor in op.inputs}
+    operands = [tensor for tensor, feed in feeds.items() if feed in used]
+    nodes.inputs = [feeds[tensor] for tensor in operands]
+
+    asked = [tensor for tensor in dict.fromkeys((*operands, *results)) if tensor not in graph.inputs]
+    theirs = dict(zip(asked, source.reference(inputs, [tensor.name for tensor in asked]), strict=True))
+    theirs |= dict(zip(graph.inputs, inputs, strict=True))
+    for tensor in asked:
+        if theirs[tensor].shape != tensor.shape:
+            shapes = f"the shape {list(tensor.shape)}, and {list(theirs[tensor].shape)} in {source.runtime}"
+            raise _mismatch(producers[tensor], f"its result has {shapes}", source)
+
+    sizes = {feeds[tensor]: _rms(theirs[tensor]) for tensor in operands}
+    for op in nodes.ops:
+        sizes |= dict.fromkeys(op.outputs, max((sizes.get(tensor, 0.0) for tensor in op.inputs), default=0.0))
+    for tensor, ours in zip(results, Runner(nodes).real(*(theirs[tensor] for tensor in operands)), strict=True):
+        op = producers[tensor]
+        if np.isnan(theirs[tensor]).all():
+            raise NonFiniteWeights(
+                f"{op.label} gives only NaN, in {source.runtime} too.",
+                "Check the samples and their preprocessing; if they are right, export an earlier checkpoint.",
+                layers=[op.label],
+            )
+        error, size = _error(tensor, ours, theirs[tensor]), _rms(theirs[tensor])
+        # A small result of large terms, such as a difference, keeps their rounding. That excuses a tenth at most.
+        noise = max(min(_FLOAT_NOISE * sizes[tensor], size / 10), _FLOAT_NOISE / 10)
+        if error > source.tolerance * size + noise:
+            found = f"its result is off by {error:.3g} (RMS), where {source.runtime} gives values of about {size:.3g}"
+            raise _mismatch(op, found, source)
+
+
+def _close(ours: Array, theirs: Array, tolerance: float) -> bool:
+    """Value by value, so that scores do not hide behind the box coordinates that share their tensor."""
+    if ours.shape != theirs.shape:
+        return False
+    ours, theirs = ours.astype(np.float32, copy=False), theirs.astype(np.float32, copy=False)
+    typical = np.median(np.abs(theirs.ravel()[:: theirs.size // 4096 | 1])) if theirs.size else 0.0
+    floor = max(tolerance * float(typical), _FLOAT_NOISE * _rms(theirs))
+    return bool(np.isclose(ours, theirs, rtol=tolerance, atol=floor).all())
+
+
+def _error(tensor: Tensor, ours: Array, theirs: Array) -> float:
+    """RMS difference, past the rounding and saturation of a tensor that the source quantizes."""
+    ours, theirs, step = ours.astype(np.float32), theirs.astype(np.float32), 0.0
+    if tensor.quant and tensor.is_float:
+        low, high = tensor.quant.dequantize(np.array([-128, 127]))
+        ours, theirs, step = np.clip(ours, low, high), np.clip(theirs, low, high), tensor.quant.scale
+    # Runtimes differ in what they make of infinities, so only the source's finite values count.
+    defined = np.isfinite(theirs)
+    if not np.isfinite(ours[defined]).all():
+        return np.inf
+    return _rms(np.maximum(np.abs(ours[defined] - theirs[defined]) - step, 0))
+
+
+def _rms(values: Array) -> float:
+    finite = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.size else 0.0
+
+
+def _mismatch(op: Op, found: str, source: Source) -> ImportMismatch:
+    other_route = "--frontend onnx2tf, or another opset" if source.runtime == "onnxruntime" else "another export format"
+    return ImportMismatch(
+        f"The imported model differs from the source, first at {op.label}: {found}.",
+        f"This is a fault in the import; please report it. Meanwhile try {other_route}.",
+        layers=[op.label],
+    )
