@@ -41,7 +41,9 @@ def check_destination(folder: Path, paths: Iterable[Path], inputs: Iterable[Path
         if path.is_dir():
             raise UsageError(f"{path} is a folder, where a file must go.", "Move it, or choose another folder with -o.")
         if path.exists() and any(map(path.samefile, existing)):
-            raise UsageError(f"Writing {path} would overwrite the input.", "Choose another --name, or a folder with -o.")
+            raise UsageError(
+                f"Writing {path} would overwrite the input.", "Choose another --name, or a folder with -o."
+            )
 
 
 def _lock(folder: Path) -> FileLock:

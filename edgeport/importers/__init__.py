@@ -1,0 +1,59 @@
+"""Front ends: each reads one kind of model into a `Source`. They are imported late, since each brings a runtime."""
+
+import os
+from pathlib import Path
+
+from edgeport.errors import UnreadableModel, UsageError
+from edgeport.importers.source import ImportOptions, Source
+
+__all__ = ["ImportOptions", "Source", "load"]
+
+_KINDS = "an .onnx, .tflite, .keras, .h5 or Caffe .prototxt file, or a SavedModel folder"
+_EXPORTS = {
+    ".pt": "Export it to ONNX first; for Ultralytics: yolo export model={name} format=onnx",
+    ".pth": "Export it to ONNX first, with torch.onnx.export.",
+    ".caffemodel": "Name its .prototxt instead, and keep both in one folder.",
+}
+
+
+def load(model: object, options: ImportOptions | None = None) -> Source:
+    """Read a model by its path, or take a live `keras.Model`."""
+    options = options or ImportOptions()
+    if options.frontend not in ("native", "onnx2tf"):
+        raise UsageError(f"There is no front end named {options.frontend!r}.", "Use native or onnx2tf.")
+    if not isinstance(model, str | os.PathLike):
+        return _keras(model, options)
+    path = Path(model)
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise UnreadableModel(f"{path} does not exist.", f"Give the path of {_KINDS}.")
+    if options.frontend == "onnx2tf" and suffix != ".onnx":
+        raise UsageError(f"onnx2tf reads ONNX models, and {path.name} is not one.", "Leave --frontend out.")
+    if path.name == "saved_model.pb":
+        return _keras(path.parent, options)
+    if path.is_dir() or suffix in (".keras", ".h5", ".hdf5"):
+        return _keras(path, options)
+    if options.frontend == "onnx2tf":
+        from edgeport.importers.onnx2tf import import_with_onnx2tf
+
+        return import_with_onnx2tf(path, options)
+    if suffix == ".onnx":
+        from edgeport.importers.onnx import import_onnx
+
+        return import_onnx(path, options)
+    if suffix in (".tflite", ".lite"):
+        from edgeport.importers.tflite import import_tflite
+
+        return import_tflite(path, options)
+    if suffix == ".prototxt":
+        from edgeport.importers.caffe import import_caffe
+
+        return import_caffe(path, options)
+    fix = _EXPORTS.get(suffix, f"Give {_KINDS}.").format(name=path.name)
+    raise UnreadableModel(f"{path.name} is not a kind of model that edgeport reads.", fix)
+
+
+def _keras(model: object, options: ImportOptions) -> Source:
+    from edgeport.importers.keras import import_keras
+
+    return import_keras(model, options)

@@ -1,0 +1,90 @@
+"""The stages in order: equalise, gather statistics, choose formats, round weights, apply."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from edgeport.graph import Array, Graph, Op, Tensor, unique_names
+from edgeport.graph.states import state_pairs
+from edgeport.progress import Progress, silent
+from edgeport.quantize.apply import apply
+from edgeport.quantize.equalise import equalise
+from edgeport.quantize.moments import as_matrix
+from edgeport.quantize.operators import has_weights
+from edgeport.quantize.sharing import choose_formats, measured_tensors
+from edgeport.quantize.statistics import Samples, gather
+from edgeport.quantize.weights import Layer, lies_on_grid
+
+Effort = Literal["fast", "default", "max"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    activations: str = "int8"
+    clip: bool = True
+    """Ranges of least error, where False gives min/max."""
+    equalise: bool = True
+    correct_bias: bool = True
+    compensated_depth: int = 1200
+    """Layers with up to this many weights for each output get error-compensated rounding."""
+    rows: int = 3072
+    """How many of its input windows each layer draws from the samples for that."""
+    coarse: bool = False
+    """Whether coarser weights will be asked for, so that even weights that were int8 before need statistics."""
+
+    @classmethod
+    def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
+        if effort == "max":
+            return cls(activations, compensated_depth=4608, rows=16384, coarse=coarse)
+        if coarse:
+            return cls(activations, compensated_depth=4608, rows=6144, coarse=True)
+        return cls(activations, compensated_depth=0, rows=1024) if effort == "fast" else cls(activations)
+
+
+class Quantizer:
+    """Calibrates once, and then makes integer graphs that differ in their weights."""
+
+    def __init__(
+        self, graph: Graph, samples: Samples, recipe: Recipe | None = None, progress: Progress = silent
+    ) -> None:
+        self.recipe = recipe = recipe or Recipe()
+        self.graph = graph = graph.copy()
+        """The float graph whose tensors the integer graph's stand for, name by name."""
+        if recipe.equalise:
+            equalise(graph, samples)
+        for tensor, name in unique_names(graph).items():
+            tensor.name = name
+        users: defaultdict[Tensor, list[Op]] = defaultdict(list)
+        for op in filter(has_weights, graph.ops):
+            users[op.inputs[1]].append(op)
+        wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
+        statistics = gather(graph, samples, measured_tensors(graph), wanted, progress)
+        self.formats = choose_formats(graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.clip)
+        self.layers: list[Layer] = []
+        for tensor, ops in users.items():
+            self.layers.append(Layer(ops, self.formats, statistics.moments.pop(tensor, None)))
+            progress("Preparing weights", len(self.layers), len(users))
+
+    def quantize(self, steps: Mapping[Layer, Array] | None = None, one_scale: Collection[str] = ()) -> Graph:
+        """`steps` makes layers' weights coarser. `one_scale` names dense layers that must not be per-channel."""
+        weights = {
+            layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
+            for layer in self.layers
+        }
+        return apply(self.graph, self.formats, weights, self.recipe.activations)
+
+    def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
+        """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""
+        op, recipe = ops[0], self.recipe
+        if op.type == "TRANSPOSE_CONV" or op.inputs[0].is_constant or not recipe.correct_bias:
+            return None
+        if not recipe.coarse and lies_on_grid(op):
+            return None
+        depth = as_matrix(op, op.inputs[1].value).shape[2]
+        return -(-recipe.rows // len(ops)), depth <= recipe.compensated_depth
+
+
+def quantize(graph: Graph, samples: Samples, recipe: Recipe | None = None) -> Graph:
+    """A float graph as a full-integer one, calibrated on `samples`."""
+    return Quantizer(graph, samples, recipe).quantize()

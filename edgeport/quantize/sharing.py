@@ -1,0 +1,138 @@
+"""Decide which tensors share one scale, and then every activation's parameters."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from edgeport.graph import Graph, Op, Quant, Tensor
+from edgeport.graph.chains import chain_from
+from edgeport.quantize.histogram import Histogram
+from edgeport.quantize.operators import JOINS, MOVES, SAME_SCALE, activations_of, fixed_output, integer_type
+from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest
+
+_WORTH_ITS_OWN_SCALE = 2.5
+"""A tensor that is this many times narrower than a concatenation, and has other readers, is rescaled into it."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """How an activation is stored."""
+
+    dtype: str
+    quant: Quant
+
+
+@dataclass(eq=False)
+class _Group:
+    tensors: list[Tensor]
+    dtype: str
+    fixed: Quant | None
+    demands: list[Demand] = field(default_factory=list)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return covered(self.fixed, self.dtype) if self.fixed else widest(self.demands) if self.demands else (0.0, 0.0)
+
+    @property
+    def width(self) -> float:
+        return self.bounds[1] - self.bounds[0]
+
+
+def measured_tensors(graph: Graph) -> list[Tensor]:
+    """The activations whose values can decide a range: all but those that are only moved on, or already settled."""
+    readers, producers = graph.consumers(), graph.producers()
+
+    def settled(tensor: Tensor) -> bool:
+        return tensor in producers and fixed_output(producers[tensor], "int8") is not None
+
+    def only_moved(tensor: Tensor) -> bool:
+        return all(op.type in MOVES and not (op.output.quant or op.output.span) for op in readers[tensor])
+
+    return [
+        tensor
+        for tensor in activations_of(graph.tensors())
+        if tensor.size and not settled(tensor) and (tensor in graph.outputs or tensor.span or not only_moved(tensor))
+    ]
+
+
+def choose_formats(
+    graph: Graph,
+    histograms: Mapping[Tensor, Histogram],
+    activations: str,
+    states: Sequence[tuple[Tensor, Tensor]],
+    clip: bool = True,
+) -> dict[Tensor, Format]:
+    """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts."""
+    groups = _Groups(graph, histograms, activations)
+    for op in graph.ops:
+        if op.type in SAME_SCALE - JOINS:
+            tensors = activations_of(op.inputs + op.outputs)
+            for tensor in tensors[1:]:
+                groups.merge(tensors[0], tensor)
+    for op in graph.ops:
+        if op.type in JOINS and op.output.is_float:
+            groups.join(op)
+    for state_in, state_out in states:
+        groups.merge(state_in, state_out)
+    formats: dict[Tensor, Format] = {}
+    for group in dict.fromkeys(groups.of.values()):
+        levels = 255 if group.dtype == "int8" else 32767
+        searched = clip and group.demands and not group.fixed
+        quant = group.fixed or parameters(
+            *least_error(group.demands, levels) if searched else group.bounds, group.dtype
+        )
+        formats |= dict.fromkeys(group.tensors, Format(group.dtype, quant))
+    return formats
+
+
+class _Groups:
+    def __init__(self, graph: Graph, histograms: Mapping[Tensor, Histogram], activations: str) -> None:
+        self._readers, self._outputs = graph.consumers(), set(graph.outputs)
+        producers = graph.producers()
+        self.of: dict[Tensor, _Group] = {}
+        for tensor in activations_of(graph.tensors()):
+            if op := producers.get(tensor):
+                dtype = integer_type(op, activations) or activations
+                fixed = fixed_output(op, dtype) or (tensor.quant if activations == "int8" else None)
+            else:
+                # An input with parameters of its own takes pixels, in int8 whatever follows.
+                dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
+            demands = [self._demand(tensor, histograms[tensor])] if tensor in histograms else []
+            self.of[tensor] = _Group([tensor], dtype, fixed, demands)
+
+    def merge(self, *tensors: Tensor) -> None:
+        """Give two tensors one scale, unless each is bound to its own."""
+        small, large = sorted((self.of[tensor] for tensor in tensors), key=lambda group: len(group.tensors))
+        if small is large or small.dtype != large.dtype or (small.fixed and large.fixed and small.fixed != large.fixed):
+            return
+        large.tensors += small.tensors
+        large.demands += small.demands
+        large.fixed = large.fixed or small.fixed
+        self.of |= dict.fromkeys(small.tensors, large)
+
+    def join(self, op: Op) -> None:
+        """Share the output's scale with each input that loses nothing by it. Vela then concatenates for free."""
+        for tensor in activations_of(op.inputs):
+            source, joined = self.of[tensor], self.of[op.output]
+            has_other_readers = len(self._readers[tensor]) > 1 or tensor in self._outputs or len(source.tensors) > 1
+            if source.fixed and not joined.fixed:
+                shares = _holds(source, joined)
+            elif not has_other_readers:
+                shares = True
+            else:
+                # Vela copies such an input anyway, so rescaling it on the way costs no cycles.
+                shares = source.width * _WORTH_ITS_OWN_SCALE > joined.width
+                shares &= not joined.fixed or _holds(joined, source)
+            if shares:
+                self.merge(tensor, op.output)
+
+    def _demand(self, tensor: Tensor, histogram: Histogram) -> Demand:
+        is_output = tensor in self._outputs
+        ranked = any(op.type in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
+        chain = chain_from(tensor, self._readers, self._outputs)
+        chain = chain if chain and chain.output.is_float else None
+        return Demand(histogram, chain, keep_low=is_output, keep_high=is_output or ranked, span=tensor.span)
+
+
+def _holds(outer: _Group, inner: _Group) -> bool:
+    slack = outer.width / 128
+    return outer.bounds[0] - slack <= inner.bounds[0] and inner.bounds[1] <= outer.bounds[1] + slack
