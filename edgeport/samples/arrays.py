@@ -118,7 +118,7 @@ def _choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input
     for name in (tensor.name, tensor.name.removeprefix("serving_default_").partition(":")[0]):
         if name in arrays:
             return arrays[name]
-    fitting = [stored for stored in arrays.values() if _arrangement(stored.shape, tensor.shape)]
+    fitting = [stored for stored in arrays.values() if _arrangement(stored.shape, tensor.shape) is not None]
     if only_input:
         usual = [stored for wanted in _INPUT_NAMES for name, stored in arrays.items() if name.lower() == wanted]
         if usual or len(fitting) == 1 or len(arrays) == 1:
@@ -135,7 +135,7 @@ def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
         raise BadSamples(f"{stored} holds {stored.dtype} values, not plain numbers.", "Save it as float32.")
     if not prod(stored.shape):
         raise BadSamples(f"{stored} is empty: its shape is {list(stored.shape)}.", "Save at least one sample.")
-    if not (arrangement := _arrangement(stored.shape, tensor.shape)):
+    if (arrangement := _arrangement(stored.shape, tensor.shape)) is None:
         wanted = ", ".join(map(str, ("N", *(tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape))))
         raise BadSamples(
             f"{stored} has shape {list(stored.shape)}, but the input `{tensor.name}` takes {list(tensor.shape)}.",
@@ -148,19 +148,19 @@ def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
         row = rows[index]
         if not np.isfinite(row).all():
             raise BadSamples(f"Sample {index} of {stored} holds NaN or infinity.", "Remove or correct such samples.")
-        return row.reshape([tensor.shape[axis] for axis in arrangement]).transpose(np.argsort(arrangement))
+        return row.reshape([tensor.shape[axis] for axis in arrangement]).transpose(np.argsort(arrangement).tolist())
 
     return Lazy(range(len(rows)), read)
 
 
 def _arrangement(stored: Shape, wanted: Shape) -> Shape | None:
     """The input's axes in the order that a file has them; None if it holds no such samples. Axes of 1 are optional."""
-    orders = [tuple(range(len(wanted))) or (0,)]
+    orders = [tuple(range(len(wanted)))]
     if picture := image_shape(wanted):
         orders.append((0, 2, 3, 1) if picture.channels_first else (0, 3, 1, 2))
     sizes = [size for size in stored if size != 1]
     for order in orders:
-        sample = [wanted[axis] for axis in order if wanted and wanted[axis] != 1]
+        sample = [wanted[axis] for axis in order if wanted[axis] != 1]
         if sample in (sizes, sizes[1:] if stored[:1] != (1,) else None):
             return order
     return None
@@ -177,7 +177,11 @@ def _describe(path: Path, member: str | None) -> Stored:
 @contextmanager
 def _opened(path: Path, member: str | None) -> Iterator[IO[bytes]]:
     with _reading(path), path.open("rb") as file:
-        yield zipfile.ZipFile(file).open(member) if member else file
+        if member is None:
+            yield file
+        else:
+            with zipfile.ZipFile(file) as archive, archive.open(member) as stream:
+                yield stream
 
 
 @contextmanager

@@ -17,6 +17,12 @@ class Skipped:
     reason: str
 
 
+def require_exists(path: Path) -> Path:
+    if not path.exists():
+        raise BadSamples(f"{path} does not exist.", "Check the path.")
+    return path
+
+
 def is_clutter(name: str) -> bool:
     """What file managers, archivers and notebooks leave behind, such as `.DS_Store` and `._photo.jpg`."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
@@ -44,10 +50,12 @@ def readable_pictures(paths: Sequence[Path]) -> tuple[list[Path], list[Skipped]]
             require_readable(path)
             good.append(path)
         except BadSamples as error:
-            skipped.append(Skipped(path, error.message))
+            skipped.append(Skipped(path, error.message.removeprefix(f"{path} ").replace(str(path), path.name)))
     if skipped and not good:
         others = f" Nor can the other {len(skipped) - 1}." if len(skipped) > 1 else ""
-        raise BadSamples(skipped[0].reason + others, "Give pictures that an image viewer can open.")
+        raise BadSamples(
+            f"{skipped[0].path} {skipped[0].reason}{others}", "Give pictures that an image viewer can open."
+        )
     return good, skipped
 
 

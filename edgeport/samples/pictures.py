@@ -39,11 +39,16 @@ class Placement:
         return np.asarray((points - np.array(self.offset)) / np.array(self.scale))
 
 
-def read_picture(path: Path) -> Array:
-    """A picture as it is displayed: upright, and as uint8 RGB [height, width, 3]."""
+def read_picture(path: Path, enough: int | None = None) -> Array:
+    """A picture as it is displayed: upright, and as uint8 RGB [height, width, 3].
+
+    A JPEG file with sides of several times `enough` pixels comes back smaller, and much sooner.
+    """
     from PIL import Image, ImageOps
 
     with _opened(path) as stored:
+        if enough:
+            stored.draft(None, (enough, enough))
         picture = ImageOps.exif_transpose(stored)
         if picture.mode.startswith(("I", "F")):
             picture = Image.fromarray(_to_eight_bits(np.asarray(picture)))

@@ -1,0 +1,123 @@
+"""What a model takes, from what the user, the exporter and the model itself say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from edgeport.errors import UsageError
+from edgeport.graph import Graph
+from edgeport.graph.layout import ImageShape, image_shape
+from edgeport.manifest import Preprocessing, Usage
+from edgeport.samples.scaling import RAW, UNIT, Scaling, from_quantization, from_weights
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the user said about preprocessing; None leaves a choice to edgeport. Units are `Preprocessing`'s."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    bgr: bool | None = None
+    resize: Literal["letterbox", "stretch"] | None = None
+
+    def __post_init__(self) -> None:
+        if not np.isfinite([*(self.mean or ()), *(self.std or ())]).all() or min(self.std or (1,)) <= 0:
+            raise UsageError(
+                "--mean must be finite, and --std above zero.", "Both are in pixel units: 0..1 is --mean 0 --std 255."
+            )
+
+
+class Intake:
+    """A model's inputs, and how a picture becomes one. `family` is its head's, such as "yolov8", if it has one."""
+
+    def __init__(self, graph: Graph, metadata: Mapping[str, str], overrides: Overrides, family: str = "") -> None:
+        self.graph = graph
+        self.overrides = overrides
+        self.shape: ImageShape | None = image_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
+        """None unless there is one input and a picture would fit it."""
+        usage = Usage.from_metadata(graph.metadata)
+        self._recorded = usage.preprocessing if usage else None
+        self._from_ultralytics = {"stride", "names"} <= metadata.keys()
+        self._family = family
+        self._letterboxes = family.startswith("yolo") or self._from_ultralytics
+        self._letterboxes &= metadata.get("task") != "classify"
+        self._check_overrides()
+
+    @property
+    def takes_pictures(self) -> bool:
+        """Whether the input is meant for pictures, and is not a spectrogram that has such a shape."""
+        if self.shape is None:
+            return False
+        if self._recorded or self._letterboxes or self.overrides != Overrides():
+            return True
+        short, long = sorted(self.shape[:2])
+        if self.shape.channels == 3:
+            return short >= 8
+        return short >= 16 and long <= 2 * short and short % 4 == long % 4 == 0
+
+    @cached_property
+    def stated(self) -> Scaling | None:
+        """The scaling, if anything says what it is."""
+        if self.overrides.std:
+            return Scaling(self.overrides.mean or (0.0,), self.overrides.std)
+        if self.overrides.mean:
+            return Scaling(self.overrides.mean, self.guess.std)
+        if self._recorded:
+            return Scaling(self._recorded.mean, self._recorded.std)
+        if self.shape and (quantized := from_quantization(self.graph, self.shape.channels)):
+            return quantized
+        if self._from_ultralytics:
+            return UNIT
+        usual = RAW if self._family == "yolox" else UNIT
+        return usual if self._family.startswith("yolo") and self.guess == usual else None
+
+    @cached_property
+    def evidence(self) -> Scaling | None:
+        """The scaling that the first layer's weights suggest."""
+        built_in = self._recorded and self._recorded.built_in
+        return from_weights(self.graph, self.shape) if self.shape and not built_in else None
+
+    @property
+    def guess(self) -> Scaling:
+        return self.evidence or UNIT
+
+    def preprocessing(self, seen: Scaling | None = None) -> Preprocessing:
+        """`seen` is the scaling that float samples came in. It counts for more than a guess."""
+        scaling = self.stated or seen or self.guess
+        usual = self._recorded or Preprocessing(
+            bgr=self._family == "yolox" and scaling.is_raw, resize="letterbox" if self._letterboxes else "stretch"
+        )
+        return replace(
+            usual,
+            mean=scaling.mean,
+            std=scaling.std,
+            bgr=usual.bgr if self.overrides.bgr is None else self.overrides.bgr,
+            resize=self.overrides.resize or usual.resize,
+        )
+
+    def describe_inputs(self) -> str:
+        return ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in self.graph.inputs)
+
+    def _check_overrides(self) -> None:
+        given = self.overrides
+        if not (given.mean or given.std or given.bgr):
+            return
+        if self.shape is None:
+            raise UsageError(
+                f"--mean, --std and --bgr are for a model with one picture as input; this takes {self.describe_inputs()}.",
+                "Leave them out, and give samples that are already scaled.",
+            )
+        if self._recorded and self._recorded.built_in:
+            raise UsageError(
+                "This model has its mean, scale and channel order built in.",
+                "Leave out --mean, --std and --bgr, or convert the source again with them.",
+            )
+        for option, numbers in (("--mean", given.mean), ("--std", given.std)):
+            if numbers and len(numbers) not in (1, self.shape.channels):
+                raise UsageError(
+                    f"{option} has {len(numbers)} values, and the model's input has {self.shape.channels} channel(s).",
+                    "Give one value, or one for each channel.",
+                )

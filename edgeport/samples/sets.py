@@ -1,0 +1,138 @@
+"""Pictures or arrays as a model's samples: pixels for a model that takes pictures, and real values for any other."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgeport.errors import BadSamples
+from edgeport.findings import Finding
+from edgeport.graph import Array
+from edgeport.graph.layout import ImageShape
+from edgeport.manifest import Preprocessing
+from edgeport.samples import doubts
+from edgeport.samples.intake import Intake
+from edgeport.samples.lazy import Lazy, Sample, spread
+from edgeport.samples.pictures import fit, normalise
+from edgeport.samples.scaling import RAW, Scaling, usual_scalings
+
+_MINUS_128 = Scaling((128.0,), (1.0,))
+
+
+@dataclass(frozen=True)
+class SampleSet:
+    samples: Sequence[Sample]
+    """uint8 RGB or grey pixels, NHWC, if there is `preprocessing`; otherwise the inputs' real values."""
+    preprocessing: Preprocessing | None
+    findings: list[Finding] = field(default_factory=list)
+    """Warnings about the samples and their preprocessing."""
+
+    def inputs(self, preprocessing: Preprocessing | None) -> Sequence[Sample]:
+        """The samples as real input values of an NHWC graph that has this preprocessing, built in or not."""
+        if preprocessing is None:
+            return self.samples
+        return Lazy(self.samples, lambda sample: [normalise(sample[0], preprocessing)])
+
+
+def picture_shape(intake: Intake) -> ImageShape:
+    if intake.shape is None:
+        raise BadSamples(
+            f"The model takes {intake.describe_inputs()}, which a picture does not fit.",
+            "Give its input values as a .npy file, or as a .npz file with one array for each input.",
+        )
+    return intake.shape
+
+
+def from_pictures(pictures: Sequence[Array], intake: Intake) -> SampleSet:
+    shape, preprocessing = picture_shape(intake), intake.preprocessing()
+    samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
+    return SampleSet(samples, preprocessing, _scaling_doubts(intake, None))
+
+
+def from_arrays(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
+    """uint8 arrays are pixels. Float ones are the model's own values: pixels again if they are plainly pictures."""
+    if intake.shape is None or not intake.takes_pictures:
+        return _as_values(arrays, intake)
+    order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
+    values = Lazy(arrays, lambda sample: sample[0].transpose(order))
+    extremes = _extremes(values)
+    if values[0].dtype.kind in "iu" and extremes.min() >= (-128 if values[0].dtype == np.int8 else 0):
+        stored_as = _MINUS_128 if values[0].dtype == np.int8 else RAW
+        if stored_as.pixels(extremes).max() <= 255:
+            pixels = Lazy(values, _to_pixels(stored_as, bgr=False))
+            return SampleSet(pixels, intake.preprocessing(), _scaling_doubts(intake, None))
+
+    seen, stated = _recognise(extremes, values), intake.stated
+    if stated is None:
+        if seen is None:
+            return _as_values(arrays, intake)
+        read_as, findings = seen, _scaling_doubts(intake, seen)
+    elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
+        read_as, findings = stated, _scaling_doubts(intake, None)
+    else:
+        read_as = seen or stated
+        findings = doubts.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
+    preprocessing = intake.preprocessing(seen)
+    return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, findings)
+
+
+def _as_values(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
+    def real(sample: Sample) -> Sample:
+        # Integers of a quantized input's own type are what it stores.
+        return [
+            tensor.real(array) if array.dtype == tensor.dtype else array.astype("f4" if tensor.quant else tensor.dtype)
+            for tensor, array in zip(intake.graph.inputs, sample, strict=True)
+        ]
+
+    return SampleSet(Lazy(arrays, real), None)
+
+
+def _scaling_doubts(intake: Intake, seen: Scaling | None) -> list[Finding]:
+    if used := intake.stated or seen:
+        chosen_by_user = seen or intake.overrides.std
+        return doubts.suspect_preprocessing(used, intake.evidence) if chosen_by_user else []
+    return doubts.guessed_preprocessing(intake.guess, intake.evidence is not None)
+
+
+def _to_pixels(scaling: Scaling, bgr: bool) -> Callable[[Array], Sample]:
+    def convert(values: Array) -> Sample:
+        pixels = np.clip(np.rint(scaling.pixels(values)), 0, 255).astype(np.uint8)
+        return [pixels[..., ::-1] if bgr else pixels]
+
+    return convert
+
+
+def _extremes(values: Sequence[Array]) -> Array:
+    """[2, channels]: each channel's least and greatest value."""
+    low, high = np.inf, -np.inf
+    for value in values:
+        low, high = np.minimum(low, value.min((0, 1, 2))), np.maximum(high, value.max((0, 1, 2)))
+    return np.array([low, high], np.float64)
+
+
+def _holds(scaling: Scaling, extremes: Array) -> bool:
+    pixels = scaling.pixels(extremes)
+    return bool(pixels.min() > -1.5 and pixels.max() < 256.5)
+
+
+def _coverage(scaling: Scaling, extremes: Array) -> float:
+    """The share of black to white that the values span."""
+    return float(np.ptp(scaling.pixels(extremes))) / 255
+
+
+def _recognise(extremes: Array, values: Sequence[Array]) -> Scaling | None:
+    """The scaling that made these values out of pictures, if one plainly did."""
+
+    def gives_whole_pixels(scaling: Scaling) -> bool:
+        pixels = (scaling.pixels(value) for value in spread(values, 4))
+        return all(np.abs(sample - np.rint(sample)).max() < 0.15 for sample in pixels)
+
+    holding = [scaling for scaling in usual_scalings(extremes.shape[1]) if _holds(scaling, extremes)]
+    candidates = [scaling for scaling in holding if _coverage(scaling, extremes) > 0.1]
+    if (spans := extremes[1] - extremes[0]).all():
+        # A data set's own mean and deviation, such as MNIST's or CIFAR-10's, if it has both black and white.
+        mean, std = (np.round(numbers, 4) + 0.0 for numbers in (-extremes[0] * 255 / spans, 255 / spans))
+        candidates.append(Scaling(tuple(mean.tolist()), tuple(std.tolist())))
+    exact = next(filter(gives_whole_pixels, candidates), None)
+    # Pictures that were resized as floats lie between whole pixels, but still fill a usual range.
+    return exact or next((scaling for scaling in holding if _coverage(scaling, extremes) > 0.75), None)
