@@ -129,8 +129,13 @@ class Builder:
 
     def slice(self, x: Tensor, axis: int, begin: int, end: int, step: int = 1, **options: Any) -> Tensor:
         """A STRIDED_SLICE of one axis, without masks."""
-        bounds = np.array([[0, size, 1] for size in x.shape])
-        bounds[axis] = begin, end, step
+        ranges = [range(size) for size in x.shape]
+        ranges[axis] = range(begin, end, step)
+        return self.crop(x, ranges, **options)
+
+    def crop(self, x: Tensor, ranges: Sequence[range], **options: Any) -> Tensor:
+        """A STRIDED_SLICE of every axis, without masks."""
+        bounds = np.array([[taken.start, taken.stop, taken.step] for taken in ranges])
         return self.op("STRIDED_SLICE", x, *map(self.indices, bounds.T), **options)
 
     def pad(self, x: Tensor, amounts: Sequence[Sequence[int]], **options: Any) -> Tensor:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from math import prod
+from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
-from edgeport.graph.model import Op, Shape
+from edgeport.graph.model import ABSENT, Op, Shape, Tensor
+from edgeport.graph.schema import NUMPY_DTYPES
 
 UNARY = frozenset({
     "ABS", "CAST", "CEIL", "COS", "DEQUANTIZE", "ELU", "EXP", "FLOOR", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG",
@@ -31,6 +34,26 @@ def output_shapes(op: Op) -> list[Shape]:
     """Raises KeyError for a type that has no rule here."""
     shapes = _RULES[op.type](op)
     return shapes if isinstance(shapes, list) else [shapes]
+
+
+def is_static(op: Op) -> bool:
+    """Whether an operator's tensors are plain arrays, with shapes that are known and that agree with its rule."""
+    tensors = [tensor for tensor in (*op.inputs, *op.outputs) if tensor is not ABSENT]
+    if not op.outputs or not all(map(_is_plain, tensors)):
+        return False
+    try:
+        return op.type not in _RULES or output_shapes(op) == [tensor.shape for tensor in op.outputs]
+    except (ValueError, IndexError, KeyError, ZeroDivisionError):
+        return False
+
+
+def has_shape_rule(op: Op) -> bool:
+    return op.type in _RULES and is_static(op)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    special = "sparsity" in tensor.extra or "isVariable" in tensor.extra or tensor.dtype not in NUMPY_DTYPES
+    return not special and (tensor.is_constant or min(tensor.shape, default=1) > 0)
 
 
 def window(op: Op) -> tuple[Shape, Shape, Shape]:
@@ -61,6 +84,24 @@ def slices(op: Op) -> tuple[slice | int, ...]:
         if masked("shrink_axis_mask", axis)
         else slice(None if masked("begin_mask", axis) else begin, None if masked("end_mask", axis) else end, step)
         for axis, (begin, end, step) in enumerate(zip(*(_integers(op, index) for index in (1, 2, 3)), strict=True))
+    )
+
+
+def slice_ranges(op: Op) -> list[range]:
+    """The positions that any SLICE or STRIDED_SLICE takes from each axis of its input."""
+    shape = op.inputs[0].shape
+    items = [item for item in _index(op) if item is not None]
+    at = items.index(...) if ... in items else len(items)
+    before, after = items[:at], items[at + 1 :]
+    whole: list[Any] = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+    taken = (range(size)[item] for size, item in zip(shape, whole, strict=True))
+    return [range(item, item + 1) if isinstance(item, int) else item for item in taken]
+
+
+def _index(op: Op) -> tuple[slice | int | EllipsisType | None, ...]:
+    ellipsis, new_axis = (op.options.get(mask, 0) for mask in ("ellipsis_mask", "new_axis_mask"))
+    return tuple(
+        ... if ellipsis >> at & 1 else None if new_axis >> at & 1 else item for at, item in enumerate(slices(op))
     )
 
 
@@ -152,7 +193,7 @@ def _concatenation(op: Op) -> Shape:
 
 @_rule("SLICE", "STRIDED_SLICE")
 def _slice(op: Op) -> Shape:
-    return tuple(np.broadcast_to(0, op.inputs[0].shape)[slices(op)].shape)
+    return tuple(np.broadcast_to(0, op.inputs[0].shape)[_index(op)].shape)
 
 
 @_rule("SPLIT")

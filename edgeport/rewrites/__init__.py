@@ -1,0 +1,25 @@
+"""Equivalent graphs. Each function returns a new graph and leaves its argument alone.
+
+All keep the names and order of inputs and outputs, operators' `sources`, and the scales and spans on float tensors,
+and pass over operators that they do not know. On a quantized graph they do only what is bit-exact.
+"""
+
+from edgeport.graph import Graph
+from edgeport.rewrites import lowerings, simplifications
+from edgeport.rewrites.driver import run
+from edgeport.rewrites.ports import channels_last, channels_last_outputs
+from edgeport.rewrites.preprocessing import build_in_preprocessing
+from edgeport.rewrites.resizing import resize
+from edgeport.targets import Target
+
+__all__ = ["build_in_preprocessing", "channels_last", "channels_last_outputs", "lower", "resize", "simplify"]
+
+
+def simplify(graph: Graph) -> Graph:
+    """The smallest and most regular form, which means the same at any input size."""
+    return run(graph, simplifications.PASSES, simplifications.REWRITES)
+
+
+def lower(graph: Graph, target: Target) -> Graph:
+    """The form that suits the target's NPU, simplified too. It holds for the present input size only."""
+    return run(simplify(graph), simplifications.PASSES, (*simplifications.REWRITES, *lowerings.for_target(target)))

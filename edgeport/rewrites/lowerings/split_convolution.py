@@ -1,0 +1,45 @@
+"""Compute a convolution whose channels are only read in slices as one convolution for each slice.
+
+CONV_2D -> SiLU -> slice a, slice b   =>   CONV_2D -> SiLU -> a,  CONV_2D -> SiLU -> b
+
+This is C2f's split. Vela copies a slice that feeds a concatenation, but lets a convolution write into it.
+"""
+
+from itertools import pairwise
+
+from edgeport.graph import Op, Tensor
+from edgeport.graph.shapes import is_static, slice_ranges
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.stages import replay, stage
+from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.weights import is_grouped, parameters, relayer, take
+
+_SLICES = ("SLICE", "STRIDED_SLICE")
+_MAX_PARTS = 8
+
+
+@rewrite(*_SLICES)
+def split_convolution(op: Op, edit: Editor) -> Tensor | None:
+    x = op.inputs[0]
+    if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS or not (found := stage(x, edit)):
+        return None
+    conv, readers = found.layer, edit.readers(x)
+    parts = sorted(filter(None, map(channel_range, readers)), key=lambda part: part.start)
+    if len(parts) != len(readers) or any(first.stop > second.start for first, second in pairwise(parts)):
+        return None
+    joined = any(after.type == "CONCATENATION" for reader in readers for after in edit.readers(reader.output))
+    # Once one part has its own convolution, the rest no longer cover all channels, and follow.
+    if not (joined or sum(map(len, parts)) < x.shape[3]) or is_grouped(conv) or not (own := parameters(conv)):
+        return None
+    channels = slice_ranges(op)[3]
+    return replay(found, relayer(conv, edit, conv.inputs[0], *(take(each, channels, 0) for each in own)), edit)
+
+
+def channel_range(op: Op) -> range | None:
+    """The channels that an operator takes, if it is a slice of nothing but channels."""
+    if op.type not in _SLICES or not is_static(op) or not keeps_values(op):
+        return None
+    *others, channels = slice_ranges(op)
+    is_whole = others == [range(size) for size in op.inputs[0].shape[:-1]]
+    return channels if is_whole and channels.step > 0 and len(op.output.shape) == len(others) + 1 else None

@@ -1,0 +1,60 @@
+"""Read what elementwise operators do with their constants."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeport.graph import Array, Op, Tensor
+
+ARITHMETIC = ("ADD", "DIV", "MUL", "SUB")
+ACTIVATION_RANGES = {"NONE": (-inf, inf), "RELU": (0.0, inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+CLAMPS = ("MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+
+
+class Affine(NamedTuple):
+    """x * scale + shift. Both are single numbers or have one for each index of the last axis."""
+
+    x: Tensor
+    scale: Array
+    shift: Array
+
+
+def with_constant(op: Op) -> tuple[Tensor, Array] | None:
+    """A binary operator's variable, and its constant's real values, if the result has the variable's shape."""
+    x, constant = sorted(op.inputs, key=lambda tensor: tensor.is_constant)
+    if x.is_constant or not constant.is_constant or x.shape != op.output.shape:
+        return None
+    return x, constant.real(constant.value)
+
+
+def per_channel(values: Array) -> Array | None:
+    """Values that vary along the last axis at most, as a vector: of length 1 if all are equal."""
+    rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)
+    if (rows != rows[0]).any():
+        return None
+    return np.asarray(rows[0, :1] if (rows[0] == rows[0, 0]).all() else rows[0], np.float64)
+
+
+def affine(op: Op) -> Affine | None:
+    """What an `ARITHMETIC` operator computes before its fused activation."""
+    if not (found := with_constant(op)) or (values := per_channel(found[1])) is None or not np.isfinite(values).all():
+        return None
+    x, one, zero = found[0], np.ones(1), np.zeros(1)
+    if op.type == "MUL":
+        return Affine(x, values, zero)
+    if op.type == "ADD":
+        return Affine(x, one, values)
+    if op.type == "SUB":
+        return Affine(x, one, -values) if x is op.inputs[0] else Affine(x, -one, values)
+    return Affine(x, 1 / values, zero) if x is op.inputs[0] and values.all() else None
+
+
+def clamp(op: Op) -> tuple[Tensor, float, float] | None:
+    """The tensor that one of `CLAMPS` limits, and its bounds."""
+    if op.type not in ("MAXIMUM", "MINIMUM"):
+        return (op.inputs[0], *ACTIVATION_RANGES.get(op.type, (0.0, 1.0)))
+    if not (found := with_constant(op)) or found[1].min() != found[1].max():
+        return None
+    bound = float(found[1].min())
+    return (found[0], bound, inf) if op.type == "MAXIMUM" else (found[0], -inf, bound)

@@ -1,0 +1,58 @@
+"""Operators that work in any order of axes, and how each is written for another order."""
+
+from collections.abc import Sequence
+
+from edgeport.graph import Op, Shape, Tensor
+from edgeport.graph.shapes import ELEMENTWISE, REDUCTIONS, is_static, slice_ranges
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.views import inverse
+
+_MANY_INPUTS = (ELEMENTWISE - {"SELECT"}) | {"ADD_N", "CONCATENATION"}
+_PER_AXIS = ("MIRROR_PAD", "PAD", "PADV2", "TILE")
+_LISTS_AXES = REDUCTIONS | {"ARG_MAX", "ARG_MIN", "CUMSUM", "REVERSE_V2"}
+_SLICES = ("SLICE", "STRIDED_SLICE")
+_TYPES = {*_MANY_INPUTS, *_PER_AXIS, *_LISTS_AXES, *_SLICES, "GATHER"}
+
+
+def data_inputs(op: Op) -> list[Tensor]:
+    return op.inputs if op.type in _MANY_INPUTS else op.inputs[:1]
+
+
+def rank(op: Op) -> int:
+    return max(len(x.shape) for x in data_inputs(op))
+
+
+def takes_any_order(op: Op) -> bool:
+    if op.type not in _TYPES or not is_static(op) or any(x.quant and len(x.quant.scales) > 1 for x in op.inputs):
+        return False
+    if op.type in _SLICES:
+        ranges = slice_ranges(op)
+        return tuple(map(len, ranges)) == op.output.shape and all(taken.step > 0 for taken in ranges)
+    if op.type == "GATHER":
+        return len(op.inputs[1].shape) == 1 and not op.options.get("batch_dims")
+    return all(x.is_constant for x in op.inputs[len(data_inputs(op)) :])
+
+
+def output_order(op: Op, order: Shape) -> Shape:
+    """The order in which an operator's output comes, if its inputs come in `order`."""
+    if len(op.output.shape) == len(order):
+        return order
+    dropped = (op.inputs[1].value.ravel() % len(order)).tolist()
+    return inverse(inverse([axis for axis in order if axis not in dropped]))
+
+
+def reorder(op: Op, inputs: Sequence[Tensor], order: Shape, edit: Editor) -> Tensor:
+    """Add the operator for data inputs that have been transposed by `order`."""
+    place = inverse(order)
+    if op.type in _SLICES:
+        ranges = slice_ranges(op)
+        return edit.crop(inputs[0], [ranges[axis] for axis in order], quant=op.output.quant)
+    if op.type in _PER_AXIS:
+        return edit.redo(op, *inputs, edit.indices(op.inputs[1].value[list(order)]))
+    if op.type in _LISTS_AXES:
+        axes = op.inputs[1]
+        moved = edit.indices(sorted(place[axis] for axis in axes.value.ravel()))
+        return edit.redo(op, *inputs, edit.reshaped(moved, axes.shape))
+    if op.type in ("CONCATENATION", "GATHER"):
+        return edit.redo(op, *inputs, axis=place[op.options.get("axis", 0)])
+    return edit.redo(op, *inputs)

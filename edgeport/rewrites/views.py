@@ -1,0 +1,137 @@
+"""Chains of reshapes and transposes as one value, so that they can be composed, compared and built again.
+
+A view lists the (size, stride) loops that visit the source's elements in the result's order. A reshape leaves it as
+it is, and a view of one loop moves nothing.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from edgeport.graph import Array, Op, Shape, Tensor
+from edgeport.rewrites.editor import Editor
+
+Loop = tuple[int, int]
+View = tuple[Loop, ...]
+
+
+def whole(size: int) -> View:
+    return ((size, 1),) if size > 1 else ()
+
+
+def moves_data(view: View | None) -> bool:
+    return view is None or len(view) > 1
+
+
+def permutation(op: Op) -> Shape:
+    return tuple((op.inputs[1].value % len(op.output.shape)).tolist())
+
+
+def inverse(order: Sequence[int]) -> Shape:
+    return tuple(np.argsort(order).tolist())
+
+
+def keeps_values(op: Op) -> bool:
+    """Whether an operator's input and output store numbers in the same way."""
+    x, y = op.inputs[0], op.output
+    return x.dtype == y.dtype and (x.is_float or x.quant == y.quant)
+
+
+def by_axis(view: View, shape: Shape) -> list[list[Loop]] | None:
+    """The loops of each axis; None if an axis ends in the middle of a loop that it does not divide."""
+    loops = list(view[::-1])
+    axes: list[list[Loop]] = []
+    for wanted in shape:
+        axes.append([])
+        while wanted > 1:
+            size, stride = loops.pop()
+            if size > wanted and size % wanted == 0:
+                loops.append((size // wanted, stride))
+                size, stride = wanted, stride * (size // wanted)
+            if wanted % size:
+                return None
+            axes[-1].append((size, stride))
+            wanted //= size
+    return axes
+
+
+def permute(view: View | None, shape: Shape, order: Sequence[int]) -> View | None:
+    """The view after transposing a tensor of `shape`; None if no single transpose gives it."""
+    if view is None or (axes := by_axis(view, shape)) is None:
+        return None
+    loops: list[Loop] = []
+    for size, stride in (loop for axis in order for loop in axes[axis]):
+        if loops and loops[-1][1] == size * stride:
+            size *= loops.pop()[0]
+        loops.append((size, stride))
+    return tuple(loops)
+
+
+def follow(view: View | None, op: Op) -> View | None:
+    """The view after a reshape or a transpose."""
+    return permute(view, op.inputs[0].shape, permutation(op)) if op.type == "TRANSPOSE" else view
+
+
+def trace(x: Tensor, edit: Editor) -> tuple[Tensor, View]:
+    """The tensor that `x` is a view of, through at most one transpose, and that view."""
+    chain: list[Op] = []
+    for type in ("RESHAPE", "TRANSPOSE", "RESHAPE"):
+        if (op := edit.writer(x, type)) and keeps_values(op):
+            chain.append(op)
+            x = op.inputs[0]
+    view: View | None = whole(x.size)
+    for op in reversed(chain):
+        view = follow(view, op)
+    assert view is not None
+    return x, view
+
+
+def positions(view: View) -> Array:
+    """For each element of the result, its index in the flattened source."""
+    indices = np.zeros(1, np.int64)
+    for size, stride in view:
+        indices = np.add.outer(indices, np.arange(size) * stride).ravel()
+    return indices
+
+
+def within_rows(view: View, width: int) -> Array | None:
+    """The order of each row, if a view only reorders the source's rows of this width, and all in the same way."""
+    axes = by_axis(view, (prod(size for size, _ in view) // width, width))
+    if axes is None or [stride for _, stride in axes[0]] not in ([], [width]):
+        return None
+    return positions(tuple(axes[1]))
+
+
+def minimal_transpose(view: View) -> tuple[Shape, Shape]:
+    """The shape of least rank, and its permutation, that give a view."""
+    stored = sorted(view, key=lambda loop: -loop[1])
+    return tuple(size for size, _ in stored), tuple(stored.index(loop) for loop in view)
+
+
+def storage_order(view: View, shape: Shape) -> Shape | None:
+    """The permutation that undoes a view of this shape, if there is one. Axes of size 1 go first."""
+    if (axes := by_axis(view, shape)) is None or any(len(loops) > 1 for loops in axes):
+        return None
+    return tuple(sorted(range(len(shape)), key=lambda axis: -axes[axis][0][1] if axes[axis] else -prod(shape)))
+
+
+def visiting_order(view: View, shape: Shape) -> Shape:
+    """The axes of a view's source, in the order in which the view runs through them. Axes of size 1 go first."""
+
+    def place(axis: int) -> tuple[int, int]:
+        step = prod(shape[axis + 1 :])
+        loops = (index for index, (size, stride) in enumerate(view) if stride <= step < size * stride)
+        return (next(loops) if shape[axis] > 1 else -1), axis
+
+    return tuple(sorted(range(len(shape)), key=place))
+
+
+def build(x: Tensor, view: View, shape: Shape, edit: Editor) -> Tensor:
+    """Add at most a reshape, a transpose and a reshape that give a view of `x`."""
+    if not moves_data(view):
+        return edit.reshaped(x, shape)
+    if order := storage_order(view, shape):
+        return edit.transposed(edit.reshaped(x, [shape[axis] for axis in order]), inverse(order))
+    sizes, order = minimal_transpose(view)
+    return edit.reshaped(edit.transposed(edit.reshaped(x, sizes), order), shape)

@@ -1,0 +1,76 @@
+"""Change the weights of convolutions and dense layers, and their scales with them."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgeport.graph import ABSENT, Array, Op, Quant, Tensor, data_input
+from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.rewrites.editor import Editor
+
+LAYERS = (*sorted(CONVOLUTIONS), "FULLY_CONNECTED")
+
+
+def output_axis(op: Op) -> int:
+    """The axis of the weights that counts output channels."""
+    return 3 if op.type == "DEPTHWISE_CONV_2D" else 0
+
+
+def parameters(op: Op) -> tuple[Tensor, Tensor] | None:
+    """A layer's weights and bias (zeros if it has none); None unless they are constants that suit its input."""
+    x, weights = data_input(op), op.inputs[1]
+    bias = next(iter(op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]), ABSENT)
+    if not (weights.is_constant and bias.is_constant) or weights.is_float != x.is_float:
+        return None
+    if bias is ABSENT:
+        zeros = np.zeros(weights.shape[output_axis(op)], {"float32": "float32", "int16": "int64"}.get(x.dtype, "int32"))
+        quant = None
+        if x.quant and weights.quant and not x.is_float:
+            quant = Quant.of(np.multiply(weights.quant.scales, x.quant.scale))
+        bias = Tensor(f"{weights.name}/bias", zeros.shape, zeros.dtype.name, zeros, quant)
+    return weights, bias
+
+
+def is_grouped(op: Op) -> bool:
+    return op.type == "CONV_2D" and op.inputs[1].shape[3] != op.inputs[0].shape[3]
+
+
+def relayer(op: Op, edit: Editor, x: Tensor, weights: Tensor, bias: Tensor, **options: object) -> Tensor:
+    """Add a copy of a layer with another input or other parameters."""
+    if op.type != "TRANSPOSE_CONV":
+        return edit.redo(op, x, weights, bias, shape=None, **options)
+    shape = edit.indices([*op.output.shape[:3], weights.shape[0]])
+    return edit.redo(op, shape, weights, x, bias, shape=None, **options)
+
+
+def holding(tensor: Tensor, data: Array) -> Tensor:
+    """A constant like `tensor` with other contents, for which its scales still hold."""
+    return replace(tensor, shape=data.shape, data=data.astype(tensor.dtype), signature=None)
+
+
+def take(tensor: Tensor, indices: ArrayLike, axis: int) -> Tensor:
+    """Some of a constant's entries along an axis, with their scales."""
+    chosen = np.asarray(indices)
+    result = holding(tensor, np.take(tensor.value, chosen, axis))
+    if (quant := tensor.quant) and len(quant.scales) > 1 and min(quant.axis, len(tensor.shape) - 1) == axis:
+        result.quant = Quant.of(np.take(quant.scales, chosen), np.take(quant.zero_points, chosen), axis)
+    return result
+
+
+def scaled(weights: Tensor, factors: Array, axis: int, channel_axis: int) -> Tensor:
+    """Float weights times factors along `axis`. Trained scales follow where the weights stay on their grid."""
+    shape = [-1 if index == axis else 1 for index in range(len(weights.shape))]
+    result = holding(weights, weights.value * factors.reshape(shape))
+    on_grid = factors.all() and (axis == channel_axis or np.ptp(np.abs(factors)) == 0)
+    if weights.quant and on_grid and not any(weights.quant.zero_points):
+        steps = np.abs(factors if axis == channel_axis else factors[:1])
+        result.quant = Quant.of(np.multiply(weights.quant.scales, steps), 0, channel_axis)
+    elif (factors != 1).any():
+        result.quant = None
+    return result
+
+
+def shifted(bias: Tensor, factors: Array | float, offsets: Array) -> Tensor:
+    """A float bias times factors, plus offsets."""
+    return replace(holding(bias, bias.value * factors + offsets), quant=None)

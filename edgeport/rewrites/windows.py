@@ -1,0 +1,49 @@
+"""The padding of convolutions and pools."""
+
+from edgeport.graph import Op, Tensor
+from edgeport.graph.shapes import same_padding, window
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.views import keeps_values
+
+Margins = list[tuple[int, int]]
+"""(before, after) for height and for width."""
+
+
+def is_valid(op: Op) -> bool:
+    return bool(op.options.get("padding", "SAME") == "VALID")
+
+
+def same_margins(op: Op, x: Tensor) -> Margins:
+    """What SAME padding would add if the operator read `x`."""
+    return [same_padding(*axis) for axis in zip(x.shape[1:3], *window(op), strict=True)]
+
+
+def own_margins(op: Op) -> Margins:
+    return [(0, 0), (0, 0)] if is_valid(op) else same_margins(op, op.inputs[0])
+
+
+def pad_margins(pad: Op) -> Margins | None:
+    """What a padding operator adds; None if it pads more than the height and width of a feature map."""
+    amounts = pad.inputs[1].value
+    if len(amounts) != 4 or amounts[[0, 3]].any():
+        return None
+    return [(before, after) for before, after in amounts[1:3].tolist()]
+
+
+def unpadded(op: Op, edit: Editor) -> tuple[Tensor, Margins]:
+    """What a convolution reads, looking through a PAD, and all the zeros that are put around it."""
+    x, own = op.inputs[0], own_margins(op)
+    pad = edit.writer(x, "PAD")
+    if not pad or not keeps_values(pad) or not (margins := pad_margins(pad)):
+        return x, own
+    return pad.inputs[0], [(a + c, b + d) for (a, b), (c, d) in zip(margins, own, strict=True)]
+
+
+def padded(x: Tensor, margins: Margins, edit: Editor) -> Tensor:
+    return edit.pad(x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else x
+
+
+def rewired(op: Op, old: Tensor, new: Tensor, edit: Editor) -> Tensor:
+    """An operator's input with `new` in the place of `old`, which it reads directly or through a PAD."""
+    pad = None if op.inputs[0] is old else edit.writer(op.inputs[0], "PAD")
+    return edit.op("PAD", new, pad.inputs[1]) if pad else new
