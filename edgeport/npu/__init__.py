@@ -1,9 +1,23 @@
 """Vela and table fusion. This package returns data and judges nothing."""
 
 from edgeport.npu.chains import Chain, find_chains
-from edgeport.npu.compiled import Compiled, Layer
-from edgeport.npu.compiler import compile_graph
-from edgeport.npu.payload import compiled_for, is_npu_op
+from edgeport.npu.compiled import Compiled, Footprint, Layer, footprint_of
+from edgeport.npu.compiler import compile_graph, without_memory_plan
+from edgeport.npu.payload import MEMORY_INPUTS, all_ops, compiled_for, is_npu_op
 from edgeport.npu.vela import Optimise
 
-__all__ = ["Chain", "Compiled", "Layer", "Optimise", "compile_graph", "compiled_for", "find_chains", "is_npu_op"]
+__all__ = [
+    "MEMORY_INPUTS",
+    "Chain",
+    "Compiled",
+    "Footprint",
+    "Layer",
+    "Optimise",
+    "all_ops",
+    "compile_graph",
+    "compiled_for",
+    "find_chains",
+    "footprint_of",
+    "is_npu_op",
+    "without_memory_plan",
+]

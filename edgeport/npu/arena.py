@@ -7,7 +7,7 @@ from edgeport.npu.payload import all_ops, is_npu_op
 
 _ALIGNMENT = 16
 # TFLM keeps its own records at the arena's end. These cover what it takes on a 64-bit host, where pointers are
-# twice a Cortex-M's: the allocator and planner, a record for each tensor, and a node and kernel state for each operator.
+# twice a Cortex-M's: the allocator and planner, a record for each tensor, and each operator's node and state.
 _FIXED_BYTES = 2048
 _TENSOR_BYTES = 64
 _OPERATOR_BYTES = 256

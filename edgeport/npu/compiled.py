@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from edgeport.graph import Graph, Op
+from edgeport.npu.arena import arena_bytes
 from edgeport.npu.chains import Chain
+from edgeport.npu.payload import all_ops, is_npu_op
 from edgeport.targets import Target
 
 
@@ -16,6 +18,8 @@ class Layer:
     on_npu: bool = True
     reason: str = ""
     """Why it is on the CPU, in Vela's words."""
+    constraint: str = ""
+    """The part of `reason` that states the limit, and is the same for every operator that breaks it."""
     fused: str = ""
     """The name of the chain, such as "SiLU", whose table took its place. The chain's last operator bears the cost."""
     merged_into: Op | None = None
@@ -38,40 +42,20 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Compiled:
-    model: bytes = field(repr=False)
-    """The contents of `NAME_vela.tflite`."""
+class Footprint:
+    """What a compiled file itself tells."""
+
     graph: Graph = field(repr=False)
-    """`model`, read back."""
     cpu_ops: int
     npu_ops: int
-    """As Vela counts them, after it has split some operators and dropped others."""
-    cycles: int
-    milliseconds: float
-    macs: int
     sram_bytes: int
     arena_bytes: int
-    layers: list[Layer] = field(repr=False)
-    """One for each operator of the graph that was compiled, in its order. Their cycles add up to `cycles`."""
-    fused: list[Chain] = field(repr=False)
-    unfused: list[Chain] = field(repr=False)
-    """Chains of several operators that were left as they are."""
-    vela_version: str
-    log: str = field(repr=False)
-
-    @property
-    def flash_bytes(self) -> int:
-        return len(self.model)
-
-    @property
-    def refusals(self) -> list[Layer]:
-        """The layers on the CPU."""
-        return [layer for layer in self.layers if not layer.on_npu]
+    flash_bytes: int
 
     @property
     def peak(self) -> Layer | None:
-        """The first layer at which SRAM use is highest."""
-        return max((layer for layer in self.layers if layer.sram_bytes), key=lambda x: x.sram_bytes, default=None)
+        """The first layer at which SRAM use is highest, if that is known."""
+        return None
 
     def fits(self, target: Target) -> bool:
         sizes = (self.arena_bytes, target.arena_limit), (self.flash_bytes, target.flash_limit)
@@ -82,11 +66,49 @@ class Compiled:
         return {
             "cpu_ops": self.cpu_ops,
             "npu_ops": self.npu_ops,
-            "cycles": self.cycles,
-            "milliseconds": round(self.milliseconds, 4),
+            "cycles": None,
             "sram_bytes": self.sram_bytes,
             "flash_bytes": self.flash_bytes,
             "arena_bytes": self.arena_bytes,
             "fits": self.fits(target),
-            "fused_tables": len(self.fused),
         }
+
+
+@dataclass(frozen=True)
+class Compiled(Footprint):
+    """`graph` is `model`, read back. `npu_ops` is Vela's count, after splitting some operators and dropping others."""
+
+    model: bytes = field(repr=False)
+    """The contents of `NAME_vela.tflite`."""
+    cycles: int
+    milliseconds: float
+    macs: int
+    layers: list[Layer] = field(repr=False)
+    """One for each operator of the graph that was compiled, in its order. Their cycles add up to `cycles`."""
+    fused: list[Chain] = field(repr=False)
+    unfused: list[Chain] = field(repr=False)
+    """Chains that a table might improve, and that were left as they are."""
+    vela_version: str
+    log: str = field(repr=False)
+
+    @property
+    def refusals(self) -> list[Layer]:
+        """The layers on the CPU."""
+        return [layer for layer in self.layers if not layer.on_npu]
+
+    @property
+    def peak(self) -> Layer | None:
+        return max((layer for layer in self.layers if layer.sram_bytes), key=lambda x: x.sram_bytes, default=None)
+
+    def summary(self, target: Target) -> dict[str, Any]:
+        estimates = {"cycles": self.cycles, "milliseconds": round(self.milliseconds, 4)}
+        return super().summary(target) | estimates | {"fused_tables": len(self.fused)}
+
+
+def footprint_of(compiled: Graph, file_size: int) -> Footprint:
+    """For a file that was compiled elsewhere: each command stream counts as one operator."""
+    ops = all_ops(compiled)
+    streams = [op for op in ops if is_npu_op(op)]
+    # The fourth input is what lies in SRAM: the arena itself or, where that is in DRAM, the NPU's cache.
+    sram_bytes = max((op.inputs[3].size or op.inputs[2].size for op in streams), default=0)
+    return Footprint(compiled, len(ops) - len(streams), len(streams), sram_bytes, arena_bytes(compiled), file_size)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from edgeport.errors import UnreadableModel, VelaFailed
+from edgeport.errors import ModelError, UnreadableModel, VelaFailed
 from edgeport.graph import Graph, Op, read_tflite, write_tflite
 from edgeport.npu.arena import arena_bytes
 from edgeport.npu.chains import Chain, find_chains
@@ -29,6 +29,11 @@ def compile_graph(
 
     Vela runs once unless a stand-in needs replacing, or a table can take the place of an operator that it refused.
     """
+    if any(map(is_npu_op, all_ops(graph))):
+        raise ModelError(
+            "The model is already compiled: Vela would pass it through unchanged, whatever the target.",
+            "Give the int8 file that it was made from.",
+        )
     chains = find_chains(graph)
     tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
     lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
@@ -40,7 +45,7 @@ def compile_graph(
             tables = {stand_in.chain: stand_in.table for stand_in in stand_ins}
             continue
         given = with_stand_ins(graph, stand_ins)
-        run = run_vela(write_tflite(_without_memory_plan(given)), target, optimise, legacy_core, options)
+        run = run_vela(write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options)
         compiled = _read_result(run)
         layers = {layer.op: layer for layer in read_layers(run, given, compiled, _macs_per_cycle(target))}
         regions = constant_regions(compiled)
@@ -55,10 +60,13 @@ def compile_graph(
         model=model,
         graph=read_tflite(model) if stand_ins else compiled,
         cpu_ops=sum(not is_npu_op(op) for op in all_ops(compiled)),
+        flash_bytes=len(model),
         arena_bytes=arena_bytes(compiled),
         layers=_source_layers(graph, layers, stand_ins),
         fused=[chain for chain in chains if chain in tables],
-        unfused=[chain for chain in chains if chain not in tables and len(chain.ops) > 1],
+        unfused=[
+            chain for chain in chains if chain not in tables and (len(chain.ops) > 1 or not layers[chain.ops[0]].on_npu)
+        ],
         vela_version=run.version,
         log=run.log,
         **read_totals(run)._asdict(),
@@ -73,7 +81,7 @@ def _macs_per_cycle(target: Target) -> int:
     return int(target.accelerator.rpartition("-")[2])
 
 
-def _without_memory_plan(graph: Graph) -> Graph:
+def without_memory_plan(graph: Graph) -> Graph:
     """Vela would copy a plan that is already there, and drop its own."""
     bare = graph.copy()
     for part in (bare, *bare.subgraphs):

@@ -55,7 +55,9 @@ def _place(layers: list[Layer], log: str, graph: Graph, compiled: Graph) -> None
         name = names.get(layer.op.output) if layer.op.outputs else None
         if (layer.op.type, name) in on_cpu:
             layer.on_npu = False
-            layer.reason = " ".join(reasons.get(name, "").split()).removeprefix("- ")
+            lines = [" ".join(line.split()).strip("-. ") for line in reasons.get(name, "").splitlines()]
+            layer.reason = "; ".join(lines)
+            layer.constraint = "; ".join(lines[1:]) or layer.reason
 
 
 def _add_estimates(layers: list[Layer], database: str) -> None:

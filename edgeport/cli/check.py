@@ -1,0 +1,66 @@
+"""`edgeport check`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgeport.errors import EdgeportError
+
+if TYPE_CHECKING:
+    from edgeport.preflight import CheckResult
+
+
+def command(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.tflite", help="Anyone's TFLite file.", readable=False)],
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An NPU or a board: see `edgeport targets`.")
+    ] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every operator and tensor.")] = False,
+) -> None:
+    """Say what keeps a model off the NPU, why, and how to fix it."""
+    from edgeport.preflight import check_file
+    from edgeport.targets import find_target
+
+    try:
+        result = check_file(model, None if target is None else find_target(target), strict)
+    except EdgeportError as error:
+        if not as_json:
+            raise
+        _print_json({"target": target, "findings": [finding.to_json() for finding in error.findings], "npu": None})
+        raise typer.Exit(error.exit_status) from error
+    if as_json:
+        _print_json(result.to_json())
+    else:
+        _print_result(model, result, verbose)
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def _print_json(record: object) -> None:
+    typer.echo(json.dumps(record, indent=2))
+
+
+def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
+    from rich.console import Console
+
+    from edgeport.cli.findings import print_findings, printable
+    from edgeport.preflight.subject import count, kib
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    target, footprint, compiled = result.target, result.footprint, result.compiled
+    console.print(f"{printable(model.name)} on {target.name}\n", style="bold")
+    print_findings(console, result.findings, verbose)
+    if compiled:
+        console.print(f"Plain Vela {compiled.vela_version} ({target.system_config}, {target.memory_mode}) estimates:")
+        console.print(f"  time       {compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms on the NPU")
+    if footprint:
+        console.print(f"  operators  {footprint.npu_ops:,} on the NPU, {footprint.cpu_ops:,} on the CPU")
+        memory = {"SRAM": footprint.sram_bytes, "arena": footprint.arena_bytes, "flash": footprint.flash_bytes}
+        console.print(f"  memory     {', '.join(f'{name} {kib(size)}' for name, size in memory.items())}\n")
+    severities = [finding.severity for finding in result.findings]
+    tally = f"{count(severities.count('error'), 'error')}, {count(severities.count('warning'), 'warning')}."
+    more = f" For more: edgeport explain {result.findings[0].code}" if result.findings else ""
+    console.print(tally + more, style="bold green" if result.ok else "bold red")

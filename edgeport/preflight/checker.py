@@ -1,0 +1,138 @@
+"""Which rules run when. A root cause hides the findings that only follow from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from edgeport.errors import FusionFailed, VelaFailed
+from edgeport.findings import Finding, Severity
+from edgeport.graph import Graph
+from edgeport.graph.read import load_tflite
+from edgeport.npu import Compiled, Footprint, Layer, all_ops, compile_graph, compiled_for, footprint_of, is_npu_op
+from edgeport.preflight import compiled_files, fit, foreign, placement, precision, scales, scores, structure
+from edgeport.preflight.subject import Subject
+from edgeport.targets import DEFAULT_TARGET, Target, all_targets, find_target
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    target: Target
+    findings: list[Finding]
+    """Errors first."""
+    graph: Graph = field(repr=False)
+    footprint: Footprint | None = None
+    """A `Compiled`, by plain Vela, unless the file was compiled already. None where errors make Vela pointless."""
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    @property
+    def compiled(self) -> Compiled | None:
+        return self.footprint if isinstance(self.footprint, Compiled) else None
+
+    @property
+    def npu(self) -> dict[str, Any] | None:
+        return self.footprint.summary(self.target) if self.footprint else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"target": self.target.name, "findings": [f.to_json() for f in self.findings], "npu": self.npu}
+
+
+def check_file(path: Path, target: Target | None = None, strict: bool = False) -> CheckResult:
+    """Check anyone's `.tflite`. Without a `target`, a compiled file is checked for the NPU that it was compiled for."""
+    graph = load_tflite(path)
+    subject = Subject(graph, target or _implied_target(graph), str(path))
+    findings, fatal = _check_graph(subject)
+    footprint = None
+    if not fatal and any(map(is_npu_op, subject.ops)):
+        footprint = footprint_of(graph, path.stat().st_size)
+        findings += _check_placement(subject, footprint, [Layer(op) for op in subject.ops if not is_npu_op(op)], None)
+    elif not fatal:
+        try:
+            footprint = compile_graph(graph, subject.target, fuse=False)
+            findings += _check_compiled(subject, footprint, _with_fusion(subject, footprint))
+        except VelaFailed as error:
+            findings += error.findings
+    return CheckResult(
+        subject.target, _by_severity(promote_warnings(findings) if strict else findings), graph, footprint
+    )
+
+
+def check_graph(graph: Graph, target: Target, path: str = "MODEL") -> list[Finding]:
+    """All that can be said without Vela. `path` is what the commands in the fixes call the model."""
+    return _by_severity(_check_graph(Subject(graph, target, path))[0])
+
+
+def check_compiled(graph: Graph, compiled: Compiled, target: Target, path: str = "MODEL") -> list[Finding]:
+    """What follows from Vela's result. `graph` is the one that was compiled, and has passed `check_graph`."""
+    return _by_severity(_check_compiled(Subject(graph, target, path), compiled, None))
+
+
+def promote_warnings(findings: Sequence[Finding]) -> list[Finding]:
+    """What `--strict` does."""
+    return [replace(f, severity="error") if f.severity == "warning" else f for f in findings]
+
+
+def _check_graph(subject: Subject) -> tuple[list[Finding], bool]:
+    """The findings, and whether they make Vela pointless."""
+    if malformed := structure.malformed_graph(subject):
+        return malformed, True
+    findings = foreign.flex_operator(subject) + foreign.control_flow(subject)
+    fatal = structure.dynamic_shape(subject) or structure.wrong_shape(subject)
+    fatal += precision.non_finite_weights(subject)
+    if in_float := precision.not_quantized(subject):
+        return in_float + fatal + findings + foreign.custom_operator(subject), True
+    findings += foreign.custom_operator(subject)
+    if fatal := scales.missing_scale(subject) + scales.invalid_scale(subject) + fatal:
+        return fatal + findings, True
+    for check in (
+        scales.wrong_fixed_scale,
+        scales.ignored_rescale,
+        precision.float_io,
+        precision.uint8_io,
+        scores.shared_score_scale,
+        scores.low_logit_range,
+    ):
+        findings += check(subject)
+    if wrong_npu := compiled_files.wrong_npu(subject):
+        return wrong_npu + findings, True
+    return findings + (compiled_files.already_compiled(subject) or compiled_files.stale_memory_plan(subject)), False
+
+
+def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None) -> list[Finding]:
+    return [
+        *_check_placement(subject, compiled, compiled.refusals, fused),
+        *placement.unfused_activation(subject, compiled, fused),
+        *placement.peak_sram(compiled),
+    ]
+
+
+def _check_placement(
+    subject: Subject, footprint: Footprint, on_cpu: Sequence[Layer], fused: Compiled | None
+) -> list[Finding]:
+    return [
+        *fit.arena_overflow(subject, footprint),
+        *fit.flash_overflow(subject, footprint),
+        *placement.float_island(subject, on_cpu, fused),
+        *placement.cpu_operator(subject, on_cpu, fused),
+        *placement.npu_islands(footprint.graph),
+    ]
+
+
+def _with_fusion(subject: Subject, plain: Compiled) -> Compiled | None:
+    """A second run of Vela, to say what fusion would save; None if there is nothing to fuse or fusion fails."""
+    try:
+        return compile_graph(subject.graph, subject.target) if plain.unfused else None
+    except (FusionFailed, VelaFailed):
+        return None
+
+
+def _implied_target(graph: Graph) -> Target:
+    npus = {compiled_for(op) for op in all_ops(graph) if is_npu_op(op)}
+    return next((target for target in all_targets() if target.name in npus), find_target(DEFAULT_TARGET))
+
+
+def _by_severity(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))

@@ -1,0 +1,154 @@
+"""Rules about what Vela put where. Placement always comes from Vela itself."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from edgeport.findings import Observation, rule
+from edgeport.graph import Graph, Op
+from edgeport.npu import Compiled, Layer, is_npu_op
+from edgeport.preflight.foreign import CONTROL_FLOW, is_unknown_custom
+from edgeport.preflight.precision import is_float_op, wrapping_ops
+from edgeport.preflight.subject import Subject, about, count, kib, kinds, listed, short
+
+_NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
+
+
+@rule("warning")
+def float_island(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | None) -> Iterator[Observation]:
+    """Part of a quantized model computes in float.
+
+    The converter had no int8 kernel for an operator, so it put a DEQUANTIZE before it and a QUANTIZE after it. All
+    three run on the CPU, on tensors four times the size, and the NPU waits for them.
+
+    If they are elementwise, `edgeport compile` turns them into one table on the NPU. Otherwise replace the layer or, if
+    it is post-processing, cut it off with `--cut-at`.
+    """
+    if ops := [layer.op for layer in _unexplained(subject, on_cpu) if _is_in_float_island(layer.op)]:
+        causes = [op for op in ops if op.type not in ("QUANTIZE", "DEQUANTIZE")] or ops
+        yield about(
+            ops,
+            f"The model drops to float for {kinds(causes)}. Float tensors are missing quantization parameters, so "
+            f"this island of {count(len(ops), 'operator')} runs on the CPU. {_NOT_COUNTED}",
+            _fix_by_fusing(subject, ops, fused)
+            or "Replace that layer with ones that have int8 kernels or, if it is post-processing, cut it off with "
+            "`edgeport convert --cut-at`.",
+        )
+
+
+@rule("warning")
+def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | None) -> Iterator[Observation]:
+    """Vela left operators on the CPU, for the reason that the message quotes.
+
+    A Cortex-M takes many times longer than the NPU for the same layer, and the firmware must link its kernel. Vela
+    counts 0 cycles for it, so a fallback makes the estimate look better, not worse.
+
+    `edgeport compile` rewrites some layers into exact equivalents that the NPU takes, and `edgeport convert` more.
+    Otherwise change the layer to meet the limit, cut post-processing off with `--cut-at`, or use an Ethos-U85, which
+    has more operators.
+    """
+    causes: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in _unexplained(subject, on_cpu):
+        if not _is_in_float_island(layer.op):
+            causes[layer.constraint].append(layer)
+    for layers in causes.values():
+        ops = [layer.op for layer in layers]
+        reason = f' Vela\'s reason: "{layers[0].reason}".' if layers[0].reason else ""
+        yield about(
+            ops,
+            f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'} on the CPU with "
+            f"{subject.target.accelerator}.{reason} {_NOT_COUNTED}",
+            _fix_by_fusing(subject, ops, fused)
+            or "Change the layer to one that the NPU takes or, if it is post-processing, cut it off with "
+            "`edgeport convert --cut-at`.",
+            (f"{layer.op.kind} {layer.op.label}: {layer.reason}" for layer in layers if layer.reason),
+        )
+
+
+@rule("info")
+def npu_islands(compiled: Graph) -> Iterator[Observation]:
+    """Operators on the CPU split the NPU's work into several command streams.
+
+    At each boundary the NPU stops, the driver wakes the CPU, and a whole tensor goes through memory. Vela cannot
+    overlap or cascade layers across it. The operators named here are those in the middle of the model, so moving them
+    to the NPU gains the most.
+    """
+    islands = [index for index, op in enumerate(compiled.ops) if is_npu_op(op)]
+    if len(islands) > 1:
+        between = [op for op in compiled.ops[islands[0] : islands[-1]] if not is_npu_op(op)]
+        yield about(
+            between,
+            f"The NPU's work is split into {len(islands)} islands by {kinds(between) or 'Vela'} on the CPU. The NPU "
+            "stops at each boundary.",
+            "Move these operators to the NPU first: they cost more than those at the model's ends.",
+        )
+
+
+@rule("info")
+def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | None) -> Iterator[Observation]:
+    """An activation such as SiLU is spelt as several elementwise operators, each a pass over the whole tensor.
+
+    Vela does not fuse them. They also keep each tensor whole in SRAM, where a single activation would let Vela work in
+    stripes. Any chain of elementwise operators on one 8-bit tensor is a table of 256 entries, which the NPU applies as
+    it writes the layer before.
+
+    `edgeport compile` computes that table with the reference kernels, so results do not change. It leaves a chain
+    alone under `--no-fuse`, or if LiteRT cannot run the chain for every input.
+    """
+    chains = [chain for chain in compiled.unfused if len(chain.ops) > 1]
+    names = listed(f"{number} {name}" for name, number in Counter(chain.name for chain in chains).most_common())
+    message = f"Unfused activations ({names}) take a pass over their tensor for each operator."
+    ops = [op for chain in chains for op in chain.ops]
+    if chains and fused is None:
+        yield about(ops, message, "edgeport fuses them unless --no-fuse is given, or no exact table exists.")
+    elif chains and fused and fused.fused and (fused.cycles < compiled.cycles or fused.cpu_ops < compiled.cpu_ops):
+        if fused.cpu_ops < compiled.cpu_ops:
+            saving = f"take {count(compiled.cpu_ops - fused.cpu_ops, 'operator')} off the CPU"
+        else:
+            saved = compiled.cycles - fused.cycles
+            saving = f"save {saved:,} of {compiled.cycles:,} cycles ({saved / compiled.cycles:.0%})"
+        if fused.sram_bytes < compiled.sram_bytes:
+            saving += f", and save {kib(compiled.sram_bytes - fused.sram_bytes)} of SRAM"
+        fix = f"Fuse them, which changes no result: {subject.command('compile')}"
+        yield about(ops, f"{message} Fusing each into one table would {saving}.", fix)
+
+
+@rule("info")
+def peak_sram(compiled: Compiled) -> Iterator[Observation]:
+    """The operator at which the model needs the most SRAM.
+
+    The peak is that operator's input and output, the tensors kept for later layers, and buffered weights. Only a change
+    at the peak lowers the need. It is usually in the first layers, where a smaller `--input-size` helps, or at a
+    SOFTMAX, whose 32-bit temporaries `--outputs raw` cuts off a detector. `--optimise size` trades cycles for SRAM.
+    """
+    if peak := compiled.peak:
+        yield about(
+            [peak.op],
+            f"SRAM use peaks at {kib(peak.sram_bytes)}, in {describe(peak.op)}.",
+            "Nothing, if that fits. To lower it, use "
+            + ("--outputs raw or " if peak.op.type == "SOFTMAX" else "")
+            + "--optimise size, or convert with a smaller --input-size.",
+        )
+
+
+def describe(op: Op) -> str:
+    return f"{op.kind} {short(op.label)}" + (f" {list(op.output.shape)}" if op.outputs else "")
+
+
+def _unexplained(subject: Subject, on_cpu: Sequence[Layer]) -> list[Layer]:
+    """Leave out the operators that have a finding of their own."""
+    wrapping = set(wrapping_ops(subject))
+    return [
+        layer
+        for layer in on_cpu
+        if layer.op not in wrapping and layer.op.type not in CONTROL_FLOW and not is_unknown_custom(layer.op)
+    ]
+
+
+def _is_in_float_island(op: Op) -> bool:
+    return op.type != "CUSTOM" and is_float_op(op)
+
+
+def _fix_by_fusing(subject: Subject, ops: Sequence[Op], fused: Compiled | None) -> str | None:
+    if fused and {layer.op for layer in fused.refusals}.isdisjoint(ops):
+        return f"Put it on the NPU as a table, which changes no result: {subject.command('compile')}"
+    return None

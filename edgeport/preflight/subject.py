@@ -1,0 +1,77 @@
+"""What a rule is given, and the words that rules share."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from edgeport.findings import Observation
+from edgeport.graph import ABSENT, Graph, Op, Tensor
+from edgeport.npu import all_ops
+from edgeport.targets import DEFAULT_TARGET, Target
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The model under check. `path` is how the commands in a fix refer to it."""
+
+    graph: Graph
+    target: Target
+    path: str
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        """Those of every subgraph."""
+        return all_ops(self.graph)
+
+    @cached_property
+    def producers(self) -> dict[Tensor, Op]:
+        return self.graph.producers()
+
+    @cached_property
+    def consumers(self) -> Mapping[Tensor, list[Op]]:
+        return self.graph.consumers()
+
+    def command(self, verb: str, *options: str) -> str:
+        """A command line for this model and target, to be pasted into a shell."""
+        target = [] if self.target.name == DEFAULT_TARGET else ["--target", self.target.name]
+        return f"`{shlex.join(['edgeport', verb, self.path, *options, *target])}`"
+
+
+def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()) -> Observation:
+    """An observation that concerns `ops`."""
+    counts = Counter(op.kind for op in ops)
+    return Observation(message, fix, dict(counts.most_common()), tuple(op.label for op in ops), tuple(details))
+
+
+def operands(op: Op) -> list[Tensor]:
+    """An operator's inputs and outputs, each once."""
+    return [tensor for tensor in dict.fromkeys((*op.inputs, *op.outputs)) if tensor is not ABSENT]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def kinds(ops: Iterable[Op]) -> str:
+    """Such as "PAD and FLOOR"."""
+    return listed(op.kind for op in ops)
+
+
+def listed(words: Iterable[str], most: int = 4) -> str:
+    """Each word once, as part of a sentence."""
+    unique = list(dict.fromkeys(words))
+    if len(unique) > most:
+        unique[most - 1 :] = [f"{len(unique) - most + 1} more"]
+    return " and ".join(filter(None, (", ".join(unique[:-1]), *unique[-1:])))
+
+
+def short(name: str) -> str:
+    """TensorFlow's converter joins the names of all that it folded into a layer; the first is the layer's own."""
+    first = name.split(";")[0]
+    return first if len(first) <= 80 else f"...{first[-77:]}"
+
+
+def kib(size: int) -> str:
+    return f"{size / 1024:,.1f} KiB"
