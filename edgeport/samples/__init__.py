@@ -1,8 +1,25 @@
 """Find, read and preprocess calibration and labelled data."""
 
 from edgeport.samples.calibration import Calibration, calibration
-from edgeport.samples.intake import Overrides
+from edgeport.samples.intake import Intake, Overrides
 from edgeport.samples.lazy import Lazy, Sample, spread
-from edgeport.samples.pictures import normalise
+from edgeport.samples.pictures import Placement, fit, normalise, read_picture
+from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, picture_shape
 
-__all__ = ["Calibration", "Lazy", "Overrides", "Sample", "calibration", "normalise", "spread"]
+__all__ = [
+    "Calibration",
+    "Intake",
+    "Lazy",
+    "Overrides",
+    "Placement",
+    "Sample",
+    "SampleSet",
+    "calibration",
+    "fit",
+    "from_arrays",
+    "from_pictures",
+    "normalise",
+    "picture_shape",
+    "read_picture",
+    "spread",
+]

@@ -86,8 +86,8 @@ def _read(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None
         found = from_arrays(stored, intake)
     else:
         enough = 2 * max(picture_shape(intake)[:2])
-        files, skipped = readable_pictures(spread(files, limit))
-        found = from_pictures(Lazy(files, lambda file: pictures.read_picture(file, enough)), intake)
+        readable, skipped = readable_pictures(spread(files, limit))
+        found = from_pictures(Lazy(list(readable), lambda file: pictures.read_picture(file, enough)), intake)
     first = found.samples[0]
     varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
     findings = [*doubts.skipped_samples(skipped), *found.findings, *doubts.poor_samples(len(found.samples), varied)]

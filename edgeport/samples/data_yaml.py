@@ -7,7 +7,7 @@ from typing import Any
 
 from edgeport.errors import BadSamples
 from edgeport.samples import pictures
-from edgeport.samples.files import find_files, read_text
+from edgeport.samples.files import find_files, portable_path, read_text
 
 SUFFIXES = (".yaml", ".yml")
 
@@ -40,6 +40,12 @@ class DataYaml:
             return {int(number): str(name) for number, name in names.items()}
         raise BadSamples(f"`names` in {self.path} is not a list or a map from numbers.", "Write it as `0: person`.")
 
+    @property
+    def keypoints(self) -> int:
+        """How many each object has, from `kpt_shape`; 0 without it."""
+        count = next(iter(self.fields.get("kpt_shape") or ()), "")
+        return int(count) if str(count).isdecimal() else 0
+
     def pictures(self, splits: Sequence[str]) -> list[Path]:
         """The pictures of the first of `splits` that is on this computer."""
         listed = {split: self.fields[split] for split in splits if self.fields.get(split)}
@@ -57,19 +63,28 @@ class DataYaml:
 
     def _locate(self, entry: str) -> Path | None:
         """`path:` often names another computer's folder, and Roboflow starts its entries with a spurious `../`."""
-        here, root, relative = self.path.parent, _path(str(self.fields.get("path") or ".")), _path(entry)
+        here, root, relative = (
+            self.path.parent,
+            portable_path(str(self.fields.get("path") or ".")),
+            portable_path(entry),
+        )
         candidates = [here / root / relative, here / relative, root / relative]
         if relative.parts[:1] == ("..",):
             candidates.insert(0, here.joinpath(*relative.parts[1:]))
         return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
-def _path(text: str) -> Path:
-    return Path(text.strip().replace("\\", "/")).expanduser()
+def find_description(folder: Path) -> Path | None:
+    """The YAML file directly in a folder that describes its data: `data.yaml`, or the only one there is."""
+    files = find_files(folder, SUFFIXES, recursive=False)
+    usual = [file for file in files if file.stem.lower() in ("data", "dataset")]
+    if usual or (len(files) == 1 and "names:" in read_text(files[0])):
+        return (usual or files)[0]
+    return None
 
 
 def _pictures_at(place: Path) -> list[Path]:
     """A split is a folder, or a text file that lists pictures."""
     if place.is_dir():
         return find_files(place, pictures.SUFFIXES)
-    return [place.parent / _path(line) for line in read_text(place).splitlines() if line.strip()]
+    return [place.parent / portable_path(line) for line in read_text(place).splitlines() if line.strip()]

@@ -1,6 +1,7 @@
 """Warnings about samples, and about how they are fed to the model."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from edgeport.findings import Observation, rule
 from edgeport.samples.files import Skipped
@@ -18,7 +19,7 @@ def skipped_samples(skipped: Sequence[Skipped]) -> Iterator[Observation]:
     """
     if skipped:
         count = "1 file was" if len(skipped) == 1 else f"{len(skipped)} files were"
-        names = ", ".join(file.path.name for file in skipped[:3]) + ", ..." * (len(skipped) > 3)
+        names = some([file.path.name for file in skipped])
         details = tuple(f"{file.path.name} {file.reason}" for file in skipped)
         yield Observation(f"{count} unreadable, and skipped: {names}.", "Replace or remove them.", details=details)
 
@@ -83,3 +84,39 @@ def poor_samples(count: int, varied: bool) -> Iterator[Observation]:
     elif count < _ENOUGH_SAMPLES:
         samples = "1 sample" if count == 1 else f"{count} samples"
         yield Observation(f"Calibration has only {samples}, so real inputs may be clipped.", fix)
+
+
+@rule("warning")
+def unlabelled_pictures(pictures: Sequence[Path], total: int) -> Iterator[Observation]:
+    """Some pictures have no label file, so they count as holding nothing.
+
+    That is how YOLO data sets mark background pictures. If their labels are only missing, whatever the model finds in
+    them counts as false, and mAP comes out too low.
+    """
+    if pictures:
+        names = [picture.name for picture in pictures]
+        yield Observation(
+            f"{len(pictures)} of {total} pictures have no label file, and count as empty: {some(names)}.",
+            "Label or remove them; an empty label file says that a picture is background.",
+            details=tuple(names),
+        )
+
+
+@rule("warning")
+def unmatched_classes(left_out: Sequence[str], renamed: Sequence[str]) -> Iterator[Observation]:
+    """The labels' classes are not the model's.
+
+    Classes are matched by name where both sides have names, and otherwise by number. Labels of a class that the model
+    lacks are left out of the score. `--names` takes the model's classes from a `data.yaml`, or from a text file with
+    one on each line, in the model's order.
+    """
+    fix = "If that is not meant, list the model's classes with --names FILE."
+    if left_out:
+        yield Observation(f"The model has no class for these labels, which are not scored: {some(left_out)}.", fix)
+    if renamed:
+        yield Observation(f"Classes with different names are matched by number: {some(renamed)}.", fix)
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

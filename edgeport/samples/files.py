@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgeport.errors import BadSamples
-from edgeport.samples.pictures import require_readable
+from edgeport.samples.pictures import picture_size
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,11 @@ def require_exists(path: Path) -> Path:
     if not path.exists():
         raise BadSamples(f"{path} does not exist.", "Check the path.")
     return path
+
+
+def portable_path(text: str) -> Path:
+    """A path out of a file that may have been written on Windows."""
+    return Path(text.strip().replace("\\", "/"))
 
 
 def is_clutter(name: str) -> bool:
@@ -42,13 +47,12 @@ def find_files(folder: Path, suffixes: Collection[str], recursive: bool = True) 
     return sorted((path for path in found if path.suffix.lower() in suffixes), key=lambda path: path.parts)
 
 
-def readable_pictures(paths: Sequence[Path]) -> tuple[list[Path], list[Skipped]]:
-    """Set aside the pictures that cannot be decoded. It is an error if that leaves none."""
-    good, skipped = [], []
+def readable_pictures(paths: Sequence[Path]) -> tuple[dict[Path, tuple[int, int]], list[Skipped]]:
+    """Each picture's width and height, with those that cannot be decoded set aside. None left is an error."""
+    good, skipped = {}, []
     for path in paths:
         try:
-            require_readable(path)
-            good.append(path)
+            good[path] = picture_size(path)
         except BadSamples as error:
             skipped.append(Skipped(path, error.message.removeprefix(f"{path} ").replace(str(path), path.name)))
     if skipped and not good:

@@ -107,7 +107,7 @@ class Intake:
             return
         if self.shape is None:
             raise UsageError(
-                f"--mean, --std and --bgr are for a model with one picture as input; this takes {self.describe_inputs()}.",
+                f"--mean, --std and --bgr are for pictures, and the model takes {self.describe_inputs()}.",
                 "Leave them out, and give samples that are already scaled.",
             )
         if self._recorded and self._recorded.built_in:

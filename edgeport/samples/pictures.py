@@ -23,6 +23,7 @@ SUFFIXES = frozenset(
 )
 # Pillow picks a decoder by content, and hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_ORIENTATION = 0x0112
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Placement:
     """The picture's own width and height."""
     scale: tuple[float, float]
     offset: tuple[int, int]
+
+    def for_size(self, size: tuple[int, int]) -> "Placement":
+        """The same for a copy of the picture at another width and height."""
+        scale_x, scale_y = (np.multiply(self.scale, self.size) / size).tolist()
+        return Placement(size, (scale_x, scale_y), self.offset)
 
     def to_picture(self, points: Array) -> Array:
         """Input positions, as x and y along the last axis, in the picture's pixels."""
@@ -56,11 +62,14 @@ def read_picture(path: Path, enough: int | None = None) -> Array:
         return np.asarray((picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB"))
 
 
-def require_readable(path: Path) -> None:
-    """Raise what `read_picture` would, at a fraction of its cost."""
+def picture_size(path: Path) -> tuple[int, int]:
+    """Width and height as displayed. Raises what `read_picture` would, at a fraction of its cost."""
     with _opened(path) as picture:
+        width, height = picture.size
         picture.draft(None, (1, 1))
         picture.load()
+        on_its_side = picture.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+    return (height, width) if on_its_side else (width, height)
 
 
 def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tuple[Array, Placement]:

@@ -1,0 +1,145 @@
+"""A detector's mAP by COCO's metric: boxes, and masks or keypoints where model and labels both have them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgeport.errors import BadSamples
+from edgeport.evaluate.model import Model
+from edgeport.evaluate.placing import corners, mask_in_picture, to_picture, without_masks
+from edgeport.evaluate.scores import ClassScore, Scores
+from edgeport.findings import Observation, rule
+from edgeport.graph import Array
+from edgeport.heads import Detections, Detector
+from edgeport.manifest import Json
+from edgeport.progress import Progress
+from edgeport.samples import Placement, fit, from_pictures, picture_shape, read_picture
+from edgeport.samples.labels import Scene, Thing, match_classes, read_scenes
+
+_SCORE, _IOU, _LIMIT = 0.001, 0.7, 300
+_MOST_MASKS = 100
+_COCO_KEYPOINTS = 17
+
+
+@rule("info")
+def boxes_only(task: str) -> Iterator[Observation]:
+    """The model finds masks or keypoints, and the labels have none, so only its boxes are scored.
+
+    COCO JSON files carry both. YOLO labels carry masks as polygons, and keypoints after the box.
+    """
+    what = "masks" if task == "segment" else "keypoints like the model's"
+    yield Observation(f"The labels have no {what}, so only boxes are scored.", "Give --data labels that have them.")
+
+
+def score_detector(model: Model, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
+    shape, feeding = picture_shape(model.intake), from_pictures([], model.intake)
+    preprocessing = model.intake.preprocessing()
+    points = _keypoint_count(model, head)
+    labelled = read_scenes(data, points, limit)
+    if not (things := [thing for scene in labelled.scenes for thing in scene.things if not thing.ignored]):
+        raise BadSamples(f"The labels of {data} hold no objects.", "Give data with at least one labelled object.")
+    used = {thing.label for thing in things}
+    classes, doubts = match_classes(used, labelled.names, labelled.numbering, head.names, head.class_ids)
+    findings = [*labelled.findings, *feeding.findings, *doubts]
+    things = [thing for thing in things if thing.label in classes]
+    with_masks = head.task == "segment" and any(thing.outline for thing in things)
+    with_points = points > 0 and any(_labelled_points(thing, points) for thing in things)
+    if head.task in ("segment", "pose") and not (with_masks or with_points):
+        findings += boxes_only(head.task)
+
+    truths: list[Json] = []
+    guesses: list[Json] = []
+    decoder = head if with_masks else without_masks(head)
+    for number, scene in enumerate(labelled.scenes):
+        progress("Scoring", number, len(labelled.scenes))
+        pixels, placement = fit(read_picture(scene.path), shape, preprocessing)
+        most = _MOST_MASKS if with_masks else _LIMIT
+        outputs = model.predict([pixels], preprocessing)
+        found = decoder.decode(outputs, model.size, score=_SCORE, iou=_IOU, limit=most, every_class=True)
+        guesses += ({"image_id": number} | guess for guess in _guesses(found, placement.for_size(scene.size)))
+        known = (thing for thing in scene.things if thing.label in classes)
+        truths += ({"image_id": number, "category_id": classes[t.label]} | _truth(t, points) for t in known)
+    progress("Scoring", len(labelled.scenes), len(labelled.scenes))
+
+    # Oriented boxes overlap as the polygons that they are.
+    kinds = {"": "segm" if head.task == "obb" else "bbox"}
+    kinds |= {"mask_": "segm"} if with_masks else {"keypoint_": "keypoints"} if with_points else {}
+    counts = Counter(classes[thing.label] for thing in things)
+    precisions = {prefix: _precision(labelled.scenes, truths, guesses, kind, points) for prefix, kind in kinds.items()}
+    metrics = {}
+    for prefix, by_class in precisions.items():
+        table = np.array(list(by_class.values()))
+        metrics |= {f"{prefix}map": float(table.mean()), f"{prefix}map50": float(table[:, 0].mean())}
+    rows = [ClassScore(head.names[index], counts[index], float(row.mean())) for index, row in precisions[""].items()]
+    return Scores(samples=len(labelled.scenes), metrics=metrics, classes=rows, findings=findings)
+
+
+def _keypoint_count(model: Model, head: Detector) -> int:
+    if head.task != "pose":
+        return 0
+    nothing = [np.zeros(tensor.shape, np.float32) for tensor in model.graph.outputs]
+    points = head.decode(nothing, model.size, score=1).keypoints
+    return 0 if points is None else int(points.shape[1])
+
+
+def _labelled_points(thing: Thing, points: int) -> int:
+    fits = thing.keypoints and len(thing.keypoints) == 3 * points
+    return sum(visibility > 0 for visibility in thing.keypoints[2::3]) if thing.keypoints and fits else 0
+
+
+def _truth(thing: Thing, points: int) -> Json:
+    left, top, right, bottom = map(float, thing.box)
+    labelled = _labelled_points(thing, points)
+    return {
+        "bbox": [left, top, right - left, bottom - top],
+        "area": thing.area or (right - left) * (bottom - top),
+        "iscrowd": int(thing.ignored),
+        "segmentation": thing.outline or [[left, top, right, top, right, bottom, left, bottom]],
+        "keypoints": thing.keypoints if labelled else [0.0] * (3 * points),
+        "num_keypoints": labelled,
+    }
+
+
+def _guesses(found: Detections, placement: Placement) -> Iterator[Json]:
+    from faster_coco_eval import mask as run_lengths
+
+    placed = to_picture(found, placement)
+    rows = zip(placed.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
+    for index, ((left, top, right, bottom), score, kind) in enumerate(rows):
+        width, height = right - left, bottom - top
+        guess = {"category_id": kind, "score": score, "bbox": [left, top, width, height], "area": abs(width * height)}
+        if found.masks is not None:
+            mask = mask_in_picture(found.masks[index], placement)
+            guess["segmentation"] = run_lengths.encode(np.asfortranarray(mask, np.uint8))
+        if found.angles is not None:
+            turned = placement.to_picture(corners(found.boxes[index], found.angles[index]))
+            guess["segmentation"] = [np.clip(turned, -1e4, 1e5).ravel().tolist()]
+        if placed.keypoints is not None:
+            guess["keypoints"] = placed.keypoints[index].ravel().tolist()
+        yield guess
+
+
+def _precision(
+    scenes: list[Scene], truths: list[Json], guesses: list[Json], kind: str, points: int
+) -> dict[int, Array]:
+    """For each labelled class, its average precision at each of the ten overlaps from 0.5 to 0.95."""
+    from faster_coco_eval import COCO, COCOeval_faster
+
+    classes = sorted({truth["category_id"] for truth in truths})
+    images = [{"id": number, "width": s.size[0], "height": s.size[1]} for number, s in enumerate(scenes)]
+
+    def data_set(annotations: list[Json]) -> Any:
+        numbered = [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)]
+        return COCO({"images": images, "categories": [{"id": index} for index in classes], "annotations": numbered})
+
+    sigmas = [1 / points] * points if kind == "keypoints" and points != _COCO_KEYPOINTS else None
+    scoring = COCOeval_faster(data_set(truths), data_set(guesses), kind, kpt_oks_sigmas=sigmas)
+    scoring.params.areaRng, scoring.params.areaRngLbl = [[0, 1e12]], ["all"]
+    scoring.params.maxDets = scoring.params.maxDets[-1:]
+    scoring.evaluate()
+    scoring.accumulate()
+    table = 100 * np.asarray(scoring.eval["precision"])[..., 0, 0].mean(axis=1)
+    return {index: row for index, row in zip(classes, table.T, strict=True) if row.min() >= 0}

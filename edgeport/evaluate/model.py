@@ -1,0 +1,66 @@
+"""A graph with all that it takes to feed it and to read its outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from edgeport.graph import Array, Graph
+from edgeport.heads import Head
+from edgeport.manifest import Preprocessing, Usage
+from edgeport.runtime import Kernels, Runner
+from edgeport.samples import Intake, Overrides, Sample, normalise
+
+
+@dataclass
+class Model:
+    graph: Graph
+    head: Head | None
+    intake: Intake
+    kernels: Kernels = "fast"
+
+    @classmethod
+    def of(
+        cls, graph: Graph, head: Head | None, preprocessing: Preprocessing | None, kernels: Kernels = "fast"
+    ) -> "Model":
+        """A graph in memory whose preprocessing is known."""
+        described = replace(graph, metadata={**graph.metadata, **Usage(preprocessing).to_metadata()})
+        return cls.inferred(described, head, {}, Overrides(), kernels)
+
+    @classmethod
+    def inferred(
+        cls, graph: Graph, head: Head | None, metadata: Mapping[str, str], overrides: Overrides, kernels: Kernels
+    ) -> "Model":
+        return cls(graph, head, Intake(graph, metadata, overrides, head.family if head else ""), kernels)
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(op.kind == "ethos-u" for op in self.graph.ops)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The input's height and width, as a head wants them; a classifier of other data needs none."""
+        return self.intake.shape[:2] if self.intake.shape else (1, 1)
+
+    def store(self, sample: Sample, preprocessing: Preprocessing | None) -> Sample:
+        """A `SampleSet`'s sample as the graph's inputs store it."""
+        if preprocessing and self.intake.shape:
+            values = normalise(sample[0], preprocessing)
+            sample = [values.transpose(0, 3, 1, 2) if self.intake.shape.channels_first else values]
+        return [tensor.stored(value) for tensor, value in zip(self.graph.inputs, sample, strict=True)]
+
+    def real(self, outputs: list[Array]) -> list[Array]:
+        return [tensor.real(value) for tensor, value in zip(self.graph.outputs, outputs, strict=True)]
+
+    def predict(self, sample: Sample, preprocessing: Preprocessing | None) -> list[Array]:
+        """The outputs' real values."""
+        return self.real(self.call(*self.store(sample, preprocessing)))
+
+    @cached_property
+    def call(self) -> Callable[..., list[Array]]:
+        """Stored inputs to stored outputs."""
+        if self.is_compiled:
+            from edgeport.simulate import Simulator
+
+            return Simulator(self.graph)
+        is_float = all(tensor.is_float or not tensor.quant for tensor in self.graph.tensors() if not tensor.is_constant)
+        return Runner(self.graph, kernels="fast" if is_float else self.kernels)

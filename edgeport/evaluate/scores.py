@@ -1,0 +1,73 @@
+"""What scoring on labelled data returns. Every figure runs from 0 to 100."""
+
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+from edgeport.findings import Finding
+from edgeport.manifest import Json
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    name: str
+    labels: int
+    """How many objects or samples of the class the data has."""
+    score: float
+    """Average precision over IoU 0.5 to 0.95, or the share of the class's samples that were recognised."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    samples: int
+    metrics: dict[str, float]
+    """`map` and `map50`, perhaps also with `mask_` or `keypoint_` in front; or `top1`, and perhaps `top5`."""
+    classes: list[ClassScore]
+    """Those that the data has labels for."""
+    confusion: list[list[int]] | None = None
+    """For a classifier, a row for each of `classes`: how often its samples went to each of them, and last to others."""
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def headline(self) -> float:
+        """mAP50-95 of the boxes, or top-1."""
+        return next(iter(self.metrics.values()))
+
+    def to_json(self) -> Json:
+        record: Json = {name: round(value, 3) for name, value in self.metrics.items()}
+        record["samples"] = self.samples
+        record["classes"] = [asdict(row) | {"score": round(row.score, 3)} for row in self.classes]
+        if self.confusion is not None:
+            record["confusion"] = self.confusion
+        return record | {"findings": [finding.to_json() for finding in self.findings]}
+
+
+class ClassRow(NamedTuple):
+    name: str
+    labels: int
+    score: float
+    float_score: float | None
+
+    @property
+    def difference(self) -> float | None:
+        return None if self.float_score is None else self.score - self.float_score
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Scores):
+    """A model's scores, and its float source's on the same data if that was named."""
+
+    float_scores: Scores | None = None
+
+    def table(self) -> list[ClassRow]:
+        """Each class's score beside the float model's."""
+        floats = {row.name: row.score for row in self.float_scores.classes} if self.float_scores else {}
+        return [ClassRow(row.name, row.labels, row.score, floats.get(row.name)) for row in self.classes]
+
+    def to_json(self) -> Json:
+        record = super().to_json()
+        if self.float_scores:
+            record["float"] = self.float_scores.to_json()
+            for entry, row in zip(record["classes"], self.table(), strict=True):
+                if row.float_score is not None:
+                    entry |= {"float": round(row.float_score, 3), "difference": round(row.score - row.float_score, 3)}
+        return record

@@ -1,0 +1,47 @@
+"""Score a model on labelled data."""
+
+from pathlib import Path
+
+from edgeport.errors import UsageError
+from edgeport.evaluate.classification import score_classifier
+from edgeport.evaluate.detection import score_detector
+from edgeport.evaluate.model import Model
+from edgeport.evaluate.scores import Scores
+from edgeport.graph import Graph
+from edgeport.heads import Detector, Head
+from edgeport.manifest import Preprocessing
+from edgeport.progress import Progress, silent
+from edgeport.runtime import Kernels
+
+_MOST_CLASSES = 2**16
+
+
+def score_graph(
+    graph: Graph,
+    head: Head | None,
+    preprocessing: Preprocessing | None,
+    data: Path | str,
+    *,
+    limit: int | None = None,
+    kernels: Kernels = "fast",
+    progress: Progress = silent,
+) -> Scores:
+    """Score a float, integer or compiled graph in memory. `preprocessing` says whether the graph has it built in."""
+    return score_model(Model.of(graph, head, preprocessing, kernels), Path(data), limit, progress)
+
+
+def score_model(model: Model, data: Path, limit: int | None, progress: Progress) -> Scores:
+    if isinstance(model.head, Detector):
+        return score_detector(model, model.head, data, limit, progress)
+    if model.head:
+        return score_classifier(model, model.head.names, data, limit, progress)
+    first = model.graph.outputs[0]
+    if first.size not in (1, *first.shape):
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in model.graph.outputs)
+        raise UsageError(
+            f"edgeport cannot score outputs of shape {shapes}: they are not a classifier's or a known detector's.",
+            "`edgeport run` writes them out for a script of your own.",
+        )
+    is_class_number = first.size == 1 and not (first.is_float or first.quant)
+    count = _MOST_CLASSES if is_class_number else max(2, first.size)
+    return score_classifier(model, [str(number) for number in range(count)], data, limit, progress)

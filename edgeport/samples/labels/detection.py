@@ -1,0 +1,61 @@
+"""Find a detector's labelled pictures, and tell which format their labels are in."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgeport.errors import BadSamples
+from edgeport.samples import data_yaml, pictures
+from edgeport.samples.files import find_files, read_text, require_exists
+from edgeport.samples.labels.coco import read_coco
+from edgeport.samples.labels.matching import read_names
+from edgeport.samples.labels.scenes import Scenes
+from edgeport.samples.labels.voc import annotation_files, read_voc
+from edgeport.samples.labels.yolo import label_files, read_yolo
+from edgeport.samples.lazy import spread
+
+_KINDS = "Give a data.yaml, a COCO .json file, or a folder of pictures with YOLO .txt or Pascal VOC .xml labels."
+_SPLITS = ("val", "test", "train")
+
+
+def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Scenes:
+    """At most `limit` labelled pictures. `keypoints` is how many the model finds on an object."""
+    suffix = require_exists(path).suffix.lower()
+    if path.is_dir():
+        if described := data_yaml.find_description(path):
+            return read_scenes(described, keypoints, limit)
+        return _read_pictures(path, find_files(path, pictures.SUFFIXES), {}, keypoints, limit)
+    if suffix == ".json":
+        return read_coco(path, limit)
+    if suffix in data_yaml.SUFFIXES:
+        description = data_yaml.DataYaml.read(path)
+        keypoints = description.keypoints or keypoints
+        return _read_pictures(path, description.pictures(_SPLITS), description.names, keypoints, limit)
+    if suffix == ".txt" and path.absolute().parent.parent.name == "ImageSets":
+        wanted = {line.split()[0] for line in read_text(path).splitlines() if line.strip()}
+        found = find_files(path.absolute().parents[2] / "JPEGImages", pictures.SUFFIXES)
+        return _read_pictures(path, [picture for picture in found if picture.stem in wanted], {}, keypoints, limit)
+    raise BadSamples(f"{path} is not labelled data for a detector.", _KINDS)
+
+
+def _read_pictures(
+    origin: Path, found: Sequence[Path], names: dict[int, str], keypoints: int, limit: int | None
+) -> Scenes:
+    # A VOC folder also holds each picture's segmentation maps.
+    found = [picture for picture in found if picture.parent.name == "JPEGImages"] or found
+    if labels := label_files(found):
+        listed = next(iter(labels.values())).with_name("classes.txt")
+        names = names or (dict(enumerate(read_names(listed))) if listed.is_file() else {})
+        return read_yolo(spread(found, limit), labels, names, keypoints)
+    if annotations := annotation_files(found):
+        return read_voc(spread(found, limit), annotations)
+    files = find_files(origin, (".json",))
+    if len(files) == 1:
+        return read_coco(files[0], limit)
+    if files:
+        raise BadSamples(f"{origin} holds {len(files)} .json files.", f"Name the one to use, such as {files[-1]}.")
+    if not found:
+        raise BadSamples(f"{origin} holds no pictures.", _KINDS)
+    raise BadSamples(
+        f"None of the {len(found)} pictures of {origin} has labels.",
+        f"YOLO labels for images/{found[0].name} go in labels/{found[0].stem}.txt. {_KINDS}",
+    )
