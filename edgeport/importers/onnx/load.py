@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, inli
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel
+from edgeport.graph.sniff import not_a_model
 from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs
 from edgeport.importers.onnx.wiring import sort_nodes
 
@@ -17,12 +18,6 @@ OLDEST_OPSET = 7
 
 _AGAIN = "Download or export the model again."
 _SMALLER = "Use a smaller model."
-_OTHER_FILES = (
-    (b"version https://git-lfs", "a Git LFS pointer, not the model", "Run `git lfs pull` to fetch the model."),
-    (b"<", "a web page, not the model", "Download the raw file."),
-    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint", "Unpack it, or export the checkpoint to ONNX."),
-    (b"\x89HDF", "a Keras model", "Rename it to end in .h5."),
-)
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
@@ -56,22 +51,13 @@ def _parse(path: Path) -> ModelProto:
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"Cannot read {path}: {error.strerror}.", "Give the path of an .onnx file.") from error
-    if not content:
-        raise UnreadableModel(f"{path.name} is empty.", _AGAIN)
     try:
         model = ModelProto.FromString(content)
     except DecodeError:
         model = ModelProto()
     if model.graph.output and model.opset_import:
         return model
-    if content[4:8] == b"TFL3":
-        raise UnreadableModel(f"{path.name} is a TFLite model.", "Rename it to end in .tflite.")
-    for start, what, fix in _OTHER_FILES:
-        if content[:256].lstrip().startswith(start):
-            raise UnreadableModel(f"{path.name} is {what}.", fix)
-    # Exporters write the format's version first, as field 1.
-    state = "is cut short or damaged" if content[0] == 8 else "is not an ONNX model"
-    raise UnreadableModel(f"{path.name} {state} ({len(content):,} bytes).", _AGAIN)
+    raise UnreadableModel(*not_a_model(path.name, content, "an ONNX model"))
 
 
 def _stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:

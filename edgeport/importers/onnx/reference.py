@@ -7,7 +7,8 @@ import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgeport.errors import CannotRun
-from edgeport.graph import Array, Quant, Tensor
+from edgeport.graph import Array, Tensor
+from edgeport.importers.onnx.history import Encoding
 from edgeport.importers.onnx.proto import numpy_type, reads
 from edgeport.importers.onnx.wiring import needed_nodes
 
@@ -23,7 +24,7 @@ class RuntimeFailure(Exception):
 class OnnxReference:
     """A `Reference`. It starts onnxruntime when first called, on only the nodes that the wanted tensors need."""
 
-    def __init__(self, model: ModelProto, named: Mapping[str, Tensor], encodings: Mapping[str, Quant]) -> None:
+    def __init__(self, model: ModelProto, named: Mapping[str, Tensor], encodings: Mapping[str, Encoding]) -> None:
         self._model = model
         self._types = {name: (tensor.dtype, tensor.shape) for name, tensor in named.items()}
         self._encodings = encodings
@@ -49,7 +50,7 @@ class OnnxReference:
                 "If the input's size is open, choose one that the model takes; otherwise export the model again.",
             ) from error
         return [
-            self._encodings[name].dequantize(values[name]) if name in self._encodings else values[name]
+            self._encodings[name].quant.dequantize(values[name]) if name in self._encodings else values[name]
             for name in names
         ]
 
@@ -65,15 +66,18 @@ class OnnxReference:
             stored = np.dtype("int64" if dtype == "int32" else dtype)
             inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(stored), shape))
         inputs += [value for value in graph.input if value.name not in names]
-        return self._part([value for value in inputs if value.name in used], graph.output)
+        model = ModelProto.FromString(self._part([value for value in inputs if value.name in used], graph.output))
+        for value in model.graph.input:
+            if encoding := self._encodings.get(value.name):
+                _quantize_input(model, value, encoding)
+        return bytes(model.SerializeToString())
 
     def _part(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> bytes:
         graph, given = self._model.graph, [value.name for value in inputs]
         nodes = needed_nodes(graph, [value.name for value in outputs], given)
         used = {name for node in nodes for name in reads(node)} | {value.name for value in outputs}
         weights = [tensor for tensor in graph.initializer if tensor.name in used]
-        content = _model_file(self._model, [_without_outputs(node, given) for node in nodes], inputs, outputs, weights)
-        return content
+        return _model_file(self._model, [_without_outputs(node, given) for node in nodes], inputs, outputs, weights)
 
 
 def evaluate(model: ModelProto, node: NodeProto, values: Mapping[str, Array]) -> list[Array]:
@@ -103,6 +107,17 @@ def start_session(content: bytes) -> Callable[[Mapping[str, Array]], list[Array]
             raise RuntimeFailure(" ".join(str(error).split())) from error
 
     return run
+
+
+def _quantize_input(model: ModelProto, value: ValueInfoProto, encoding: Encoding) -> None:
+    """Let callers give real numbers where the source has quantized ones."""
+    stored, scale, zero_point = value.name, f"{value.name}/scale", f"{value.name}/zero_point"
+    value.name += "/real"
+    model.graph.initializer.append(numpy_helper.from_array(np.array(encoding.quant.scale, np.float32), scale))
+    model.graph.initializer.append(
+        numpy_helper.from_array(np.array(encoding.quant.zero_point, encoding.dtype), zero_point)
+    )
+    model.graph.node.insert(0, helper.make_node("QuantizeLinear", [value.name, scale, zero_point], [stored]))
 
 
 def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:

@@ -1,14 +1,17 @@
 """The table of ONNX operators, and the builder that each operator's function is given."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
-from edgeport.graph import Array, Builder, Op, Quant, Shape, Tensor
+from edgeport.graph import Array, Builder, Quant, Shape, Tensor
 from edgeport.graph.builder import Operand
+from edgeport.importers.onnx.history import History
+
+_COPIES_AT_ONCE = 8
 
 
 class Unsupported(Exception):
@@ -64,18 +67,28 @@ class Node(Builder):
     """Builds the operators of one ONNX node. Moves that change nothing, or that move constants, emit none."""
 
     def __init__(
-        self, label: str, kind: str, opset: int, outputs: Sequence[str], taken: Container[str], history: "History"
+        self, label: str, kind: str, opset: int, inputs: Sequence[str], outputs: Sequence[str], history: History
     ) -> None:
         super().__init__([label])
         self.kind = kind
         self.opset = opset
-        self.outputs = outputs
-        """The names of the node's outputs; empty where one is left out."""
+        self.input_names = inputs
+        self.output_names = outputs
+        """Empty where one is left out."""
         self.history = history
-        self._taken = taken
 
     def multi(self, type: str, *inputs: Operand, **options: Any) -> list[Tensor]:
-        return super().multi(type, *map(self._narrowed, inputs), **options)
+        outputs = super().multi(type, *map(self._narrowed, inputs), **options)
+        self.history.producers.update(dict.fromkeys(outputs, self.ops[-1]))
+        return outputs
+
+    def scale(self, x: Tensor, factor: Array | float, offset: Array | float = 0.0) -> Tensor:
+        """x * factor + offset."""
+        if x.data is not None:
+            return self.constant(np.asarray(x.data * factor + offset, np.float32))
+        if np.any(factor != 1):
+            x = self.op("MUL", x, np.asarray(factor, np.float32))
+        return self.op("ADD", x, np.asarray(offset, np.float32)) if np.any(offset != 0) else x
 
     def reshape(self, x: Tensor, shape: Sequence[int], **options: Any) -> Tensor:
         shape = tuple(x.size // -prod(shape) if size == -1 else int(size) for size in shape)
@@ -115,6 +128,20 @@ class Node(Builder):
         filled = [tensor for tensor in tensors if tensor.size] or tensors[:1]
         return filled[0] if len(filled) == 1 else super().concat(filled, axis, **options)
 
+    def take(self, x: Tensor, axis: int, positions: range) -> Tensor:
+        if not positions:
+            return self.slice(x, axis, 0, 0)
+        if positions.step > 0 or len(positions) == 1:
+            return self.slice(x, axis, positions[0], positions[-1] + 1, positions.step if len(positions) > 1 else 1)
+        return self.op("REVERSE_V2", self.take(x, axis, positions[::-1]), self.indices([axis % len(x.shape)]))
+
+    def repeat(self, x: Tensor, axis: int, times: int) -> Tensor:
+        """TILE by concatenation, since TFLite Micro has no TILE."""
+        if times <= _COPIES_AT_ONCE:
+            return self.concat([x] * times, axis) if times else self.slice(x, axis, 0, 0)
+        block = self.repeat(x, axis, times // _COPIES_AT_ONCE)
+        return self.concat([*[block] * _COPIES_AT_ONCE, self.repeat(x, axis, times % _COPIES_AT_ONCE)], axis)
+
     def _narrowed(self, operand: Operand) -> Operand:
         if not isinstance(operand, Tensor) or operand.data is None or operand.is_float or operand.dtype == "int32":
             return operand
@@ -123,18 +150,9 @@ class Node(Builder):
     def _name(self, role: str) -> str:
         """Never the name of an ONNX tensor, which promises that tensor's value."""
         name = super()._name(role)
-        while name in self._taken:
+        while name in self.history.readers:
             name += "_"
         return name
-
-
-@dataclass(frozen=True)
-class History:
-    """What the nodes so far have left for later ones to look at."""
-
-    producers: dict[Tensor, Op]
-    encodings: dict[str, Quant]
-    """The ONNX tensors that hold quantized integers. The graph holds the real numbers that they stand for."""
 
 
 def _reshaped(quant: Quant | None, old: Shape, new: Shape) -> Quant | None:

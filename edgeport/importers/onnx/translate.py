@@ -1,7 +1,7 @@
 """Walk an ONNX graph once: evaluate what is constant, convert the rest, and leave opaque what cannot be converted."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,14 +10,15 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
-from edgeport.graph import Array, Graph, Op, Quant, Tensor
+from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.importers.onnx import operators
 from edgeport.importers.onnx.finite import require_finite_weights
+from edgeport.importers.onnx.history import Encoding, History
 from edgeport.importers.onnx.load import opset
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, opaque_op
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs, attributes, dimensions, label, reads
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, dimensions, label, reads
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import OPERATORS, History, Node, Operator, Unsupported
+from edgeport.importers.onnx.registry import OPERATORS, Node, Operator, Unsupported
 from edgeport.importers.onnx.wiring import needed_nodes
 
 _signature = cache(inspect.signature)
@@ -28,7 +29,7 @@ class Translation:
     graph: Graph
     named: dict[str, Tensor]
     """The graph's computed tensors that onnxruntime can be asked for, by their ONNX names."""
-    encodings: dict[str, Quant]
+    encodings: dict[str, Encoding]
     constants: dict[str, Array]
 
 
@@ -43,9 +44,7 @@ class _Translator:
         self.opset = opset(model)
         self.values: dict[str, Tensor] = {}
         self.ops: list[Op] = []
-        self.history = History({}, {})
-        self.taken = {name for graph in all_graphs(model.graph) for node in graph.node for name in node.output}
-        self.taken.update(value.name for value in model.graph.input)
+        self.history = History.before(model.graph)
 
     def translate(self) -> Translation:
         source = self.model.graph
@@ -93,13 +92,11 @@ class _Translator:
             elif operator is None:
                 raise Unsupported(operators.REFUSALS.get(kind, "edgeport has no TFLite form for it"))
             elif any(map(has_open_shape, read.values())):
-                self._add([opaque_op(self.model, node, read, "the shape of its input is not known", follows=True)])
-                self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
+                self._leave_opaque(node, "the shape of its input is not known", follows=True)
             else:
                 self._convert(node, operator)
         except Unsupported as reason:
-            self._add([opaque_op(self.model, node, read, str(reason), follows=False)])
-            self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
+            self._leave_opaque(node, str(reason), follows=False)
 
     def _fold(self, node: NodeProto, read: dict[str, Tensor]) -> None:
         if node.op_type.startswith("Random"):
@@ -113,7 +110,7 @@ class _Translator:
         self._bind_constants(filter(None, node.output), results)
 
     def _convert(self, node: NodeProto, operator: Operator) -> None:
-        builder = self._builder(label(node), node.op_type, node.output)
+        builder = Node(label(node), node.op_type, self.opset, node.input, node.output, self.history)
         inputs = [self.values[name] if name else None for name in node.input]
         options = attributes(node)
         try:
@@ -121,7 +118,9 @@ class _Translator:
         except TypeError as error:
             raise Unsupported(f"edgeport does not know this form of it: {error}") from error
         try:
-            result = operator.convert(builder, *inputs, **options)
+            operators.quantized.pass_encoding_on(builder)
+            with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
+                result = operator.convert(builder, *inputs, **options)
         except (ValueError, IndexError, ZeroDivisionError) as error:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in inputs if tensor)
             raise UsageError(
@@ -139,8 +138,13 @@ class _Translator:
             if name and tensor in fresh:
                 tensor.name = name
                 fresh.remove(tensor)
-            self.values[name] = tensor
-        self._add(builder.ops)
+            # An empty tensor has no values to depend on the input.
+            self.values[name] = tensor if tensor.size else builder.constant(np.zeros(tensor.shape, tensor.dtype))
+        operators_so_far = len(self.ops) + len(builder.ops)
+        limits.require_within(
+            "The number of TFLite operators", operators_so_far, limits.OPERATORS, "Shorten the model."
+        )
+        self.ops += builder.ops
 
     def _output(self, name: str, tensor: Tensor) -> Tensor:
         """An Identity leaves its input under another name, and an output needs its own."""
@@ -149,18 +153,15 @@ class _Translator:
         if has_open_shape(tensor):
             tensor.name = name
             return tensor
-        builder = self._builder(name, "Identity", [name])
+        builder = Node(name, "Identity", self.opset, [tensor.name], [name], self.history)
         output = builder.reshape(tensor, tensor.shape, name=name, quant=tensor.quant)
-        self._add(builder.ops)
+        self.ops += builder.ops
         return output
-
-    def _builder(self, label: str, kind: str, outputs: Sequence[str]) -> Node:
-        return Node(label, kind, self.opset, outputs, self.taken, self.history)
 
     def _bind_constants(self, names: Iterable[str], arrays: Iterable[Array]) -> None:
         for name, data in zip(names, arrays, strict=True):
             self.values[name] = Tensor(name, data.shape, data.dtype.name, data)
 
-    def _add(self, ops: Sequence[Op]) -> None:
-        self.ops += ops
-        self.history.producers.update((tensor, op) for op in ops for tensor in op.outputs)
+    def _leave_opaque(self, node: NodeProto, reason: str, follows: bool) -> None:
+        self.ops.append(opaque_op(self.model, node, self.values, reason, follows))
+        self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)

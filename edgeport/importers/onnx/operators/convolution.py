@@ -1,11 +1,13 @@
 """Convolutions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgeport.graph import Tensor
-from edgeport.importers.onnx.operators.windows import Window, from_nhwc, pad_pairs, planar, to_nhwc
+from edgeport.graph.shapes import same_padding
+from edgeport.importers.onnx.operators.windows import NO_PADS, Window, from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.registry import Node, known, operator
 
 
@@ -28,16 +30,7 @@ def conv(
     if filters.shape[3] * group != image.shape[3]:
         raise ValueError(f"its weights are for {filters.shape[3] * group} channels")
     window = Window.over(image, filters.shape[1:3], strides, dilations, pads, auto_pad)
-    depthwise = group > 1 and filters.shape[3] == 1
-    y = b.conv(
-        window.padded(b, image),
-        b.transpose(filters, (3, 1, 2, 0)) if depthwise else filters,
-        bias if bias and bias.is_constant else None,
-        stride=window.strides,
-        dilation=window.dilations,
-        padding="VALID",
-        depthwise=depthwise,
-    )
+    y = _convolve(b, image, filters, bias if bias and bias.is_constant else None, window)
     return from_nhwc(b, b.op("ADD", y, bias) if bias and not bias.is_constant else y, len(x.shape))
 
 
@@ -58,12 +51,83 @@ def conv_transpose(
     strides: Sequence[int] = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
-    filters = b.transpose(to_nhwc(b, weights), (3, 1, 2, 0))
-    steps = planar(strides)
-    full = [(n - 1) * s + k for n, s, k in zip(image.shape[1:3], steps, filters.shape[1:3], strict=True)]
-    shape = b.indices([image.shape[0], *full, filters.shape[0]])
-    offsets = bias or np.zeros(filters.shape[0], np.float32)
-    y = b.op("TRANSPOSE_CONV", shape, filters, image, offsets, padding="VALID", stride_h=steps[0], stride_w=steps[1])
-    for axis, (before, after) in enumerate(pad_pairs(pads), 1):
-        y = b.slice(y, axis, before, y.shape[axis] - after)
+    filters = _per_output(b, weights, group)
+    window = Window.over(image, filters.shape[1:3], strides, dilations, pads, "NOTSET")
+    extra = planar(output_padding, 0)
+    axes = list(zip(window.sizes, window.strides, window.spans, extra, strict=True))
+    full = [(size - 1) * stride + span + more for size, stride, span, more in axes]
+    crops = NO_PADS if auto_pad == "VALID" else window.pads
+    if output_shape or auto_pad.startswith("SAME"):
+        same = [min(size * stride, whole) for (size, stride, *_), whole in zip(axes, full, strict=True)]
+        wanted = planar(output_shape[2 - len(x.shape) :]) if output_shape else same
+        halves = [
+            (max(whole - size, 0) // 2, -(-max(whole - size, 0) // 2)) for whole, size in zip(full, wanted, strict=True)
+        ]
+        starts = [pair[auto_pad != "SAME_UPPER"] for pair in halves]
+        crops = tuple((start, whole - size - start) for start, whole, size in zip(starts, full, wanted, strict=True))
+    # From here on, what to crop from the plain result; a negative amount adds positions that hold only the bias.
+    window = replace(window, pads=tuple((low, high - more) for (low, high), more in zip(crops, extra, strict=True)))
+    if bias:
+        known(bias, "its biases")
+    native = group == 1 and window.strides != (1, 1) and window.spans == window.kernel
+    y = _transposed(b, image, filters, bias, window) if native else _spread_out(b, image, filters, bias, window)
     return from_nhwc(b, y, len(x.shape))
+
+
+def _per_output(b: Node, weights: Tensor, group: int) -> Tensor:
+    """[in, out / group, ...] as [out, height, width, in / group]."""
+    inputs, outputs, *kernel = known(weights, "its weights").shape
+    if group > 1:
+        swapped = b.transpose(b.reshape(weights, (group, inputs // group, outputs, -1)), (0, 2, 1, 3))
+        return to_nhwc(b, b.reshape(swapped, (group * outputs, inputs // group, *kernel)))
+    return to_nhwc(b, b.move_axis(weights, 0, 1))
+
+
+def _transposed(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    """TRANSPOSE_CONV in the two shapes that Vela takes: SAME where that is what ONNX crops, else VALID and a slice."""
+    axes = list(zip(window.sizes, window.kernel, window.strides, window.pads, strict=True))
+    taps = [max(-high, stride - kernel, 0) for _, kernel, stride, (_, high) in axes]
+    data = np.pad(filters.value, [(0, 0), (0, taps[0]), (0, taps[1]), (0, 0)])
+    same = not any(taps) and window.pads == tuple(same_padding(size * s, k, s) for size, k, s, _ in axes)
+    sizes = [size * s if same else (size - 1) * s + k + more for (size, k, s, _), more in zip(axes, taps, strict=True)]
+    y = b.op(
+        "TRANSPOSE_CONV",
+        b.indices([image.shape[0], *sizes, len(data)]),
+        b.constant(data, filters.quant),
+        image,
+        bias or np.zeros(len(data), np.float32),
+        padding="SAME" if same else "VALID",
+        stride_h=window.strides[0],
+        stride_w=window.strides[1],
+    )
+    for axis, ((low, high), more) in enumerate(() if same else zip(window.pads, taps, strict=True), 1):
+        y = b.slice(y, axis, low, y.shape[axis] - high - more)
+    return y
+
+
+def _spread_out(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    """By definition: put zeros between the input's values, and convolve with the flipped kernel."""
+    batch, height, width, channels = image.shape
+    down, across = window.strides
+    if across > 1:
+        image = b.pad(image, [(0, 0), (0, 0), (0, 0), (0, (across - 1) * channels)])
+        image = b.reshape(image, (batch, height, width * across, channels))
+    if down > 1:
+        image = b.pad(image, [(0, 0), (0, 0), (0, (down - 1) * image.shape[2]), (0, 0)])
+        image = b.reshape(image, (batch, height * down, width * across, channels))
+    borders = []
+    for axis, (span, stride, (low, high)) in enumerate(zip(window.spans, window.strides, window.pads, strict=True), 1):
+        before, after = span - 1 - low, span - stride - high
+        image = b.slice(image, axis, max(-before, 0), image.shape[axis] + min(after, 0))
+        borders.append((max(before, 0), max(after, 0)))
+    flipped = b.constant(np.ascontiguousarray(filters.value[:, ::-1, ::-1]), filters.quant)
+    return _convolve(b, image, flipped, bias, replace(window, strides=(1, 1), pads=tuple(borders)))
+
+
+def _convolve(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    depthwise = filters.shape[3] == 1 < image.shape[3]
+    weights = b.transpose(filters, (3, 1, 2, 0)) if depthwise else filters
+    padded = window.padded(b, image)
+    return b.conv(
+        padded, weights, bias, stride=window.strides, dilation=window.dilations, padding="VALID", depthwise=depthwise
+    )

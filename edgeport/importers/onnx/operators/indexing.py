@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from math import prod
 
-from edgeport.graph import Tensor
-from edgeport.importers.onnx.registry import Node, integers, operator
+import numpy as np
+
+from edgeport.graph import Array, Tensor
+from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
 
 
 @operator("Split", limits="Constant sizes")
 def split(
     b: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0, split: Sequence[int] = ()
 ) -> list[Tensor]:
-    length, parts = x.shape[axis], len(b.outputs)
+    length, parts = x.shape[axis], len(b.output_names)
     even = [min(index * -(-length // parts), length) for index in range(parts + 1)]
     bounds = [0, *accumulate(integers(sizes or split, "its sizes"))] if sizes or split else even
     if bounds[-1] != length:
@@ -37,13 +40,75 @@ def slice_(
     for axis, *bounds in zip(
         integers(along or axes or range(len(begins)), "its axes"), begins, stops, steps, strict=True
     ):
-        x = take_range(b, x, axis, range(x.shape[axis])[slice(*bounds)])
+        x = b.take(x, axis, range(x.shape[axis])[slice(*bounds)])
     return x
 
 
-def take_range(b: Node, x: Tensor, axis: int, positions: range) -> Tensor:
-    if not positions:
-        return b.slice(x, axis, 0, 0)
-    if positions.step > 0 or len(positions) == 1:
-        return b.slice(x, axis, positions[0], positions[-1] + 1, positions.step if len(positions) > 1 else 1)
-    return b.op("REVERSE_V2", take_range(b, x, axis, positions[::-1]), b.indices([axis % len(x.shape)]))
+@operator("Gather", limits="Indices that depend on the input may not be negative")
+def gather(b: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis %= len(x.shape)
+    if indices.data is None:
+        return b.op("GATHER", x, indices, axis=axis)
+    positions = np.arange(x.shape[axis])[indices.data.ravel()]
+    return b.reshape(pick(b, x, axis, positions), (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@operator("GatherElements", limits="Constant indices")
+def gather_elements(b: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    places = list(np.indices(indices.shape))
+    places[axis] = known(indices, "its indices")
+    return _pick_anywhere(b, x, tuple(places))
+
+
+@operator("GatherND", limits="Constant indices, or no batch dimensions")
+def gather_nd(b: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if indices.data is None and not batch_dims:
+        return b.op("GATHER_ND", x, indices, shapes=[indices.shape[:-1] + x.shape[indices.shape[-1] :]])
+    batches = np.indices(indices.shape[:-1])[:batch_dims]
+    return _pick_anywhere(b, x, (*batches, *np.moveaxis(known(indices, "its indices"), -1, 0)))
+
+
+@operator("ScatterND", limits="Constant indices; no reduction")
+def scatter_nd(b: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    """PyTorch exports an assignment to a slice as this. It becomes the concatenation that it usually is."""
+    if reduction != "none":
+        raise Unsupported(f"it has the reduction {reduction}")
+    origins = np.arange(x.size).reshape(x.shape)
+    places = tuple(np.moveaxis(known(indices, "its indices"), -1, 0))
+    origins[places] = x.size + np.arange(updates.size).reshape(updates.shape)
+    written = origins >= x.size
+    box = [slice(int(along.min()), int(along.max()) + 1) for along in np.nonzero(written)] if written.any() else []
+    if not box or not np.array_equal(origins[tuple(box)].ravel(), x.size + np.arange(updates.size)):
+        pool = b.concat([b.reshape(x, (-1,)), b.reshape(updates, (-1,))], 0)
+        return b.reshape(pick(b, pool, 0, origins.ravel()), x.shape)
+    y = b.reshape(updates, origins[tuple(box)].shape)
+    for axis, span in enumerate(box):
+        around = x
+        for later in range(axis + 1, len(box)):
+            around = b.slice(around, later, box[later].start, box[later].stop)
+        y = b.concat([b.slice(around, axis, 0, span.start), y, b.slice(around, axis, span.stop, x.shape[axis])], axis)
+    return y
+
+
+@operator("Trilu", limits="Constant diagonal")
+def triangle(b: Node, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    ones, offset = np.ones(x.shape[-2:], x.dtype), integers(diagonal or [0], "its diagonal")[0]
+    return b.op(
+        "LOGICAL_AND" if x.dtype == "bool" else "MUL", x, np.triu(ones, offset) if upper else np.tril(ones, offset)
+    )
+
+
+def pick(b: Node, x: Tensor, axis: int, positions: Array) -> Tensor:
+    """A slice if the positions are evenly spaced, since the NPU reads that in place."""
+    steps = np.unique(np.diff(positions))
+    if len(steps) > 1 or 0 in steps:
+        return b.op("GATHER", x, b.indices(positions), axis=axis)
+    step = int(steps[0]) if len(steps) else 1
+    return b.take(x, axis, range(int(positions[0]), int(positions[-1]) + step, step) if len(positions) else range(0))
+
+
+def _pick_anywhere(b: Node, x: Tensor, places: tuple[Array, ...]) -> Tensor:
+    """x[places], as NumPy means it."""
+    leading, trailing = x.shape[: len(places)], x.shape[len(places) :]
+    rows = np.arange(prod(leading)).reshape(leading)[places]
+    return b.reshape(pick(b, b.reshape(x, (-1, *trailing)), 0, rows.ravel()), rows.shape + trailing)

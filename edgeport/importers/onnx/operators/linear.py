@@ -1,9 +1,96 @@
-"""Matrix products."""
+"""Matrix products. A constant factor becomes a dense layer's weights."""
 
-from edgeport.graph import Tensor
-from edgeport.importers.onnx.registry import Node, operator
+from math import prod
+
+import numpy as np
+
+from edgeport.graph import Array, Tensor
+from edgeport.importers.onnx.registry import Node, Unsupported, operator
+
+LARGEST_MATRIX_SIDE = 2048
+"""For `mix_along`: a larger matrix would take more flash than most whole models."""
 
 
-@operator("MatMul")
+def mix_along(b: Node, x: Tensor, axis: int, matrix: Array) -> Tensor:
+    """Any linear map of one axis, given as [out, in], as a dense layer."""
+    return b.move_axis(b.dense(b.move_axis(x, axis, -1), np.ascontiguousarray(matrix, np.float32)), -1, axis)
+
+
+@operator("MatMul", limits="Floats")
 def matmul(b: Node, x: Tensor, y: Tensor) -> Tensor:
-    return b.op("BATCH_MATMUL", x, y)
+    if not x.is_float:
+        raise Unsupported("it multiplies integers")
+    left = x if len(x.shape) > 1 else b.reshape(x, (1, -1))
+    right = y if len(y.shape) > 1 else b.reshape(y, (-1, 1))
+    if left.shape[-1] != right.shape[-2]:
+        raise ValueError("their inner dimensions differ")
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    if right.is_constant and prod(right.shape[:-2]) == 1:
+        product = b.dense(left, b.transpose(b.reshape(right, right.shape[-2:]), (1, 0)))
+    elif left.is_constant and prod(left.shape[:-2]) == 1:
+        product = b.move_axis(b.dense(b.move_axis(right, -1, -2), b.reshape(left, left.shape[-2:])), -1, -2)
+    else:
+        product = b.op("BATCH_MATMUL", left, right)
+    return b.reshape(product, (*batch, *x.shape[-2:-1], *(y.shape[-1:] if len(y.shape) > 1 else ())))
+
+
+@operator("Gemm", limits="Floats")
+def gemm(
+    b: Node,
+    x: Tensor,
+    y: Tensor,
+    bias: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    x, y = (b.transpose(tensor, (1, 0)) if flag else tensor for tensor, flag in ((x, transA), (y, transB)))
+    if y.is_constant and alpha == beta == 1 and bias and bias.is_constant and bias.shape == y.shape[1:]:
+        if x.shape[1] != y.shape[0]:
+            raise ValueError("their inner dimensions differ")
+        return b.dense(x, b.transpose(y, (1, 0)), bias)
+    product = b.scale(matmul(b, x, y), alpha)
+    return b.op("ADD", product, b.scale(bias, beta)) if bias and beta else product
+
+
+@operator("Einsum", limits="One or two float operands; no repeated index in one operand")
+def einsum(b: Node, *tensors: Tensor, equation: str) -> Tensor:
+    """Sum out what only one operand has, and then the rest is one batched matrix product."""
+    terms, result = _indices(equation, tensors)
+    if len(tensors) > 2 or any(len(set(term)) < len(term) for term in terms) or not tensors[0].is_float:
+        raise Unsupported(f"{equation} is not a transpose, a sum or a matrix product of floats")
+    operands = []
+    for position, (x, term) in enumerate(zip(tensors, terms, strict=True)):
+        elsewhere = result + "".join(terms[:position] + terms[position + 1 :])
+        if summed := [axis for axis, index in enumerate(term) if index not in elsewhere]:
+            x = b.reduce("SUM", x, summed, keep_dims=False)
+        operands.append((x, [index for index in term if index in elsewhere]))
+    (x, order), *others = operands
+    for y, other in others:
+        sizes = dict(zip(order, x.shape, strict=True)) | dict(zip(other, y.shape, strict=True))
+        batch = [index for index in order if index in other and index in result]
+        inner = [index for index in order if index not in result]
+        rows, columns = [i for i in order if i not in other], [i for i in other if i not in order]
+        x, y = (
+            b.reshape(
+                b.transpose(tensor, [own.index(index) for group in groups for index in group]),
+                [prod(sizes[index] for index in group) for group in groups],
+            )
+            for tensor, own, groups in ((x, order, (batch, rows, inner)), (y, other, (batch, inner, columns)))
+        )
+        order = batch + rows + columns
+        x = b.reshape(matmul(b, x, y), [sizes[index] for index in order])
+    return b.transpose(x, [order.index(index) for index in result])
+
+
+def _indices(equation: str, tensors: tuple[Tensor, ...]) -> tuple[list[str], str]:
+    """Each operand's indices and the result's, with digits for the axes of an ellipsis."""
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    written = left.split(",")
+    counts = [len(x.shape) - len(term.replace("...", "")) for x, term in zip(tensors, written, strict=True)]
+    digits = "0123456789"[: max(counts)]
+    terms = [term.replace("...", digits[len(digits) - count :]) for term, count in zip(written, counts, strict=True)]
+    once = "".join(sorted(index for index in left if index.isalpha() and left.count(index) == 1))
+    return terms, right.replace("...", digits) if arrow else digits + once

@@ -70,8 +70,8 @@ def average_pool(
     else:
         # The NPU pads a convolution's input for nothing, and copies a pool's.
         taps = np.full((1, *window.kernel, image.shape[3]), 1 / np.prod(window.kernel), np.float32)
-        options = {"stride": window.strides, "dilation": window.dilations, "padding": "VALID"}
-        y = b.conv(window.padded(b, image), taps, depthwise=True, **options)  # type: ignore[arg-type]
+        padded = window.padded(b, image)
+        y = b.conv(padded, taps, stride=window.strides, dilation=window.dilations, padding="VALID", depthwise=True)
     share = np.outer(*(_counted_share(window, axis, counted_pads[axis], y.shape[axis + 1]) for axis in (0, 1)))
     if (share != 1).any():
         y = b.op("MUL", y, 1 / share[None, :, :, None])

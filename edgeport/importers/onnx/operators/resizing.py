@@ -1,11 +1,102 @@
-"""Resizing."""
+"""Resizing.
 
-from edgeport.graph import Tensor
-from edgeport.importers.onnx.operators.windows import from_nhwc, to_nhwc
-from edgeport.importers.onnx.registry import Node, operator
+ONNX has many coordinate and rounding rules, and TFLite has three. So each axis is first resized in onnxruntime, on a
+probe. If one of TFLite's rules gives the same, its operator is used. Otherwise the probe's result itself says which
+positions to gather, or with which weights to mix them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from edgeport import limits
+from edgeport.graph import Array, Tensor
+from edgeport.importers.onnx.operators.indexing import pick
+from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
+from edgeport.importers.onnx.operators.windows import from_nhwc, planar, to_nhwc
+from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
+from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+
+_TFLITE_RULES = ({}, {"half_pixel_centers": True}, {"align_corners": True})
 
 
-@operator("Resize")
-def resize(b: Node, x: Tensor, roi: Tensor | None, scales: Tensor, **rules: object) -> Tensor:
-    size = b.indices((scales.value * x.shape)[2:])
-    return from_nhwc(b, b.op("RESIZE_NEAREST_NEIGHBOR", to_nhwc(b, x), size), 4)
+@operator("Upsample", limits="Constant scales")
+def upsample(
+    b: Node, x: Tensor, factors: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
+) -> Tensor:
+    """The forerunner of Resize, with the rules that Resize had in opset 10."""
+    scaling = b.constant(np.array(scales, np.float32)) if factors is None else factors
+    mode = "nearest" if mode == "nearest" else "linear"
+    return _resize(b, x, range(len(x.shape)), known(scaling, "its scales"), 10, {"mode": mode})
+
+
+@operator("Resize", limits="Constant scales or sizes; no `tf_crop_and_resize`; no `keep_aspect_ratio_policy`")
+def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Sequence[int] = (), **rules: Any) -> Tensor:
+    if rules.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Unsupported("it crops to a region")
+    if rules.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unsupported("it keeps the aspect ratio; give it plain sizes")
+    given = [operand for operand in operands[b.opset > 10 :] if operand and operand.size]
+    along = [axis % len(x.shape) for axis in axes or range(len(x.shape))]
+    return _resize(b, x, along, known(given[-1], "its scales or sizes"), b.opset, rules)
+
+
+def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int, rules: dict[str, Any]) -> Tensor:
+    """`amounts` are scales if they are floats, and sizes if not."""
+    by_scale, nearest = amounts.dtype.kind == "f", rules.get("mode", "nearest") == "nearest"
+    changes = {
+        axis: amount for axis, amount in zip(axes, amounts, strict=True) if amount != (1 if by_scale else x.shape[axis])
+    }
+    growth = [amount if by_scale else amount / x.shape[axis] for axis, amount in changes.items()]
+    size = int(x.size * np.prod(np.maximum(growth, 1), dtype=np.float64))
+    limits.require_within(f"The number of values in {b.output_names[0]}", size, limits.TENSOR_ELEMENTS, "Shrink it.")
+
+    def resized(rows: Array, axis: int) -> Array:
+        amount = np.array([1 if by_scale else len(rows), changes[axis]], amounts.dtype)
+        inputs = ["rows", "amount"] if opset <= 10 else ["rows", "none", *["none"] * (not by_scale), "amount"]
+        inputs = ["" if name == "none" and opset >= 13 else name for name in inputs]
+        values = {"rows": rows.astype(np.float32), "none": np.zeros(0, np.float32), "amount": amount}
+        model = ModelProto(ir_version=8, opset_import=[helper.make_opsetid("", opset)])
+        try:
+            return evaluate(model, helper.make_node("Resize", inputs, ["result"], **rules), values)[0]
+        except RuntimeFailure as error:
+            raise Unsupported(f"onnxruntime cannot run it: {error}") from error
+
+    probes = {axis: _probe(x.shape[axis], nearest) for axis in changes}
+    results = {axis: resized(probe[None], axis)[0] for axis, probe in probes.items()}
+    sizes = [len(results[axis]) if axis in changes else size for axis, size in enumerate(x.shape)]
+    channels_first = len(x.shape) in (3, 4) and min(changes, default=0) >= 2
+    if changes and (channels_first or (len(x.shape) == 4 and changes.keys() <= {1, 2})):
+        for rule in _TFLITE_RULES:
+            ours = {axis: _in_tflite(probes[axis], sizes[axis], nearest, **rule) for axis in changes}
+            if all(np.allclose(ours[axis], results[axis], rtol=0, atol=2e-4) for axis in changes):
+                type = "RESIZE_NEAREST_NEIGHBOR" if nearest else "RESIZE_BILINEAR"
+                if channels_first:
+                    return from_nhwc(b, b.op(type, to_nhwc(b, x), b.indices(planar(sizes[2:])), **rule), len(x.shape))
+                return b.op(type, x, b.indices(sizes[1:3]), **rule)
+    for axis in changes:
+        if nearest:
+            x = pick(b, x, axis, results[axis].astype(np.int64))
+        elif max(x.shape[axis], sizes[axis]) <= LARGEST_MATRIX_SIDE:
+            x = mix_along(b, x, axis, resized(np.eye(x.shape[axis]), axis).T)
+        else:
+            raise Unsupported(f"TFLite lacks its rules, and an axis is longer than {LARGEST_MATRIX_SIDE}")
+    return x
+
+
+def _probe(length: int, nearest: bool) -> Array:
+    return np.arange(length) if nearest else np.random.default_rng(0).random(length)
+
+
+def _in_tflite(
+    values: Array, size: int, nearest: bool, half_pixel_centers: bool = False, align_corners: bool = False
+) -> Array:
+    """What TFLite's kernels make of one axis, in their float32 arithmetic."""
+    shrink = align_corners and size > 1
+    scale = np.float32(len(values) - shrink) / np.float32(size - shrink)
+    centres = (np.arange(size, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)) * scale
+    if nearest:
+        return np.asarray(values[np.minimum((centres + np.float32(0.5 * align_corners)).astype(int), len(values) - 1)])
+    return np.asarray(np.interp(centres - 0.5 * half_pixel_centers, np.arange(len(values)), values))

@@ -21,7 +21,9 @@ def constant(b: Node, **values: object) -> Tensor:
 @operator("ConstantOfShape", limits="Constant shape", folds=False)
 def constant_of_shape(b: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
     sizes = integers(shape, "its sizes")
-    limits.require_within(f"The number of values in {b.outputs[0]}", prod(sizes), limits.TENSOR_ELEMENTS, "Shrink it.")
+    limits.require_within(
+        f"The number of values in {b.output_names[0]}", prod(sizes), limits.TENSOR_ELEMENTS, "Shrink it."
+    )
     return b.constant(np.full(sizes, np.float32(0) if value is None else value.ravel()[0]))
 
 
@@ -82,3 +84,38 @@ def concat(b: Node, *tensors: Tensor, axis: int) -> Tensor:
     if len({tuple(np.delete(tensor.shape, axis)) for tensor in filled}) > 1:
         raise ValueError(f"they may differ only along axis {axis}")
     return b.concat(tensors, axis)
+
+
+@operator("Expand", limits="Constant shape")
+def expand(b: Node, x: Tensor, shape: Tensor) -> Tensor:
+    sizes = np.broadcast_shapes(x.shape, tuple(integers(shape, "its sizes")))
+    y = b.reshape(x, (1,) * (len(sizes) - len(x.shape)) + x.shape)
+    for axis, size in enumerate(sizes):
+        y = b.repeat(y, axis, size // y.shape[axis])
+    if y is not x:
+        b.history.unexpanded[y] = x
+    return y
+
+
+@operator("Tile", limits="Constant repeats")
+def tile(b: Node, x: Tensor, repeats: Tensor) -> Tensor:
+    for axis, times in enumerate(integers(repeats, "its repeats")):
+        x = b.repeat(x, axis, times)
+    return x
+
+
+@operator("DepthToSpace")
+def depth_to_space(b: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = x.shape
+    y = b.move_axis(x, 1, -1)
+    if mode == "CRD":  # PyTorch's pixel shuffle has the block's position last among the channels; TFLite has it first.
+        blocks = b.reshape(y, (batch, height, width, channels // blocksize**2, blocksize**2))
+        y = b.reshape(b.move_axis(blocks, 3, 4), y.shape)
+    return b.move_axis(b.op("DEPTH_TO_SPACE", y, block_size=blocksize), -1, 1)
+
+
+@operator("SpaceToDepth")
+def space_to_depth(b: Node, x: Tensor, *, blocksize: int) -> Tensor:
+    if any(size % blocksize for size in x.shape[2:]):
+        raise ValueError(f"height and width must be multiples of {blocksize}")
+    return b.move_axis(b.op("SPACE_TO_DEPTH", b.move_axis(x, 1, -1), block_size=blocksize), -1, 1)

@@ -28,11 +28,6 @@ def planar(values: Sequence[int], default: int = 1) -> Shape:
     return (default, default, *values)[-2:]
 
 
-def pad_pairs(pads: Sequence[int]) -> Pads:
-    half = len(pads) // 2
-    return tuple(zip(planar(pads[:half], 0), planar(pads[half:], 0), strict=True))
-
-
 @dataclass(frozen=True)
 class Window:
     """A kernel's way over an NHWC tensor. Each field is for (height, width)."""
@@ -54,7 +49,8 @@ class Window:
         auto_pad: str,
     ) -> "Window":
         axes = x.shape[1:3], planar(kernel), planar(strides), planar(dilations)
-        pairs = NO_PADS if auto_pad == "VALID" else pad_pairs(pads)
+        befores, afters = planar(pads[: len(pads) // 2], 0), planar(pads[len(pads) // 2 :], 0)
+        pairs = NO_PADS if auto_pad == "VALID" else tuple(zip(befores, afters, strict=True))
         if auto_pad.startswith("SAME"):
             step = 1 if auto_pad == "SAME_UPPER" else -1
             pairs = tuple(same_padding(*axis)[::step] for axis in zip(*axes, strict=True))

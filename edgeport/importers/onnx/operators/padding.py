@@ -1,0 +1,55 @@
+"""Padding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgeport.graph import Tensor
+from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
+
+_REFLECT = 0  # TFLite's MirrorPadMode.
+
+
+@operator("Pad", limits="Constant amounts and value")
+def pad(
+    b: Node,
+    x: Tensor,
+    amounts: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] = (),
+    value: float = 0.0,
+) -> Tensor:
+    pairs = np.zeros((len(x.shape), 2), np.int64)
+    pairs[integers(axes or range(len(x.shape)), "its axes")] = np.reshape(
+        integers(amounts or pads, "its amounts"), (2, -1)
+    ).T
+    for axis, (before, after) in enumerate(pairs.tolist()):
+        x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+    pairs = np.maximum(pairs, 0)
+    if not pairs.any():
+        return x
+    if mode == "constant":
+        number = known(fill, "its value").item() if fill and fill.size else value
+        return b.op("PADV2", x, b.indices(pairs), np.array(number, x.dtype)) if number else b.pad(x, pairs.tolist())
+    if mode == "reflect" and (pairs.max(axis=1) < x.shape).all():
+        return b.op("MIRROR_PAD", x, b.indices(pairs), mode=_REFLECT)
+    for axis, (before, after) in enumerate(pairs.tolist()):
+        x = _extended(b, x, axis, before, after, mode)
+    return x
+
+
+def _extended(b: Node, x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """TFLite has no other mode, so these join slices of the input."""
+    length = x.shape[axis]
+    if mode == "edge":
+        first, last = b.slice(x, axis, 0, 1), b.slice(x, axis, length - 1, length)
+        return b.concat([b.repeat(first, axis, before), x, b.repeat(last, axis, after)], axis)
+    if mode == "wrap" and max(before, after) <= length:
+        return b.concat([b.slice(x, axis, length - before, length), x, b.slice(x, axis, 0, after)], axis)
+    if mode not in ("reflect", "wrap"):
+        raise Unsupported(f"it has the mode {mode}")
+    positions = np.pad(np.arange(length), (before, after), "wrap" if mode == "wrap" else "reflect")
+    return b.op("GATHER", x, b.indices(positions), axis=axis) if before or after else x

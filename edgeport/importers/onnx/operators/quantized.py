@@ -1,0 +1,171 @@
+"""Quantized models, as QuantizeLinear and DequantizeLinear pairs or as QLinear operators.
+
+The graph stays in float. Each tensor that the source quantizes carries the trained parameters, as int8, in `quant`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgeport.graph import Array, Quant, Tensor
+from edgeport.importers.onnx.history import Encoding
+from edgeport.importers.onnx.operators import activations, convolution, linear, pooling
+from edgeport.importers.onnx.operators.arithmetic import combine
+from edgeport.importers.onnx.proto import numpy_type
+from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+
+_MOVES = frozenset({
+    "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Resize", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+})  # fmt: skip
+_INT8_SHIFT = {"int8": 0, "uint8": 128}
+_CONTRIB = "com.microsoft."
+
+
+def pass_encoding_on(b: Node) -> None:
+    """Quantized integers that are only moved mean what they did. Arithmetic on them has no float counterpart."""
+    encodings = [b.history.encodings[name] for name in b.input_names if name in b.history.encodings]
+    if not encodings or b.kind.startswith(("QLinear", "QGemm", "Dequantize", "Shape", "Size")):
+        return
+    if b.kind not in _MOVES or len(set(encodings)) > 1:
+        raise Unsupported("it computes with quantized integers; quantize the model in the QDQ format")
+    b.history.encodings.update(dict.fromkeys(b.output_names, encodings[0]))
+
+
+@operator("QuantizeLinear", _CONTRIB + "QuantizeLinear", limits="Activations: int8 or uint8, one scale")
+def quantize(
+    b: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, output_dtype: int = 0, **layout: int
+) -> Tensor:
+    encoding = _encoding(scale, zero_point, numpy_type(output_dtype).name if output_dtype else "uint8")
+    if x.quant is None and (b.history.readers[b.input_names[0]] == 1 or x not in b.history.producers):
+        x.quant = _as_int8(encoding)
+    return _encoded(b, x, encoding)
+
+
+@operator(
+    "DequantizeLinear", _CONTRIB + "DequantizeLinear", limits="Activations: int8 or uint8, one scale", folds=False
+)
+def dequantize(
+    b: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    y = _decoded(b, 0, x, scale, zero_point, axis, block_size)
+    return y if y.is_constant else b.reshape(y, y.shape, quant=y.quant)
+
+
+@operator("QLinearConv", limits="As Conv")
+def qlinear_conv(b: Node, *inputs: Tensor, **options: Any) -> Tensor:
+    x, weights = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6], axis=0)
+    bias = _bias(b, inputs[8], inputs[1], inputs[4]) if len(inputs) > 8 else None
+    return _encoded(b, convolution.conv(b, x, weights, bias, **options), _encoding(*inputs[6:8]))
+
+
+@operator("QLinearMatMul", limits="As MatMul")
+def qlinear_matmul(b: Node, *inputs: Tensor) -> Tensor:
+    x, y = _decoded(b, 0, *inputs[:3], axis=-2), _decoded(b, 3, *inputs[3:6], axis=-1)
+    return _encoded(b, linear.matmul(b, x, y), _encoding(*inputs[6:8]))
+
+
+@operator(_CONTRIB + "QGemm", limits="As Gemm")
+def qgemm(b: Node, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
+    x, weights = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6], axis=1 - transB)
+    bias = _bias(b, inputs[6], inputs[1], inputs[4]) if len(inputs) > 6 and inputs[6] else None
+    y = linear.gemm(b, x, weights, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return _encoded(b, y, _encoding(*inputs[7:9])) if len(inputs) > 7 else y
+
+
+@operator(_CONTRIB + "QLinearAdd", _CONTRIB + "QLinearMul")
+def qlinear_binary(b: Node, *inputs: Tensor) -> Tensor:
+    x, y = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6])
+    return _encoded(b, combine(b, b.kind.removeprefix("QLinear").upper(), x, y), _encoding(*inputs[6:8]))
+
+
+@operator(_CONTRIB + "QLinearConcat")
+def qlinear_concat(b: Node, *inputs: Tensor, axis: int) -> Tensor:
+    parts = [_decoded(b, first, *inputs[first : first + 3]) for first in range(2, len(inputs), 3)]
+    return _encoded(b, b.concat(parts, axis), _encoding(*inputs[:2]))
+
+
+_UNARY: dict[str, Callable[..., Tensor]] = {
+    "AveragePool": pooling.average_pool,
+    "GlobalAveragePool": pooling.global_average_pool,
+    "LeakyRelu": activations.leaky_relu,
+    "Sigmoid": activations.direct,
+    "Softmax": activations.softmax,
+}
+
+
+@operator(*(f"{_CONTRIB}QLinear{kind}" for kind in _UNARY), limits="Channels first")
+def qlinear_unary(b: Node, *inputs: Tensor, channels_last: int = 0, opset: int = 13, **options: Any) -> Tensor:
+    if channels_last:
+        raise Unsupported("it was laid out for one processor; export the model without onnxruntime's optimisations")
+    b.kind, b.opset = b.kind.removeprefix("QLinear"), opset
+    return _encoded(b, _UNARY[b.kind](b, _decoded(b, 0, *inputs[:3]), **options), _encoding(*inputs[3:5]))
+
+
+def _encoding(scale: Tensor, zero_point: Tensor | None = None, dtype: str = "uint8") -> Encoding:
+    dtype = zero_point.dtype if zero_point else dtype
+    if scale.size != 1 or dtype not in _INT8_SHIFT:
+        raise Unsupported("activations must be int8 or uint8, with one scale for the tensor")
+    quant = Quant.of(known(scale, "its scale"), known(zero_point, "its zero point") if zero_point else 0)
+    if not 0 < quant.scale < np.inf:
+        raise Unsupported(f"its scale is {quant.scale}; quantize the model again")
+    return Encoding(quant, dtype)
+
+
+def _as_int8(encoding: Encoding) -> Quant:
+    quant, dtype = encoding
+    return replace(quant, zero_points=tuple(zero - _INT8_SHIFT[dtype] for zero in quant.zero_points))
+
+
+def _encoded(b: Node, x: Tensor, encoding: Encoding) -> Tensor:
+    """Quantizers delete a ReLU or ReLU6 whose work the range does, so the float graph needs it back."""
+    b.history.encodings[b.output_names[0]] = encoding
+    quant = _as_int8(encoding)
+    if b.ops and x.quant is None:
+        x.quant = quant
+    low, high = quant.dequantize(np.array([-128, 127]))
+    if low == 0 and x in b.history.producers and not b.history.never_negative(x):
+        return b.op("RELU6" if high <= 6 + quant.scale else "RELU", x, quant=quant)
+    return b.reshape(x, x.shape, quant=quant)
+
+
+def _decoded(
+    b: Node, position: int, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, axis: int = 1, block: int = 0
+) -> Tensor:
+    """The real numbers behind the node's input at `position`."""
+    if x.data is not None:
+        return _weights(b, x.data, known(scale, "its scale"), zero_point, axis, block)
+    written = b.history.encodings.get(b.input_names[position])
+    encoding = _encoding(scale, zero_point, written.dtype if written else "uint8")
+    if encoding == written:
+        x.quant = x.quant or _as_int8(encoding)
+        return x
+    if not x.is_float:
+        x = b.op("CAST", x, dtype="float32")
+    stored = written.quant if written else Quant.of(1.0)
+    quant = encoding.quant
+    y = b.scale(x, quant.scale / stored.scale, (stored.zero_point - quant.zero_point) * quant.scale)
+    return b.reshape(y, y.shape, quant=_as_int8(encoding))
+
+
+def _weights(b: Node, stored: Array, scales: Array, zero_point: Tensor | None, axis: int, block: int) -> Tensor:
+    zeros = known(zero_point, "its zero point").astype(np.float32) if zero_point else np.zeros(scales.shape)
+    if block:
+        blocks = np.arange(stored.shape[axis]) // block
+        return b.constant((stored.astype(np.float32) - zeros.take(blocks, axis)) * scales.take(blocks, axis))
+    quant = Quant.of(scales, zeros, axis % stored.ndim if scales.size > 1 else 0)
+    trained = _as_int8(Encoding(quant, stored.dtype.name)) if stored.dtype.name in _INT8_SHIFT else None
+    return b.constant(quant.dequantize(stored.astype(np.float64)), trained)
+
+
+def _bias(b: Node, stored: Tensor, input_scale: Tensor, weight_scales: Tensor) -> Tensor:
+    return b.constant(known(stored, "its biases") * (input_scale.value.astype(np.float64) * weight_scales.value))
