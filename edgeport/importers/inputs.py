@@ -1,0 +1,74 @@
+"""Give each of a model's inputs one static shape, from what it declares and what the user asked for."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from edgeport import limits
+from edgeport.errors import UsageError
+from edgeport.graph import Array, Shape, Tensor
+from edgeport.importers.source import ImportOptions
+
+
+def static_shapes(declared: Mapping[str, Shape | None], options: ImportOptions) -> list[Shape]:
+    """`declared` has -1 for an open dimension, and None for an open rank. An open batch becomes 1."""
+    for option, names in (("--input-shape", options.input_shapes), ("--fix-input", options.fixed_inputs)):
+        if unknown := [name for name in names if name not in declared]:
+            known = ", ".join(declared)
+            raise UsageError(f"{option} names {unknown[0]}, which is not an input of the model.", f"It has: {known}.")
+    if declared.keys() <= options.fixed_inputs.keys():
+        raise UsageError("The model has no input left to feed.", "Leave at least one input out of --fix-input.")
+    shapes = [_static_shape(name, shape, options) for name, shape in declared.items()]
+    for name, shape in zip(declared, shapes, strict=True):
+        limits.require_within(
+            f"The number of values in input {name}", prod(shape), limits.TENSOR_ELEMENTS, "Use a smaller input."
+        )
+    return shapes
+
+
+def with_fixed_inputs(ports: Sequence[Tensor], values: Sequence[Array], options: ImportOptions) -> list[Array]:
+    """Values for all of a source's inputs, from those for the inputs that did not become constants."""
+    free, fixed = iter(values), options.fixed_inputs
+    return [np.full(port.shape, fixed[port.name]) if port.name in fixed else next(free) for port in ports]
+
+
+def _static_shape(name: str, declared: Shape | None, options: ImportOptions) -> Shape:
+    given = options.input_shapes.get(name)
+    if declared is None:
+        if given is None:
+            raise UsageError(f"Input {name} has no shape.", f"Give it with --input-shape {name}=1x2x3.")
+        return given
+    if given is not None:
+        if len(given) != len(declared) or any(old not in (-1, new) for old, new in zip(declared, given, strict=True)):
+            raise UsageError(
+                f"Input {name} is {_text(declared, '?')}, and cannot take the shape {_text(given, '?')}.",
+                "--input-shape sets only the dimensions that the model leaves open; --input-size resizes an image.",
+            )
+        return given
+
+    spatial = _spatial_axes(declared)
+    chosen = {0: 1} | dict(zip(spatial, options.input_size or (), strict=False))
+    shape = tuple(chosen.get(axis, -1) if size < 0 else size for axis, size in enumerate(declared))
+    if -1 not in shape:
+        return shape
+    if all(size >= 0 or axis in spatial for axis, size in enumerate(shape)):
+        raise UsageError(
+            f"Input {name} is {_text(declared, '?')}: its height and width are open, and the NPU needs them fixed.",
+            "Choose them with --input-size, such as --input-size 192 or --input-size 192x256.",
+        )
+    raise UsageError(
+        f"Input {name} is {_text(declared, '?')}, and the NPU needs every dimension fixed.",
+        f"Choose them with --input-shape {name}={_text(shape, 'N')}, with a number for each N.",
+    )
+
+
+def _spatial_axes(shape: Shape) -> Shape:
+    """Where height and width lie, if the shape can be a picture's."""
+    if len(shape) == 4 and 0 < shape[3] <= 4:
+        return (1, 2)
+    return (2, 3) if len(shape) == 4 and shape[1] > 0 else ()
+
+
+def _text(shape: Shape, open_size: str) -> str:
+    return "x".join(open_size if size < 0 else str(size) for size in shape) or "a scalar"

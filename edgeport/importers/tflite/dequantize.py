@@ -1,0 +1,169 @@
+"""Turn a file of mixed types into one that is float32 throughout, with the same operators."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.errors import ImportMismatch
+from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Tensor
+from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, REDUCTIONS
+from edgeport.importers.tflite.unwrap import signed
+from edgeport.runtime import Runner
+
+_WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED"}
+_ARITHMETIC = _WEIGHTED | ELEMENTWISE | POOLS | REDUCTIONS | {"BATCH_MATMUL", "CONCATENATION", "SOFTMAX"}
+_ACTIVATION_RANGES = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+_MATERIAL = 0.1
+"""The share of a tensor's RMS beyond which a difference is more than rounding or a clipped outlier."""
+
+
+def dequantize(file: Graph) -> Graph:
+    """Activations become float, with their 8-bit parameters as `quant`, and operators read constants as float.
+
+    A stored constant stays as it is, behind a DEQUANTIZE. LiteRT then computes in float what a weights-only file
+    means, where on the file itself it would round each layer's input to 8 bits.
+    """
+    graph = file.copy()
+    twins = dict(zip(file.tensors(), graph.tensors(), strict=True))
+    pairs = [(stored, op) for stored, op in zip(file.ops, graph.ops, strict=True) if _is_quantized_arithmetic(stored)]
+    for own in (graph, *graph.subgraphs):
+        _retype(own)
+    for stored, op in pairs:
+        if op.type in _WEIGHTED | {"ADD"} and op.activation in ("NONE", "RELU"):
+            op.options["fused_activation_function"] = _activation_of_range(stored)
+    if pairs:
+        clipped = _compare_kernels(file, graph, pairs, twins)
+        graph.ops = [new for op in graph.ops for new in (_clamped(op, *clipped[op]) if op in clipped else [op])]
+    return graph
+
+
+def _is_quantized_arithmetic(op: Op) -> bool:
+    return op.type in _ARITHMETIC and op.output.quant is not None and not all(t.is_constant for t in op.inputs)
+
+
+def _retype(graph: Graph) -> None:
+    ops: list[Op] = []
+    readable: dict[Tensor, Tensor] = {}
+    for op in graph.ops:
+        if op.type == "DENSIFY":
+            op.output.quant = op.inputs[0].quant
+            dense = replace(op.output, name=f"{op.output.name}/dense")
+            ops += [replace(op, outputs=[dense]), _to_float(dense, op.output)]
+            continue
+        for tensor in op.inputs:
+            if tensor.is_constant and tensor not in readable:
+                readable[tensor] = _float_constant(tensor, ops)
+        op.inputs = [readable.get(tensor, tensor) for tensor in op.inputs]
+        if op.type in ("QUANTIZE", "DEQUANTIZE"):
+            op.type = "CAST"
+        op.version, op.intermediates = 2 if op.type == "BROADCAST_TO" else 1, []
+        ops.append(op)
+    consumers = graph.consumers()
+    for port in graph.inputs:
+        if port.dtype == "uint8" and port.quant is None and all(op.type == "CAST" for op in consumers[port]):
+            port.dtype = "float32"
+    states = (tensor for tensor in graph.tensors() if tensor.extra.get("isVariable"))
+    for tensor in (*graph.inputs, *states, *(tensor for op in graph.ops for tensor in op.outputs)):
+        if tensor.dtype != "float32" and (tensor.quant or tensor.is_float):
+            tensor.dtype, tensor.quant = "float32", signed(tensor)
+            tensor.extra.pop("quantization", None)
+    graph.ops = ops
+
+
+def _float_constant(tensor: Tensor, ops: list[Op]) -> Tensor:
+    """Append what expands a stored constant, and return the result."""
+    if "sparsity" in tensor.extra:
+        dense = replace(tensor, name=f"{tensor.name}/dense", data=None, extra={})
+        ops.append(Op("DENSIFY", [tensor], [dense]))
+        tensor = dense
+    if tensor.dtype == "float32" or not (tensor.quant or tensor.is_float):
+        return tensor
+    real = Tensor(f"{tensor.name}/float", tensor.shape)
+    if tensor.dtype in ("int32", "int64"):  # A bias: DEQUANTIZE has no kernel for its type.
+        real.data = tensor.real(tensor.value)
+        return real
+    ops.append(_to_float(tensor, real))
+    return real
+
+
+def _to_float(stored: Tensor, real: Tensor) -> Op:
+    return Op("DEQUANTIZE" if stored.quant else "CAST", [stored], [real])
+
+
+def _range(tensor: Tensor) -> tuple[float, float]:
+    limits = np.iinfo(tensor.dtype)
+    low, high = tensor.real(np.array([limits.min, limits.max])).tolist()
+    return low, high
+
+
+def _activation_of_range(op: Op) -> str:
+    """Converters drop an activation whose work the output's range does."""
+    (low, high), step = _range(op.output), _step(op.output)
+    for name, bounds in _ACTIVATION_RANGES.items():
+        if np.allclose((low, high), bounds, rtol=0, atol=step):
+            return name
+    return "RELU" if low == 0 else op.activation
+
+
+def _step(tensor: Tensor) -> float:
+    return tensor.quant.scale if tensor.quant else 0.0
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64)))) if values.size else 0.0
+
+
+def _probe(tensor: Tensor) -> Array:
+    """Noise over the middle of an input's range, where it drives few activations out of theirs."""
+    if not tensor.is_float and tensor.quant is None:
+        return np.zeros(tensor.shape)
+    low, high = _range(tensor) if tensor.quant else (0.0, 1.0)
+    return low + (high - low) * np.random.default_rng(0).uniform(0.25, 0.75, tensor.shape)
+
+
+def _compare_kernels(
+    file: Graph, graph: Graph, pairs: list[tuple[Op, Op]], twins: dict[Tensor, Tensor]
+) -> dict[Op, tuple[float, float]]:
+    """Check each float operator against its quantized kernel, and return those whose range does a clamp's work.
+
+    Both get the same inputs, so rounding errors do not add up along the graph and the bound can be tight.
+    """
+    reachable = _before_custom_operators(file)
+    pairs = [(stored, op) for stored, op in pairs if stored.output in reachable]
+    ports = (tensor for stored, _ in pairs for tensor in (*stored.inputs, stored.output))
+    watched = [tensor for tensor in dict.fromkeys(ports) if tensor in reachable]
+    values = dict(zip(watched, Runner(file, watched).real(*map(_probe, file.inputs)), strict=True))
+
+    fed = {twins[tensor]: Tensor(tensor.name, value.shape, twins[tensor].dtype) for tensor, value in values.items()}
+    alone = [replace(op, inputs=[fed.get(tensor, tensor) for tensor in op.inputs]) for op in graph.ops]
+    results = Runner(replace(graph, inputs=[*fed.values(), *graph.inputs], ops=alone), [op.output for _, op in pairs])
+    clipped = {}
+    for (stored, op), result in zip(pairs, results(*values.values(), *map(_probe, file.inputs)), strict=True):
+        expected, (low, high) = values[stored.output], _range(stored.output)
+        allowed = 2 * _step(stored.output) + _MATERIAL * _rms(expected)
+        if _rms(np.clip(result, low, high) - expected) > allowed:
+            raise ImportMismatch(
+                f"{stored.label} ({stored.type}) gives other results in float than its quantized kernel does.",
+                "Its quantization parameters may be damaged; convert the model from its float source.",
+                layers=stored.sources,
+            )
+        if _rms(np.clip(result, low, high) - result) > allowed:
+            clipped[op] = low, high
+    return clipped
+
+
+def _before_custom_operators(file: Graph) -> set[Tensor]:
+    reachable = set(file.inputs)
+    known = {ABSENT, *(tensor for tensor in file.tensors() if tensor.is_constant or tensor.extra.get("isVariable"))}
+    for op in file.ops:
+        if op.type not in ("CUSTOM", "WHILE", "IF") and all(t in reachable or t in known for t in op.inputs):
+            (known if reachable.isdisjoint(op.inputs) else reachable).update(op.outputs)
+    return reachable
+
+
+def _clamped(op: Op, low: float, high: float) -> list[Op]:
+    b = Builder(op.sources)
+    free = replace(op.output, name=f"{op.output.name}/unclamped")
+    b.op("MINIMUM", b.op("MAXIMUM", free, low, shapes=[free.shape], quant=free.quant), high, shapes=[free.shape])
+    b.ops[-1].outputs = op.outputs
+    return [replace(op, outputs=[free]), *b.ops]

@@ -1,0 +1,241 @@
+"""Operators that have a plainer form among those that the rest of edgeport handles. One function for each."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from edgeport.graph import ABSENT, Op, Quant, Tensor, data_input
+from edgeport.graph.schema import DTYPE_CODES
+from edgeport.graph.shapes import ELEMENTWISE, POOLS, REDUCTIONS, RESIZES, output_shapes
+from edgeport.importers.tflite.recurrent import unroll_lstm
+from edgeport.importers.tflite.sequences import SequenceBuilder
+
+Form = Callable[[SequenceBuilder, Op], Tensor | list[Tensor]]
+"""Takes an operator whose inputs are static, and returns what stands for its outputs."""
+
+_PLAIN = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | {
+    "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "BROADCAST_TO", "CONCATENATION", "CUMSUM", "DEPTH_TO_SPACE",
+    "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX", "MIRROR_PAD", "PAD", "PADV2", "SLICE", "SOFTMAX",
+    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "TILE",
+}  # fmt: skip
+_SHAPED_BY_LATER_INPUTS = REDUCTIONS | RESIZES | {
+    "ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE",
+    "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V", "STRIDED_SLICE", "TILE", "TRANSPOSE",
+}  # fmt: skip
+
+
+def shape_parameters(op: Op) -> list[Tensor]:
+    """The inputs whose values decide the shape of an operator's output."""
+    if op.type in ("SPLIT", "TRANSPOSE_CONV"):
+        return op.inputs[:1]
+    return op.inputs[1:] if op.type in _SHAPED_BY_LATER_INPUTS else []
+
+
+def _as_it_is(b: SequenceBuilder, op: Op) -> list[Tensor]:
+    """The operator itself, with the shapes that its inputs now give it."""
+    outputs = [
+        replace(tensor, shape=tuple(map(int, shape)), signature=None, extra={})
+        for tensor, shape in zip(op.outputs, output_shapes(op), strict=True)
+    ]
+    if min((size for tensor in outputs for size in tensor.shape), default=0) < 0:
+        raise ValueError(f"{op.label} has a window larger than its input")
+    b.ops.append(replace(op, outputs=outputs, options=dict(op.options)))
+    return outputs
+
+
+FORMS: dict[str, Form] = {**dict.fromkeys(_PLAIN, _as_it_is), "UNIDIRECTIONAL_SEQUENCE_LSTM": unroll_lstm}
+
+
+def _form(*types: str) -> Callable[[Form], Form]:
+    def register(function: Form) -> Form:
+        FORMS.update(dict.fromkeys(types, function))
+        return function
+
+    return register
+
+
+@_form("SHAPE")
+def _shape(b: SequenceBuilder, op: Op) -> Tensor:
+    return b.constant(np.array(op.inputs[0].shape, op.output.dtype))
+
+
+@_form("RANK")
+def _rank(b: SequenceBuilder, op: Op) -> Tensor:
+    return b.indices(len(op.inputs[0].shape))
+
+
+@_form("ZEROS_LIKE")
+def _zeros_like(b: SequenceBuilder, op: Op) -> Tensor:
+    return b.constant(op.output.stored(np.zeros(op.inputs[0].shape)), None if op.output.is_float else op.output.quant)
+
+
+@_form("CAST", "QUANTIZE")
+def _convert(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
+    x, y = op.inputs[0], op.output
+    return x if x.dtype == y.dtype and (x.is_float or x.quant == y.quant) else _as_it_is(b, op)
+
+
+@_form("RESHAPE")
+def _reshape(b: SequenceBuilder, op: Op) -> Tensor:
+    # The oldest files give the shape as an option, beside an input that is no vector.
+    by_input = len(op.inputs) > 1 and len(op.inputs[1].shape) == 1
+    (shape,) = output_shapes(
+        op if by_input else replace(op, inputs=op.inputs[:1], options={"new_shape": (), **op.options})
+    )
+    if np.prod(shape) != op.inputs[0].size:
+        raise ValueError(f"{op.label} cannot reshape {list(op.inputs[0].shape)} to {list(shape)}")
+    return b.view(op.inputs[0], shape)
+
+
+@_form("SQUEEZE")
+def _squeeze(b: SequenceBuilder, op: Op) -> Tensor:
+    x = op.inputs[0]
+    return b.view(x, np.broadcast_to(0, x.shape).squeeze(op.options.get("squeeze_dims") or None).shape)
+
+
+@_form("EXPAND_DIMS")
+def _expand_dims(b: SequenceBuilder, op: Op) -> Tensor:
+    x, axis = op.inputs
+    return b.view(x, np.expand_dims(np.broadcast_to(0, x.shape), axis.value.item()).shape)
+
+
+@_form("PACK")
+def _pack(b: SequenceBuilder, op: Op) -> Tensor:
+    return b.stack(op.inputs, op.options.get("axis", 0))
+
+
+@_form("UNPACK")
+def _unpack(b: SequenceBuilder, op: Op) -> list[Tensor]:
+    return [b.item(op.inputs[0], op.options.get("axis", 0), index) for index in range(len(op.outputs))]
+
+
+@_form("GATHER")
+def _gather(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
+    x, indices = op.inputs
+    if op.options.get("batch_dims"):
+        raise NotImplementedError("it gathers separately for each item of a batch")
+    if indices.is_constant and indices.shape == ():
+        return b.item(x, op.options.get("axis", 0), indices.value.item())
+    return _as_it_is(b, op)
+
+
+@_form("EMBEDDING_LOOKUP")
+def _embedding_lookup(b: SequenceBuilder, op: Op) -> Tensor:
+    return b.op("GATHER", op.inputs[1], op.inputs[0], axis=0)
+
+
+@_form("TRANSPOSE")
+def _transpose(b: SequenceBuilder, op: Op) -> Tensor:
+    (y,) = _as_it_is(b, op)
+    b.note_view(y, op.inputs[0], op.inputs[1].value.tolist())
+    return y
+
+
+@_form("REVERSE_V2")
+def _reverse(b: SequenceBuilder, op: Op) -> Tensor:
+    x = op.inputs[0]
+    axes = [axis % len(x.shape) for axis in op.inputs[1].value.ravel().tolist()]
+    if len(axes) == 1 and b.is_stack(x, axes[0]):
+        return b.stack([b.item(x, axes[0], index) for index in reversed(range(x.shape[axes[0]]))], axes[0])
+    (y,) = _as_it_is(b, op)
+    if len(axes) == 1:
+        b.note_view(y, x, range(len(x.shape)), axes[0])
+    return y
+
+
+@_form("STRIDED_SLICE")
+def _strided_slice(b: SequenceBuilder, op: Op) -> Tensor:
+    """A slice without masks that keeps every axis, then a reshape for the axes that the masks add or drop."""
+    x, index = op.inputs[0], _numpy_index(op)
+    shape = np.broadcast_to(0, x.shape)[tuple(index)].shape
+    parts = [part for part in index if part is not None]
+    spans = [
+        range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
+        for size, part in zip(x.shape, parts, strict=True)
+    ]
+    cut = [axis for axis, span in enumerate(spans) if span != range(x.shape[axis])]
+    if len(cut) == 1 and len(spans[cut[0]]) == 1 and b.is_stack(x, cut[0]):
+        x = b.item(x, cut[0], spans[cut[0]].start)
+    elif cut:
+        # A backward slice that includes index 0 must end before it, where -1 would count from the far end.
+        ends = [span.stop if span.stop >= 0 else -size - 1 for span, size in zip(spans, x.shape, strict=True)]
+        bounds = [span.start for span in spans], ends, [span.step for span in spans]
+        x = b.op("STRIDED_SLICE", x, *map(b.indices, bounds))
+    return b.view(x, shape)
+
+
+def _numpy_index(op: Op) -> list[slice | int | None]:
+    """One entry for each of the input's axes, and None for each new one."""
+    index: list[slice | int | None] = []
+    ellipsis = None
+    for place, (begin, end, step) in enumerate(zip(*(t.value.tolist() for t in op.inputs[1:4]), strict=True)):
+        masks = {name for name, bits in op.options.items() if name.endswith("_mask") and bits >> place & 1}
+        end += begin if op.options.get("offset") else 0
+        if "ellipsis_mask" in masks:
+            ellipsis = len(index)
+        elif "new_axis_mask" in masks:
+            index.append(None)
+        elif "shrink_axis_mask" in masks:
+            index.append(0 if "begin_mask" in masks else begin)
+        else:
+            index.append(slice(None if "begin_mask" in masks else begin, None if "end_mask" in masks else end, step))
+    place = len(index) if ellipsis is None else ellipsis
+    index[place:place] = [slice(None)] * (len(op.inputs[0].shape) - len(index) + index.count(None))
+    return index
+
+
+@_form("ADD_N")
+def _add_n(b: SequenceBuilder, op: Op) -> Tensor:
+    return reduce(lambda total, term: b.op("ADD", total, term), op.inputs)
+
+
+@_form("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+def _weighted(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
+    x, weights = data_input(op), op.inputs[1]
+    *operands, bias = [*op.inputs, ABSENT][: 4 if op.type == "TRANSPOSE_CONV" else 3]
+    if not weights.is_constant and x.is_float:
+        if op.type != "FULLY_CONNECTED":
+            raise NotImplementedError("its weights are computed at run time")
+        return _matrix_product(b, op, bias)
+    if op.options.get("weights_format"):
+        raise NotImplementedError("its weights are stored shuffled")
+    if bias is ABSENT:
+        channels = weights.shape[3 if op.type == "DEPTHWISE_CONV_2D" else 0]
+        if x.is_float or not x.quant or not weights.quant:
+            bias = b.constant(np.zeros(channels, np.float32), name="bias")
+        else:
+            wide = x.dtype == "int16" and op.options.get("quantized_bias_type") != DTYPE_CODES["int32"]
+            quant = Quant.of(np.multiply(weights.quant.scales, x.quant.scale))
+            bias = b.constant(np.zeros(channels, np.int64 if wide else np.int32), quant, "bias")
+    options = dict(op.options)
+    if op.type == "DEPTHWISE_CONV_2D":  # Some exporters leave this 0, or wrong; LiteRT works it out from the shapes.
+        options["depth_multiplier"] = weights.shape[3] // x.shape[3]
+    if x.is_float:
+        options = {k: v for k, v in options.items() if k not in ("asymmetric_quantize_inputs", "quantized_bias_type")}
+    return _as_it_is(b, replace(op, inputs=[*operands, bias], options=options))
+
+
+def _matrix_product(b: SequenceBuilder, op: Op, bias: Tensor) -> Tensor:
+    """FULLY_CONNECTED is how converters write a product of two activations, as in attention."""
+    x, weights = op.inputs[:2]
+    rows = b.view(x, (x.size // weights.shape[1], weights.shape[1]))
+    y = b.op("BATCH_MATMUL", rows, weights, adj_y=True)
+    if bias is not ABSENT:
+        y = b.op("ADD", y, bias)
+    if op.activation != "NONE":
+        y = b.op(op.activation, y)
+    return b.view(y, output_shapes(op)[0])
+
+
+@_form("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def _batch_blocks(b: SequenceBuilder, op: Op) -> list[Tensor]:
+    """Only sized here: dilation.py folds each pair into the convolution between them."""
+    x, block, margins = op.inputs[0], op.inputs[1].value, op.inputs[2].value.sum(axis=1)
+    sizes, rest = np.array(x.shape[1 : 1 + len(block)]), x.shape[1 + len(block) :]
+    if op.type == "SPACE_TO_BATCH_ND":
+        shape = (x.shape[0] * block.prod(), *(sizes + margins) // block, *rest)
+    else:
+        shape = (x.shape[0] // block.prod(), *sizes * block - margins, *rest)
+    return b.multi(op.type, *op.inputs, shapes=[shape])

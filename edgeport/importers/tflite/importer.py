@@ -1,0 +1,126 @@
+"""From a TFLite file to a Source: settle its types, then its shapes and operators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgeport.errors import ModelError, NonFiniteWeights, UnreadableModel
+from edgeport.graph import Array, Graph, Op, Tensor, unique_names
+from edgeport.graph.read import load_tflite
+from edgeport.importers.inputs import static_shapes, with_fixed_inputs
+from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.tflite.dequantize import dequantize
+from edgeport.importers.tflite.metadata import read_metadata
+from edgeport.importers.tflite.opaque import DETECTION_POSTPROCESS
+from edgeport.importers.tflite.unwrap import is_integer, unwrap
+from edgeport.importers.tflite.walk import make_static
+from edgeport.runtime import Runner
+
+_FAULTS_OF_A_DAMAGED_FILE = (IndexError, KeyError, TypeError, ValueError, ZeroDivisionError)
+
+
+def import_tflite(path: Path, options: ImportOptions) -> Source:
+    """Raises ModelError for a file that Vela has compiled already."""
+    graph = load_tflite(path)
+    try:
+        source = import_graph(graph, options)
+    except _FAULTS_OF_A_DAMAGED_FILE as error:
+        raise UnreadableModel(
+            f"{path.name} is a corrupted TFLite model: its operators and tensors do not fit together.",
+            "Export or download the model again.",
+            details=[str(error)],
+        ) from error
+    source.metadata = read_metadata(path, graph)
+    return source
+
+
+def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool = False) -> Source:
+    """Import a file that has been read; `graph` is left alone.
+
+    A loop is unrolled only if something can check the result. LiteRT cannot where the loop holds Flex operators, so a
+    caller that will put its own runtime in LiteRT's place says so with `other_reference`.
+    """
+    _refuse_compiled(graph)
+    _refuse_non_finite(graph)
+    file = _repaired(graph)
+    open_shapes = {tensor.name: tensor.signature or tensor.shape for tensor in file.inputs}
+    for tensor, shape in zip(file.inputs, static_shapes(open_shapes, options), strict=True):
+        tensor.shape, tensor.signature = shape, None
+
+    unwrapped = unwrap(file)
+    integer = is_integer(unwrapped)
+    runnable = file if integer else dequantize(file)
+    unroll = not integer and (other_reference or all(_litert_runs(op, file) for op in file.ops))
+    static, constants = make_static(unwrapped if integer else runnable, options.fixed_inputs, integer, unroll)
+
+    tensors = _computable(runnable) | {tensor.name: tensor for tensor in runnable.outputs}
+
+    def reference(inputs: Sequence[Array], names: Sequence[str]) -> list[Array]:
+        runner = Runner(runnable, [tensors[name] for name in names])
+        return runner.real(*with_fixed_inputs(runnable.inputs, inputs, options))
+
+    return Source(static, reference, frozenset(tensors), "LiteRT", constants=constants)
+
+
+def _refuse_compiled(graph: Graph) -> None:
+    if any(op.custom_code == "ethos-u" for op in graph.ops):
+        raise ModelError(
+            "The model is already compiled by Vela: its layers have become an NPU command stream.",
+            "Convert the file that Vela was given. `edgeport check` says which NPU this one is for.",
+        )
+
+
+def _refuse_non_finite(graph: Graph) -> None:
+    def is_broken(tensor: Tensor, reader: Op) -> bool:
+        if tensor.quant and not np.isfinite(tensor.quant.scales).all():
+            return True
+        if tensor.data is None or tensor.data.dtype.kind != "f":
+            return False
+        # An infinite bound, fill or mask is a way of saying "none", not a weight.
+        unbounded = reader.type in ("MAXIMUM", "MINIMUM", "PADV2", "SELECT", "SELECT_V2") or tensor.size == 1
+        return bool(np.isnan(tensor.data).any() or (not unbounded and np.isinf(tensor.data).any()))
+
+    ops = (op for own in (graph, *graph.subgraphs) for op in own.ops)
+    if layers := [op.label for op in ops if any(is_broken(tensor, op) for tensor in op.inputs)]:
+        others = f" and {len(layers) - 1} more" if layers[1:] else ""
+        raise NonFiniteWeights(
+            f"The weights of {layers[0]}{others} hold NaN or infinite values.",
+            "Export an earlier checkpoint, in float32.",
+            layers=layers,
+        )
+
+
+def _repaired(graph: Graph) -> Graph:
+    """A copy that LiteRT accepts, in which a name identifies a tensor."""
+    file = graph.copy()
+    file.validate()
+    for tensor, name in unique_names(file).items():
+        tensor.name, tensor.arena_offset = name, None
+    for tensor in (tensor for own in (file, *file.subgraphs) for tensor in own.tensors()):
+        if tensor.is_float:
+            tensor.quant = None
+        elif tensor.quant and tensor.quant.axis >= len(tensor.shape):
+            # Old converters give a 1-D bias its weights' axis.
+            tensor.quant = replace(tensor.quant, axis=0)
+    return file
+
+
+def _litert_runs(op: Op, file: Graph) -> bool:
+    if op.type == "CUSTOM":
+        return op.custom_code == DETECTION_POSTPROCESS
+    calls = any(option.endswith("subgraph_index") for option in op.options)
+    return not calls or not any(inner.type == "CUSTOM" for subgraph in file.subgraphs for inner in subgraph.ops)
+
+
+def _computable(file: Graph) -> dict[str, Tensor]:
+    """The activations that come before anything for which LiteRT has no kernel."""
+    blocked: set[Tensor] = set()
+    varying = dict.fromkeys(file.inputs)
+    for op in file.ops:
+        if not _litert_runs(op, file) or not blocked.isdisjoint(op.inputs):
+            blocked.update(op.outputs)
+        elif any(tensor in varying for tensor in op.inputs):
+            varying |= dict.fromkeys(op.outputs)
+    return {tensor.name: tensor for tensor in varying}

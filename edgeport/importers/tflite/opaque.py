@@ -1,0 +1,46 @@
+"""Operators that stay as they are, for a cut to remove or an error to name."""
+
+from dataclasses import replace
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from edgeport.graph import OPAQUE, Op, Shape, Tensor
+
+DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+
+_STATE = "it keeps state in a variable; make the state an input and an output of the model"
+_REASONS = {
+    "WHILE": "it is a loop that cannot be unrolled",
+    "IF": "it is a branch on a computed value",
+    **dict.fromkeys(("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), _STATE),
+}
+
+
+def make_opaque(op: Op, inputs: list[Tensor], reason: str | None = None) -> Op:
+    """A copy of `op` that reads `inputs`. It keeps its own options, and a custom operator its code and bytes."""
+    options = {**op.options, **_custom_options(op), "kind": op.kind, "reason": reason or _reason(op)}
+    outputs = [replace(tensor, extra=dict(tensor.extra)) for tensor in op.outputs]
+    if op.custom_code == DETECTION_POSTPROCESS:
+        for tensor, shape in zip(outputs, _detection_shapes(options), strict=True):
+            tensor.shape, tensor.signature = shape, None
+    return replace(op, type=OPAQUE, inputs=inputs, outputs=outputs, options=options)
+
+
+def _reason(op: Op) -> str:
+    if op.custom_code.startswith("Flex"):
+        return "it is a TensorFlow operator with no TFLite form; if it is part of a layer, convert the Keras model"
+    if op.custom_code:
+        return "it is a custom operator"
+    return _REASONS.get(op.type, "edgeport has no int8 form for it")
+
+
+def _custom_options(op: Op) -> dict[str, Any]:
+    # Other custom operators' bytes have formats of their own.
+    return dict(flexbuffers.Loads(op.custom_options)) if op.custom_code == DETECTION_POSTPROCESS else {}
+
+
+def _detection_shapes(options: dict[str, Any]) -> list[Shape]:
+    """Boxes, classes, scores and their count, which files leave for the kernel to size."""
+    count = options["max_detections"] * options["max_classes_per_detection"]
+    return [(1, count, 4), (1, count), (1, count), (1,)]

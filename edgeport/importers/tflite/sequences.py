@@ -1,0 +1,65 @@
+"""A builder that remembers which tensors are stacks of others."""
+
+from collections.abc import Sequence
+
+from edgeport.graph import Builder, Shape, Tensor
+
+
+class SequenceBuilder(Builder):
+    """Recurrent layers stack their steps, and the next layer takes them apart again, often across a TRANSPOSE or a
+    REVERSE_V2. Handing it the steps themselves leaves all that unused, to be pruned.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: dict[tuple[Tensor, int, int], Tensor] = {}
+        self._views: dict[Tensor, tuple[Tensor, list[int], int | None]] = {}
+        self._unreshaped: dict[Tensor, Tensor] = {}
+
+    def view(self, x: Tensor, shape: Shape) -> Tensor:
+        """Reshape, unless that changes nothing or undoes an earlier reshape."""
+        origin = self._unreshaped.get(x, x)
+        if shape in (x.shape, origin.shape):
+            return x if shape == x.shape else origin
+        if origin.is_constant:
+            return self.constant(origin.value.reshape(shape), origin.quant)
+        y = self.reshape(origin, shape, quant=x.quant)
+        self._unreshaped[y] = origin
+        return y
+
+    def stack(self, items: Sequence[Tensor], axis: int) -> Tensor:
+        shape = items[0].shape
+        axis %= len(shape) + 1
+        parts = [self.view(item, (*shape[:axis], 1, *shape[axis:])) for item in items]
+        y = self.concat(parts, axis) if parts[1:] else parts[0]
+        self._items |= {(y, axis, index): item for index, item in enumerate(items)}
+        return y
+
+    def note_view(self, y: Tensor, x: Tensor, permutation: Sequence[int], reversed_axis: int | None = None) -> None:
+        """Record that `y` is `x` with its axes permuted, or with one of them reversed."""
+        self._views[y] = x, list(permutation), reversed_axis
+
+    def item(self, x: Tensor, axis: int, index: int) -> Tensor:
+        """`x` at one index of an axis, without that axis."""
+        axis %= len(x.shape)
+        key = x, axis, range(x.shape[axis])[index]
+        if key not in self._items:
+            self._items[key] = self.view(self._cut(*key), (*x.shape[:axis], *x.shape[axis + 1 :]))
+        return self._items[key]
+
+    def _cut(self, x: Tensor, axis: int, index: int) -> Tensor:
+        if x.is_constant:
+            return self.constant(x.value.take(index, axis), x.quant)
+        if x in self._views:
+            origin, permutation, reversed_axis = self._views[x]
+            others = [old for old in permutation if old != permutation[axis] and origin.shape[old] > 1]
+            if others == sorted(others) and reversed_axis in (None, axis):
+                return self.item(origin, permutation[axis], index if reversed_axis is None else -1 - index)
+        return x if x.shape[axis] == 1 else self.slice(x, axis, index, index + 1)
+
+    def is_stack(self, x: Tensor, axis: int) -> bool:
+        """Whether the items along an axis exist as tensors of their own."""
+        if x in self._views:
+            origin, permutation, _ = self._views[x]
+            return self.is_stack(origin, permutation[axis])
+        return (x, axis, 0) in self._items

@@ -1,0 +1,168 @@
+"""Rebuild a file's graph with static shapes: fold what is constant, unroll loops, and put operators in plain form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport import limits
+from edgeport.errors import CannotRun, UsageError
+from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph.schema import NUMPY_DTYPES
+from edgeport.importers.tflite.dilation import fold_dilations
+from edgeport.importers.tflite.forms import FORMS, shape_parameters
+from edgeport.importers.tflite.opaque import make_opaque
+from edgeport.importers.tflite.sequences import SequenceBuilder
+from edgeport.importers.tflite.tensor_lists import TensorLists
+from edgeport.runtime import Runner
+
+_NEVER_FOLDED = ("CUSTOM", "WHILE", "IF", "VAR_HANDLE", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL")
+_SIZED_AT_RUN_TIME = "its shape is known only at run time"
+
+
+def make_static(
+    file: Graph, fixed_inputs: Mapping[str, float], integer: bool, unroll: bool
+) -> tuple[Graph, dict[str, Array]]:
+    """The graph, and apart from it the outputs that depend on no input. The inputs of `file` must be static."""
+    walk = _Walk(file, integer, unroll)
+    inputs = [replace(port, extra={}) for port in file.inputs]
+    for port in inputs:
+        if port.name in fixed_inputs:
+            port.data = port.stored(np.full(port.shape, fixed_inputs[port.name]))
+    outputs: list[Tensor] = []
+    constants = {}
+    for port, result in zip(file.outputs, walk.graph(file, inputs), strict=True):
+        if result.is_constant:
+            constants[port.name] = result.real(result.value)
+            continue
+        if result in inputs or result in outputs:
+            result = walk.b.reshape(result, result.shape, quant=result.quant)
+        result.name = port.name
+        outputs.append(result)
+    free = [port for port in inputs if not port.is_constant]
+    graph = Graph(free, outputs, walk.b.ops, file.name, metadata=dict(file.metadata))
+    fold_dilations(graph)
+    if any(option.endswith("subgraph_index") for op in graph.ops for option in op.options):
+        graph.subgraphs = file.subgraphs
+    return graph, constants
+
+
+class _Walk:
+    def __init__(self, file: Graph, integer: bool, unroll: bool) -> None:
+        self.file, self.integer, self.unroll = file, integer, unroll
+        self.b = SequenceBuilder()
+        self.lists = TensorLists(self.b)
+        self._unsized: set[Tensor] = set()
+        self._named: set[Tensor] = set()
+        self._folded: dict[tuple[Op, *tuple[Tensor, ...]], list[Tensor]] = {}
+        self._steps = 0
+
+    def graph(self, graph: Graph, inputs: Sequence[Tensor], caller: tuple[str, ...] = ()) -> list[Tensor]:
+        """Add a graph's operators, reading `inputs`, and return its outputs."""
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        self._named.update(inputs)
+        for stored in graph.ops:
+            op = replace(stored, inputs=[values.get(t, t) for t in stored.inputs], sources=caller or stored.sources)
+            self.b.sources = op.sources
+            for port, result in zip(op.outputs, self._apply(stored, op), strict=True):
+                values[port] = result
+                if result.is_constant:
+                    continue
+                if result.is_float:
+                    result.quant = result.quant or port.quant
+                if result not in self._named:
+                    # A name from inside a loop would stand for many values.
+                    result.name = f"{op.label}/{len(self.b.ops)}" if caller else port.name
+                    self._named.update([] if caller else [result])
+        return [values.get(tensor, tensor) for tensor in graph.outputs]
+
+    def _apply(self, stored: Op, op: Op) -> list[Tensor]:
+        try:
+            if not self._unsized.isdisjoint(op.inputs):
+                raise NotImplementedError(_SIZED_AT_RUN_TIME)
+            if op.inputs and op.outputs and op.type not in _NEVER_FOLDED and all(t.is_constant for t in op.inputs):
+                if (key := (stored, *op.inputs)) not in self._folded:
+                    self._folded[key] = _fold(op)
+                return self._folded[key]
+            return self._convert(op)
+        except NotImplementedError as refusal:
+            opaque = make_opaque(op, [self._as_data(tensor) for tensor in op.inputs], str(refusal))
+            self.b.ops.append(opaque)
+            self._unsized.update(t for t in opaque.outputs if -1 in (t.signature or ()) or t.dtype not in NUMPY_DTYPES)
+            return opaque.outputs
+
+    def _as_data(self, tensor: Tensor) -> Tensor:
+        """A list that was followed here has no operator that writes it, so an opaque reader gets a placeholder."""
+        return self.b.indices(0) if tensor in self.lists else tensor
+
+    def _convert(self, op: Op) -> list[Tensor]:
+        if self.unroll and op.type in ("WHILE", "IF"):
+            return self._loop(op) if op.type == "WHILE" else self._branch(op)
+        if self.unroll and op.custom_code.startswith("FlexTensorList"):
+            return [self.lists.apply(op)]
+        if not all(tensor.is_constant for tensor in shape_parameters(op)):
+            raise NotImplementedError(_SIZED_AT_RUN_TIME)
+        # An integer graph is not quantized again, so any builtin operator may stay, and a fused LSTM must.
+        if self.integer and op.type != "CUSTOM" and (op.type.endswith("LSTM") or op.type not in FORMS):
+            outputs = [replace(tensor, signature=None) for tensor in op.outputs]
+            self.b.ops.append(replace(op, outputs=outputs))
+            return outputs
+        if op.type not in FORMS:
+            raise NotImplementedError
+        try:
+            results = FORMS[op.type](self.b, op)
+        except ValueError as error:
+            if not any(-1 in (port.signature or ())[1:] for port in op.outputs):
+                raise
+            shapes = " and ".join(str(list(tensor.shape)) for tensor in op.inputs if not tensor.is_constant)
+            raise UsageError(
+                f"The input size does not suit the model: {op.label} ({op.type}) cannot take {shapes}.",
+                "Give a size that it was trained for, usually a multiple of 32.",
+            ) from error
+        return results if isinstance(results, list) else [results]
+
+    def _subgraph(self, op: Op, role: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self.graph(self.file.subgraphs[op.options[f"{role}_subgraph_index"] - 1], inputs, op.sources)
+
+    def _branch(self, op: Op) -> list[Tensor]:
+        condition, *inputs = op.inputs
+        if not condition.is_constant:
+            raise NotImplementedError
+        return self._subgraph(op, "then" if condition.value.all() else "else", inputs)
+
+    def _loop(self, op: Op) -> list[Tensor]:
+        """What a failed attempt has added is read by nothing, and is pruned."""
+        state = op.inputs
+        while (condition := self._subgraph(op, "cond", state)[0]).is_constant:
+            if not condition.value.all():
+                return state
+            state = self._subgraph(op, "body", state)
+            self._steps += 1
+            fix = "Give the model a shorter sequence, or make its state an input and an output."
+            limits.require_within(f"The operator count of {op.label}, unrolled,", self._size(), limits.OPERATORS, fix)
+        raise NotImplementedError("it is a loop whose length is known only at run time")
+
+    def _size(self) -> int:
+        return len(self.b.ops) + self._steps
+
+
+def _fold(op: Op) -> list[Tensor]:
+    """Compute an operator of constants. Weights keep their parameters where those are what an NPU takes."""
+    first = op.inputs[0]
+    if op.type == "CAST" and first.dtype in NUMPY_DTYPES:
+        values = [first.value.astype(op.output.dtype, copy=False)]
+    elif op.type == "DEQUANTIZE" and first.quant and first.dtype in NUMPY_DTYPES:
+        values = [first.real(first.value)]
+    else:
+        try:
+            outputs = [replace(tensor, signature=None) for tensor in op.outputs]
+            values = Runner(Graph([], outputs, [replace(op, outputs=outputs)]), kernels="reference")()
+        except CannotRun as error:
+            raise NotImplementedError from error
+    results = [
+        Tensor(port.name, value.shape, port.dtype, value, None if port.is_float else port.quant)
+        for port, value in zip(op.outputs, values, strict=True)
+    ]
+    if op.type in ("CAST", "DEQUANTIZE") and results[0].is_float and first.dtype in ("int8", "float32"):
+        results[0].quant = first.quant if first.quant and not any(first.quant.zero_points) else None
+    return results
