@@ -6,9 +6,10 @@ from functools import cached_property
 
 from edgeport.graph import Array, Graph
 from edgeport.heads import Head
+from edgeport.importers import Source
 from edgeport.manifest import Preprocessing, Usage
 from edgeport.runtime import Kernels, Runner
-from edgeport.samples import Intake, Overrides, Sample, normalise
+from edgeport.samples import Intake, Overrides, Sample, input_values
 
 
 @dataclass
@@ -17,6 +18,8 @@ class Model:
     head: Head | None
     intake: Intake
     kernels: Kernels = "fast"
+    source: Source | None = None
+    """The model that `graph` was cut from, if its own runtime can take the same inputs."""
 
     @classmethod
     def of(
@@ -43,9 +46,8 @@ class Model:
 
     def store(self, sample: Sample, preprocessing: Preprocessing | None) -> Sample:
         """A `SampleSet`'s sample as the graph's inputs store it."""
-        if preprocessing and self.intake.shape:
-            values = normalise(sample[0], preprocessing)
-            sample = [values.transpose(0, 3, 1, 2) if self.intake.shape.channels_first else values]
+        if preprocessing:
+            sample = [input_values(sample[0], preprocessing, self.graph.inputs[0])]
         return [tensor.stored(value) for tensor, value in zip(self.graph.inputs, sample, strict=True)]
 
     def real(self, outputs: list[Array]) -> list[Array]:
@@ -62,5 +64,27 @@ class Model:
             from edgeport.simulate import Simulator
 
             return Simulator(self.graph)
-        is_float = all(tensor.is_float or not tensor.quant for tensor in self.graph.tensors() if not tensor.is_constant)
-        return Runner(self.graph, kernels="fast" if is_float else self.kernels)
+        return Runner(self.graph, kernels=self.kernels if is_quantized(self.graph) else "fast")
+
+    @property
+    def output_names(self) -> list[str]:
+        """The names of what `own_outputs` returns."""
+        if self.source:
+            return [*(tensor.name for tensor in self.source.graph.outputs), *self.source.constants]
+        return [tensor.name for tensor in self.graph.outputs]
+
+    def own_outputs(self, stored: Sample) -> list[Array]:
+        """What the model gives as the user has it: a source model runs in its own runtime."""
+        if not self.source:
+            return self.call(*stored)
+        values = [
+            value if value.shape == tensor.shape else value.transpose(0, 3, 1, 2)
+            for tensor, value in zip(self.source.graph.inputs, stored, strict=True)
+        ]
+        names = [tensor.name for tensor in self.source.graph.outputs]
+        return [*self.source.reference(values, names), *self.source.constants.values()]
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether any activations are; int8 weights alone do not count."""
+    return any(tensor.quant and not tensor.is_float for tensor in graph.tensors() if not tensor.is_constant)

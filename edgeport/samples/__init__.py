@@ -3,7 +3,7 @@
 from edgeport.samples.calibration import Calibration, calibration
 from edgeport.samples.intake import Intake, Overrides
 from edgeport.samples.lazy import Lazy, Sample, spread
-from edgeport.samples.pictures import Placement, fit, normalise, read_picture
+from edgeport.samples.pictures import Placement, fit, input_values, read_picture
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, picture_shape
 
 __all__ = [
@@ -18,7 +18,7 @@ __all__ = [
     "fit",
     "from_arrays",
     "from_pictures",
-    "normalise",
+    "input_values",
     "picture_shape",
     "read_picture",
     "spread",

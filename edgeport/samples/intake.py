@@ -11,7 +11,7 @@ from edgeport.errors import UsageError
 from edgeport.graph import Graph
 from edgeport.graph.layout import ImageShape, image_shape
 from edgeport.manifest import Preprocessing, Usage
-from edgeport.samples.scaling import RAW, UNIT, Scaling, from_quantization, from_weights
+from edgeport.samples.scaling import RAW, UNIT, Scaling, from_metadata, from_quantization, from_weights
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Intake:
         usage = Usage.from_metadata(graph.metadata)
         self._recorded = usage.preprocessing if usage else None
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
+        self._exported = from_metadata(metadata, self.shape.channels) if self.shape else None
         self._family = family
         self._letterboxes = family.startswith("yolo") or self._from_ultralytics
         self._letterboxes &= metadata.get("task") != "classify"
@@ -51,7 +52,7 @@ class Intake:
         """Whether the input is meant for pictures, and is not a spectrogram that has such a shape."""
         if self.shape is None:
             return False
-        if self._recorded or self._letterboxes or self.overrides != Overrides():
+        if self._recorded or self._exported or self._letterboxes or self.overrides != Overrides():
             return True
         short, long = sorted(self.shape[:2])
         if self.shape.channels == 3:
@@ -67,6 +68,8 @@ class Intake:
             return Scaling(self.overrides.mean, self.guess.std)
         if self._recorded:
             return Scaling(self._recorded.mean, self._recorded.std)
+        if self._exported:
+            return self._exported
         if self.shape and (quantized := from_quantization(self.graph, self.shape.channels)):
             return quantized
         if self._from_ultralytics:

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgeport import limits
 from edgeport.errors import BadSamples, TooLarge
-from edgeport.graph import Array
+from edgeport.graph import Array, Tensor
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 
@@ -89,12 +89,15 @@ def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tupl
     return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
 
 
-def normalise(pixels: Array, preprocessing: Preprocessing) -> Array:
-    """The real input values for RGB or grey pixels, channels last."""
+def input_values(pixels: Array, preprocessing: Preprocessing, tensor: Tensor) -> Array:
+    """The real values that an input takes, in its own layout, for RGB or grey NHWC pixels."""
     if preprocessing.built_in:
-        return pixels.astype(np.float32) - 128
-    ordered = pixels[..., ::-1] if preprocessing.bgr else pixels
-    return (ordered - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
+        stored = pixels.astype(np.float32) - 128
+        values = tensor.quant.dequantize(stored) if tensor.quant else stored
+    else:
+        ordered = pixels[..., ::-1] if preprocessing.bgr else pixels
+        values = (ordered - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
+    return values if values.shape == tensor.shape else values.transpose(0, 3, 1, 2)
 
 
 def _to_eight_bits(values: Array) -> Array:

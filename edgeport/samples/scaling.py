@@ -1,5 +1,7 @@
 """The ways in which models want their pixels scaled, and the evidence that a model itself gives."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,6 +57,18 @@ _RAW_DEVIATION = 5.0
 def usual_scalings(channels: int) -> list[Scaling]:
     """From the narrowest range of values to the widest."""
     return [UNIT, SIGNED, *[IMAGENET] * (channels == 3), RAW]
+
+
+def from_metadata(metadata: Mapping[str, str], channels: int) -> Scaling | None:
+    """An exporter's `mean` and `std`, if it gave both. Deviations under 1 are PyTorch's: they come after / 255."""
+    try:
+        mean, std = (np.array(json.loads(metadata[key]), np.float64).ravel() for key in ("mean", "std"))
+    except (KeyError, TypeError, ValueError):
+        return None
+    if not ({len(mean), len(std)} <= {1, channels} and np.isfinite([*mean, *std]).all() and std.min() > 0):
+        return None
+    unit = 255 if std.max() < 0.9 else 1
+    return Scaling(tuple((mean * unit).tolist()), tuple((std * unit).tolist()))
 
 
 def from_quantization(graph: Graph, channels: int) -> Scaling | None:

@@ -1,19 +1,19 @@
 """Pictures or arrays as a model's samples: pixels for a model that takes pictures, and real values for any other."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
-from edgeport.graph import Array
+from edgeport.graph import Array, Graph
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 from edgeport.samples import doubts
 from edgeport.samples.intake import Intake
 from edgeport.samples.lazy import Lazy, Sample, spread
-from edgeport.samples.pictures import fit, normalise
+from edgeport.samples.pictures import fit, input_values
 from edgeport.samples.scaling import RAW, Scaling, usual_scalings
 
 _MINUS_128 = Scaling((128.0,), (1.0,))
@@ -27,11 +27,12 @@ class SampleSet:
     findings: list[Finding] = field(default_factory=list)
     """Warnings about the samples and their preprocessing."""
 
-    def inputs(self, preprocessing: Preprocessing | None) -> Sequence[Sample]:
-        """The samples as real input values of an NHWC graph that has this preprocessing, built in or not."""
-        if preprocessing is None:
+    def inputs(self, graph: Graph) -> Sequence[Sample]:
+        """The samples as real input values of a graph that has their preprocessing built in."""
+        if self.preprocessing is None:
             return self.samples
-        return Lazy(self.samples, lambda sample: [normalise(sample[0], preprocessing)])
+        built_in = replace(self.preprocessing, built_in=True)
+        return Lazy(self.samples, lambda sample: [input_values(sample[0], built_in, graph.inputs[0])])
 
 
 def picture_shape(intake: Intake) -> ImageShape:

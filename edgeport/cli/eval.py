@@ -1,0 +1,111 @@
+"""`edgeport eval`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option, echo
+
+from edgeport.cli.model_options import with_model_options
+from edgeport.cli.options import Verbose
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from edgeport.evaluate import Evaluation
+
+_TITLES = {
+    "map": "box mAP50-95",
+    "map50": "box mAP50",
+    "mask_map": "mask mAP50-95",
+    "mask_map50": "mask mAP50",
+    "keypoint_map": "keypoint mAP50-95",
+    "keypoint_map50": "keypoint mAP50",
+    "top1": "top-1",
+    "top5": "top-5",
+}
+_WIDEST_MATRIX = 16
+_MISTAKES_SHOWN = 10
+
+
+@with_model_options
+def command(
+    model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
+    data: Annotated[
+        Path,
+        Option(
+            metavar="PATH",
+            help="A data.yaml, a COCO .json, a folder with YOLO or VOC labels, class folders, or an .npz of x and y.",
+            readable=False,
+        ),
+    ],
+    float_model: Annotated[
+        Path | None, Option("--float", metavar="MODEL", help="Its float source, to score beside it.", readable=False)
+    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Score only N samples, evenly spaced.")] = None,
+    kernels: Annotated[
+        Literal["fast", "reference"], Option(help="LiteRT's int8 kernels; reference ones round as the NPU does.")
+    ] = "fast",
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    verbose: Verbose = False,
+    **model_options: Any,
+) -> None:
+    """Score a model on labelled data: mAP for a detector, top-1 for a classifier."""
+    from edgeport.cli.findings import print_findings, printable
+    from edgeport.cli.terminal import console, progress_bar
+    from edgeport.evaluate import evaluate_model
+
+    with progress_bar() as progress:
+        result = evaluate_model(
+            model, data, float_model=float_model, limit=limit, kernels=kernels, progress=progress, **model_options
+        )
+    if as_json:
+        echo(json.dumps(result.to_json(), indent=2))
+        return
+    screen = console()
+    _print_classes(screen, result)
+    print_findings(screen, result.findings, verbose)
+    screen.print(printable(f"{model.name} on {result.samples:,} samples of {data}"), style="bold")
+    floats = result.float_scores.metrics if result.float_scores else {}
+    for name, value in result.metrics.items():
+        beside = f"   float {floats[name]:6.2f}   difference {value - floats[name]:+.2f}" if name in floats else ""
+        screen.print(f"  {_TITLES[name]:<18} {value:6.2f}{beside}")
+
+
+def _print_classes(screen: "Console", result: "Evaluation") -> None:
+    measure = "AP50-95" if result.confusion is None else "right %"
+    rows = [["class", "labels", *(["float", "this model", "difference"] if result.float_scores else [measure])]]
+    for row in result.table():
+        beside = [] if row.float_score is None else [f"{row.float_score:.1f}"]
+        difference = [] if row.difference is None else [f"{row.difference:+.1f}"]
+        rows.append([row.name, f"{row.labels:,}", *beside, f"{row.score:.1f}", *difference])
+    _print_table(screen, rows)
+    if result.confusion is None:
+        return
+    names = [row.name for row in result.classes]
+    if len(names) <= _WIDEST_MATRIX:
+        width = len(names) + any(counts[-1] for counts in result.confusion)
+        header = ["labelled \\ answered", *[*(name[:6] for name in names), "other"][:width]]
+        body = ([name, *map(str, counts[:width])] for name, counts in zip(names, result.confusion, strict=True))
+        _print_table(screen, [header, *body])
+        return
+    mistakes = [
+        (count, f"{names[truth]} taken for {[*names, 'another class'][answer]}")
+        for truth, counts in enumerate(result.confusion)
+        for answer, count in enumerate(counts)
+        if count and answer != truth
+    ]
+    commonest = sorted(mistakes, key=lambda mistake: -mistake[0])[:_MISTAKES_SHOWN]
+    _print_table(screen, [["commonest mistakes", "samples"], *([text, str(count)] for count, text in commonest)])
+
+
+def _print_table(screen: "Console", rows: list[list[str]]) -> None:
+    """Names to the left and numbers to the right. A line too long for the terminal is not wrapped."""
+    from edgeport.cli.findings import printable
+
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
+    for number, (name, *cells) in enumerate(rows):
+        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        screen.print(line, style=None if number else "bold", soft_wrap=True)
+    screen.print()

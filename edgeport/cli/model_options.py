@@ -1,0 +1,47 @@
+"""The options that say how to read and feed a model, which `convert`, `eval` and `run` share."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from typer import Option
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def with_model_options(command: Command) -> Command:
+    """Give a command these options. It receives them as `**model_options`, ready for `ModelOptions.parse`."""
+    signature = inspect.signature(command)
+    own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+    shared = inspect.signature(_model_options).parameters.values()
+    command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
+    return command
+
+
+def _model_options(
+    input_size: Annotated[
+        str | None, Option(metavar="N|HxW", help="The picture's size, for a dynamic export or a static one.")
+    ] = None,
+    input_shape: Annotated[
+        list[str] | None, Option(metavar="NAME=1x2x3", help="An input's whole shape, where the model leaves it open.")
+    ] = None,
+    fix_input: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Make an input a constant.")] = None,
+    mean: Annotated[
+        str | None, Option(metavar="M[,M,M]", help="The model takes (pixel - mean) / std, with pixels in 0..255.")
+    ] = None,
+    std: Annotated[str | None, Option(metavar="S[,S,S]", help="In pixel units too: 255 gives 0..1.")] = None,
+    bgr: Annotated[bool | None, Option("--bgr/--rgb", help="The source model's channel order.")] = None,
+    resize: Annotated[
+        Literal["letterbox", "stretch"] | None, Option(help="How a picture is fitted; letterbox for YOLO by default.")
+    ] = None,
+    names: Annotated[
+        Path | None, Option(metavar="FILE", help="The classes' names: a data.yaml, or one on each line.")
+    ] = None,
+    cut_at: Annotated[
+        list[str] | None, Option(metavar="TENSOR", help="End the network at this tensor. Give it once for each.")
+    ] = None,
+    frontend: Annotated[Literal["native", "onnx2tf"], Option(help="Who reads an ONNX model.")] = "native",
+    allow_code: Annotated[bool, Option("--allow-code", help="Run a Keras model's Lambda and custom layers.")] = False,
+) -> None:
+    """Only its signature is used."""

@@ -1,0 +1,64 @@
+"""`edgeport run`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, echo
+
+from edgeport.cli.model_options import with_model_options
+from edgeport.cli.options import Folder, Verbose
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from edgeport.evaluate import Run
+
+_SHOWN = 10
+
+
+@with_model_options
+def command(
+    model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
+    input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
+    output: Folder = Path("output"),
+    score: Annotated[float | None, Option(min=0, max=1, help="The least score to report.")] = None,
+    iou: Annotated[float | None, Option(min=0, max=1, help="Boxes that overlap more are one object.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    verbose: Verbose = False,
+    **model_options: Any,
+) -> None:
+    """Run a model here, compiled or not, and write its outputs, its detections and annotated pictures."""
+    from edgeport.cli.findings import print_findings, printable
+    from edgeport.cli.terminal import console, progress_bar
+    from edgeport.evaluate import run_model
+
+    with progress_bar() as progress:
+        result = run_model(model, input, output, score=score, iou=iou, progress=progress, **model_options)
+    if as_json:
+        echo(json.dumps(result.to_json(), indent=2))
+        return
+    screen = console()
+    print_findings(screen, result.findings, verbose)
+    for line in _summary(result, None if verbose else _SHOWN):
+        screen.print(printable(line), soft_wrap=True)
+
+
+def _summary(result: "Run", most: int | None) -> "Iterator[str]":
+    def more(items: list[Any]) -> list[str]:
+        return [f"  and {len(items) - most:,} more"] if most and len(items) > most else []
+
+    for name, found in list(zip(result.inputs, result.found or (), strict=False))[:most]:
+        yield name if found else f"{name}: nothing found"
+        for one in found[:most]:
+            box = "  at " + ", ".join(f"{side:.0f}" for side in one.box) if one.box else ""
+            yield f"  {one.score:.2f}  {one.name}{box}"
+        yield from more(found)
+    yield from more(result.found or [])
+    yield "Outputs"
+    for index, (name, values) in enumerate(zip(result.output_names, result.outputs, strict=True)):
+        span = f", from {values.min().item():.4g} to {values.max().item():.4g}" if values.size else ""
+        yield f"  output_{index}  {name}: {values.dtype} {list(values.shape)}{span}"
+    yield "Wrote"
+    yield from (f"  {file}" for file in result.files[:most])
+    yield from more(result.files)

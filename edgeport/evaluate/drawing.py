@@ -1,0 +1,70 @@
+"""Draw what a model found on the picture that it looked at."""
+
+import colorsys
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgeport.evaluate.placing import corners, mask_in_picture, to_picture
+from edgeport.graph import Array
+from edgeport.heads import Detections, Head
+from edgeport.samples import Placement
+
+_SMALLEST_SIDE = 480
+_VISIBLE = 0.5
+# COCO's 17 keypoints, joined into face, arms, trunk and legs.
+_BODY = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 12, 6), (11, 13, 15), (12, 14, 16))
+
+Colour = tuple[int, int, int]
+
+
+def draw(picture: Array, found: Detections, placement: Placement, head: Head) -> bytes:
+    """A JPEG file of an RGB picture with boxes, masks, keypoints and names; for a classifier, its best class.
+
+    `found` is as the head decodes it, and `placement` as `samples.fit` gives it. Small pictures are enlarged.
+    """
+    from PIL import Image, ImageDraw
+
+    zoom = max(1, _SMALLEST_SIDE // max(placement.size))
+    placement = placement.for_size((placement.size[0] * zoom, placement.size[1] * zoom))
+    canvas = Image.fromarray(picture).resize(placement.size, Image.Resampling.BILINEAR)
+    placed = to_picture(found, placement)
+    worst_first = range(len(found))[: 1 if head.task == "classify" else None][::-1]
+    for index in worst_first if found.masks is not None else ():
+        tint = mask_in_picture(found.masks[index], placement) * np.uint8(110)  # type: ignore[index]
+        canvas.paste(_colour(found.classes[index]), mask=Image.fromarray(tint))
+
+    pen, width = ImageDraw.Draw(canvas), max(2, max(placement.size) // 300)
+    for index in worst_first:
+        colour = _colour(found.classes[index])
+        outline = corners(placed.boxes[index], 0)
+        if found.angles is not None:
+            outline = placement.to_picture(corners(found.boxes[index], found.angles[index]))
+        if head.task != "classify":
+            pen.line(outline[[0, 1, 2, 3, 0]].ravel().tolist(), colour, width, joint="curve")
+        if placed.keypoints is not None:
+            points = placed.keypoints[index]
+            for bone in _bones(points):
+                pen.line(points[bone, :2].ravel().tolist(), "white", width)
+            for x, y, _ in points[points[:, 2] > _VISIBLE].tolist():
+                pen.circle((x, y), 1.5 * width, colour)
+        label, size = f"{head.names[found.classes[index]]} {found.scores[index]:.2f}", 7 * width
+        left, top = np.maximum(outline.min(axis=0) - (0, size + width), 0).tolist()
+        label = " ".join(label.split())
+        pen.rectangle((left, top, left + pen.textlength(label, font_size=size) + 2 * width, top + size + width), colour)
+        pen.text((left + width, top), label, "black", font_size=size)
+    file = io.BytesIO()
+    canvas.save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def _bones(points: Array) -> Sequence[list[int]]:
+    pairs = [list(limb[start : start + 2]) for limb in _BODY for start in range(len(limb) - 1)]
+    return [pair for pair in pairs if points[pair, 2].min() > _VISIBLE] if len(points) == 17 else []
+
+
+def _colour(class_index: int) -> Colour:
+    """Steps of the golden ratio keep neighbouring classes far apart in hue."""
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + 0.618 * class_index) % 1, 0.7, 1))
+    return red, green, blue

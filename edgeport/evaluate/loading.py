@@ -1,0 +1,89 @@
+"""Open any model for running: a source model, or anyone's `.tflite` file."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from edgeport import importers
+from edgeport.errors import ImportMismatch, UnsupportedOperator, UsageError
+from edgeport.evaluate.model import Model, is_quantized
+from edgeport.evaluate.options import ModelOptions
+from edgeport.graph import Graph
+from edgeport.graph.layout import image_shape
+from edgeport.graph.read import load_tflite
+from edgeport.heads import Detector, Head, head_from_json
+from edgeport.manifest import Usage
+from edgeport.runtime import Kernels
+from edgeport.samples import Overrides
+from edgeport.samples.labels import read_names
+
+
+def load_model(path: Path, options: ModelOptions, kernels: Kernels, must_decode: bool = True) -> Model:
+    """Unless `must_decode`, a source model that edgeport cannot import is still good for its own runtime."""
+    graph = load_tflite(path) if path.suffix.lower() in (".tflite", ".lite") else None
+    if graph and is_quantized(graph):
+        model = _load_quantized(path, graph, options, kernels)
+    else:
+        model = _load_source(path, options, kernels, must_decode)
+    if options.names:
+        model.head = _named(model.head, options.names)
+    return model
+
+
+def load_source_of(model: Model, path: Path, options: ModelOptions) -> Model:
+    """The float model that `model` came from, at its input size, and fed as its preprocessing was recorded."""
+    overrides = options.preprocessing
+    usage = Usage.from_metadata(model.graph.metadata)
+    if used := usage and usage.preprocessing:
+        overrides = Overrides(used.mean, used.std, used.bgr, overrides.resize or used.resize)
+    size = model.size if model.intake.shape else None
+    importing = replace(options.importing, input_size=size)
+    return load_model(path, replace(options, importing=importing, preprocessing=overrides), model.kernels)
+
+
+def _load_quantized(path: Path, graph: Graph, options: ModelOptions, kernels: Kernels) -> Model:
+    from edgeport.heads import recognise_outputs
+    from edgeport.importers.tflite.metadata import read_metadata
+
+    metadata, usage = read_metadata(path, graph), Usage.from_metadata(graph.metadata)
+    head = head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, metadata)
+    model = Model.inferred(graph, head, metadata, options.preprocessing, kernels)
+    if options.importing.input_size not in (None, model.size):
+        raise UsageError(
+            f"{path.name} is run as it is, and takes {model.intake.describe_inputs()}.",
+            "Leave --input-size out, or give it to `edgeport convert` first.",
+        )
+    return model
+
+
+def _load_source(path: Path, options: ModelOptions, kernels: Kernels, must_decode: bool) -> Model:
+    from edgeport.importers.network import load_network
+    from edgeport.rewrites import resize
+
+    source = importers.load(path, options.importing)
+    try:
+        network = load_network(source, options.cut_at)
+        graph, head = network.graph, network.head
+    except (UnsupportedOperator, ImportMismatch):
+        if must_decode:
+            raise
+        graph, head = source.graph, None
+    size, shape = options.importing.input_size, image_shape(graph.inputs[0].shape)
+    resized = bool(size and shape and size != shape[:2])
+    if size and resized:
+        graph = resize(graph, size)
+        head = head.resized([tensor.shape for tensor in graph.outputs], size) if isinstance(head, Detector) else head
+    model = Model.inferred(graph, head, source.metadata, options.preprocessing, kernels)
+    same_inputs = [tensor.name for tensor in graph.inputs] == [tensor.name for tensor in source.graph.inputs]
+    model.source = source if same_inputs and not resized else None
+    return model
+
+
+def _named(head: Head | None, path: Path) -> Head:
+    names = read_names(path)
+    if head is None or len(names) != len(head.names):
+        classes = f"has {len(head.names)}" if head else "has none that edgeport knows of"
+        raise UsageError(
+            f"{path} names {len(names)} classes, and the model {classes}.",
+            "List one class on each line, in the model's order, without a detector's background.",
+        )
+    return replace(head, names=names)
