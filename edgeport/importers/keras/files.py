@@ -1,0 +1,134 @@
+"""Tell the kinds of Keras file apart by content, and stage a copy that is ready for inference."""
+
+import json
+import re
+import shutil
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from edgeport import limits
+from edgeport.errors import UnreadableModel
+from edgeport.graph.sniff import not_a_model
+from edgeport.importers.keras.config import Config, for_inference
+
+Loader = Literal["keras", "tf_keras", "saved_model"]
+
+_ARCHIVE_FILES = ("config.json", "metadata.json", "model.weights.h5")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, AttributeError, EOFError, KeyError, OSError, RuntimeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Staged:
+    path: Path
+    loader: Loader
+    architecture: Config
+    """Empty for a SavedModel, which is loaded as a TensorFlow graph."""
+
+
+def stage(path: Path, folder: Path) -> Staged:
+    """Any copy goes in `folder`. The version that wrote a file picks its loader."""
+    try:
+        if path.is_dir():
+            return _from_folder(path, folder)
+        limits.require_within(
+            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
+        )
+        with path.open("rb") as file:
+            start = file.read(256)
+        if start.startswith(b"\x89HDF"):
+            return _from_hdf5(path, folder)
+        if start.startswith(b"PK"):
+            return _from_archive(path, folder)
+        raise UnreadableModel(*not_a_model(path.name, start, "a Keras model"))
+    except _DAMAGE as error:
+        raise UnreadableModel(
+            f"{path.name} cannot be read as a Keras model: it is truncated, corrupted or another kind of file.",
+            "Save or download the model again.",
+            details=[str(error)],
+        ) from error
+
+
+def _from_folder(path: Path, folder: Path) -> Staged:
+    # An export is often wrapped in one more folder: a version number, or "saved_model".
+    graphs = sorted(path.glob("saved_model.pb*")) or sorted(path.glob("*/saved_model.pb"))
+    if len({graph.parent for graph in graphs}) == 1:
+        return Staged(graphs[0].parent.resolve(), "saved_model", {})
+    if all((path / name).is_file() for name in _ARCHIVE_FILES):
+        return _as_archive({name: (path / name).read_bytes() for name in _ARCHIVE_FILES}, folder)
+    raise UnreadableModel(
+        f"{path} is a folder, but not a SavedModel: it has no saved_model.pb of its own.",
+        "Give the folder that holds saved_model.pb and variables/, or a model file.",
+    )
+
+
+def _from_archive(path: Path, folder: Path) -> Staged:
+    with zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+        limits.require_within(
+            f"The unpacked size of {path.name}", size, limits.MODEL_BYTES, "Check that it is the model."
+        )
+        if "config.json" not in archive.namelist():
+            raise UnreadableModel(f"{path.name} is a zip archive, not a Keras model.", "Unpack it first.")
+        return _as_archive({name: archive.read(name) for name in archive.namelist()}, folder)
+
+
+def _as_archive(members: dict[str, bytes], folder: Path) -> Staged:
+    architecture = for_inference(json.loads(members["config.json"]))
+    with zipfile.ZipFile(copy := folder / "model.keras", "w") as archive:
+        for name, content in (members | {"config.json": json.dumps(architecture).encode()}).items():
+            archive.writestr(name, content)
+    return Staged(copy, _loader(json.loads(members["metadata.json"]).get("keras_version")), architecture)
+
+
+def _from_hdf5(path: Path, folder: Path) -> Staged:
+    import h5py
+
+    copy = Path(shutil.copyfile(path, folder / "model.h5"))
+    with h5py.File(copy, "r+") as file:
+        stored = file.attrs.get("model_config") or _architecture_beside(path, file)
+        architecture = for_inference(json.loads(stored))
+        version = file.attrs.get("keras_version") or architecture.get("keras_version")
+        if _text(version).startswith(("0.", "1.")):
+            raise UnreadableModel(
+                f"{path.name} was saved by Keras {_text(version)}, whose layers today's Keras cannot read.",
+                "Load it in Keras 2.2 and save it again.",
+            )
+        if "model_weights" not in file:
+            _nest_weights(file)
+        file.attrs["model_config"] = json.dumps(architecture)
+    return Staged(copy, _loader(version), architecture)
+
+
+def _architecture_beside(path: Path, file: Any) -> bytes:
+    """What `model.to_json()` wrote, for a file from Keras 2's `save_weights`."""
+    stem = re.sub(r"[._-]?weights$", "", path.stem) or "model"
+    for candidate in (path.with_suffix(".json"), path.with_name(f"{stem}.json")):
+        if "layer_names" in file.attrs and candidate.is_file():
+            return candidate.read_bytes()
+    if "layer_names" not in file.attrs and "layers" not in file and "vars" not in file:
+        raise UnreadableModel(f"{path.name} is an HDF5 file that holds no Keras model.", "Give the model's path.")
+    beside = f", or put what model.to_json() gives beside it as {stem}.json" if "layer_names" in file.attrs else ""
+    raise UnreadableModel(
+        f"{path.name} holds only weights, without the architecture.",
+        f'Build the model, load these weights and save it whole with model.save("model.keras"){beside}.',
+    )
+
+
+def _nest_weights(file: Any) -> None:
+    """A whole model's file has, in one group, what a weights file has at its top."""
+    names = list(file)
+    group = file.create_group("model_weights")
+    group.attrs.update(file.attrs)
+    for name in names:
+        file.move(name, f"model_weights/{name}")
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _loader(version: Any) -> Loader:
+    return "tf_keras" if version is None or _text(version).startswith("2.") else "keras"

@@ -1,0 +1,165 @@
+"""The script in which TensorFlow runs. It answers one line of JSON with another, and imports nothing of edgeport's."""
+
+import importlib
+import inspect
+import json
+import os
+import re
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Port = tuple[str, list[int] | None, str]
+"""An input's name, its shape with -1 where that is open, and its type."""
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.custom: dict[str, Any] = {}
+        self.ports: list[Port] = []
+        self.call: Callable[..., Any]
+        self.model: Any
+        self.function: Any
+
+    def undefined(self, loader: str, names: list[str], code: str | None) -> list[str]:
+        """Which classes and functions neither Keras nor the user's file defines."""
+        keras = importlib.import_module(loader)
+        if code:
+            sys.path.insert(0, str(Path(code).parent))
+            self.custom = {name: item for name, item in runpy.run_path(code).items() if not name.startswith("__")}
+        prefixes = (f"{loader}.src.layers", f"{loader}.src.ops", f"{loader}.src.engine", f"{loader}.src.models")
+        builtin = {
+            name: item
+            for module in sorted(
+                name for name in sys.modules if name.startswith((*prefixes, f"{loader}.src.legacy.lay"))
+            )
+            for name, item in vars(sys.modules[module]).items()
+            if inspect.isclass(item)
+        }
+        # An HDF5 file names no modules, and Keras looks only among its public layers.
+        self.custom = {n: builtin[n] for n in names if n in builtin and not hasattr(keras.layers, n)} | self.custom
+        self.custom.setdefault("relu6", tf.nn.relu6)  # MobileNets saved before Keras had a ReLU layer.
+        known = {*builtin, *self.custom, *dir(keras.layers), *dir(keras.activations), *dir(tf.nn)}
+        known |= {"DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape"}
+        return [name for name in names if name.rpartition(">")[2] not in known]
+
+    def load(self, loader: str, path: str, allow_code: bool) -> dict[str, Any]:
+        outputs, layers = self._saved_model(path) if loader == "saved_model" else self._keras(loader, path, allow_code)
+        return {"inputs": self.ports, "outputs": outputs, "layers": layers}
+
+    def _keras(self, loader: str, path: str, allow_code: bool) -> tuple[list[str], list[str]]:
+        keras = importlib.import_module(loader)
+        model = keras.models.load_model(path, self.custom, compile=False, safe_mode=not allow_code)
+        if not getattr(model, "inputs", None):
+            raise ValueError("it does not record the shape of its input")
+        layers = list(model._flatten_layers(include_self=False))
+        for number, layer in enumerate(layers):
+            layer.call = _marked(layer.call, number)
+        self.ports = [_port(tensor._keras_history[0].name, tensor) for tensor in model.inputs]
+        structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+        results = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
+
+        def call(*inputs: Any) -> Any:
+            nested = inputs[0] if structure is None else tf.nest.pack_sequence_as(structure, inputs)
+            return tf.nest.flatten(model(nested, training=False))
+
+        self.model, self.call = model, call
+        outputs = [tensor._keras_history[0].name for tensor in model.outputs]
+        return sorted(results) if _is_flat_dict(results) else outputs, [layer.name for layer in layers]
+
+    def _saved_model(self, path: str) -> tuple[list[str], list[str]]:
+        """As a TensorFlow graph, in which Lambda and custom layers are traced already and need no code."""
+        self.model = tf.saved_model.load(path)
+        signatures = self.model.signatures
+        if not signatures:
+            raise ValueError("it has no serving signature")
+        signature = signatures.get("serving_default") or signatures[min(signatures)]
+        input_order, output_order = _keras_order(Path(path))
+        specs = signature.structured_input_signature[1]
+        inputs, outputs = _ordered(specs, input_order), _ordered(signature.structured_outputs, output_order)
+        self.ports = [_port(name, specs[name]) for name in inputs]
+
+        def call(*values: Any) -> Any:
+            results = signature(**dict(zip(inputs, values, strict=True)))
+            return [results[name] for name in outputs]
+
+        self.call = call
+        return outputs, []
+
+    def convert(self, shapes: list[list[int]], path: str) -> None:
+        """Write a float TFLite file. Whatever has no builtin form stays, as a Flex or custom operator."""
+        specs = [tf.TensorSpec(shape, dtype) for shape, (_, _, dtype) in zip(shapes, self.ports, strict=True)]
+        self.function = tf.function(self.call, autograph=bool(self.custom.keys() - {"relu6"})).get_concrete_function(
+            *specs
+        )
+        # Without the model object the converter freezes the function itself, which keeps the order of its ports.
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([self.function])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        converter.allow_custom_ops = True
+        converter._experimental_lower_tensor_list_ops = False
+        Path(path).write_bytes(converter.convert())
+
+    def run(self, arrays: str) -> None:
+        with np.load(arrays) as stored:
+            inputs = [tf.cast(value, port[2]) for value, port in zip(stored.values(), self.ports, strict=True)]
+        np.savez(arrays, *(output.numpy() for output in self.function(*inputs)))
+
+
+def _marked(call: Callable[..., Any], number: int) -> Callable[..., Any]:
+    """Put a layer's number in the names of its nodes. Its name would not do: TensorFlow adds suffixes to those."""
+
+    def marked(*arguments: Any, **keywords: Any) -> Any:
+        with tf.name_scope(f"layer.{number}."):
+            return call(*arguments, **keywords)
+
+    return marked
+
+
+def _port(name: str, tensor: Any) -> Port:
+    shape = tf.TensorShape(tensor.shape)
+    sizes = None if shape.rank is None else [-1 if size is None else size for size in shape.as_list()]
+    return name, sizes, tf.as_dtype(tensor.dtype).name
+
+
+def _is_flat_dict(structure: Any) -> bool:
+    return isinstance(structure, dict) and not any(map(tf.nest.is_nested, structure.values()))
+
+
+def _keras_order(folder: Path) -> tuple[list[str], list[str]]:
+    """A signature's ports are unordered, but Keras 2 leaves its configuration in the folder too."""
+    stored = b"".join(path.read_bytes() for path in sorted(folder.glob("*.pb")))
+    ports = re.findall(rb'"input_layers": (\[.*?\]), "output_layers": (\[.*?\])\}', stored)
+    names = [[re.findall(r'"([^"]+)"', side.decode(errors="replace")) for side in pair] for pair in ports]
+    return [name for pair in names for name in pair[0]], [name for pair in names for name in pair[1]]
+
+
+def _ordered(names: Any, order: list[str]) -> list[str]:
+    """In `order`, and otherwise with output_2 before output_10."""
+
+    def place(name: str) -> tuple[int, str]:
+        return order.index(name) if name in order else len(order), re.sub(r"\d+", lambda n: n[0].zfill(9), name)
+
+    return sorted(names, key=place)
+
+
+def serve() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever TensorFlow or the user's code prints goes to the log.
+    worker = Worker()
+    for line in sys.stdin:
+        action, arguments = json.loads(line)
+        try:
+            reply = {"result": getattr(worker, action)(**arguments)}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        replies.write(json.dumps(reply) + "\n")
+        replies.flush()
+
+
+if __name__ == "__main__":
+    serve()
