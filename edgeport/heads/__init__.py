@@ -1,12 +1,27 @@
 """Detection and classification heads: recognise, cut, lay out and decode."""
 
 from edgeport.errors import UnreadableModel
+from edgeport.heads.arranging import arrange, misfit
+from edgeport.heads.classes import select_classes
 from edgeport.heads.classifier import Classifier
 from edgeport.heads.detector import Detector
 from edgeport.heads.head import Detections, Head
+from edgeport.heads.layouts import LAYOUTS
+from edgeport.heads.outputs import recognise_outputs
 from edgeport.manifest import Json
 
-__all__ = ["Classifier", "Detections", "Detector", "Head", "head_from_json"]
+__all__ = [
+    "LAYOUTS",
+    "Classifier",
+    "Detections",
+    "Detector",
+    "Head",
+    "arrange",
+    "head_from_json",
+    "misfit",
+    "recognise_outputs",
+    "select_classes",
+]
 
 
 def head_from_json(record: Json) -> Head:

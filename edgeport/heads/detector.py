@@ -1,7 +1,7 @@
 """A detector's head: one decoder, driven by its record."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import NamedTuple
 
@@ -87,11 +87,21 @@ class Detector(Head):
         prototypes = self.prototypes and replace(self.prototypes, grid=grid(self.prototypes.view))
         return replace(self, size=size, levels=levels, prototypes=prototypes)
 
+    def renumbered(self, numbers: Mapping[int, int] | Sequence[int]) -> "Detector":
+        """This head with each output's number looked up in `numbers`."""
+
+        def moved(view: View) -> View:
+            return replace(view, output=numbers[view.output])
+
+        levels = tuple(level.with_views({part: moved(view) for part, view in level.views()}) for level in self.levels)
+        prototypes = self.prototypes and replace(self.prototypes, view=moved(self.prototypes.view))
+        return replace(self, levels=levels, prototypes=prototypes)
+
     def rows(self, outputs: Sequence[Array]) -> Rows:
         """Decode everything, with no threshold."""
         priors = np.concatenate([level.placed_priors() for level in self.levels])
-        extras = self._extras(self._read("extra", outputs), priors, self.extra) if self.extra else None
-        boxes = self._boxes(self._read("box", outputs), priors, extras if self.task == "obb" else None)
+        extras = self.extra and self.extra.decode(self._read("extra", outputs), priors, self.boxes.order)
+        boxes = self.boxes.decode(self._read("box", outputs), priors, extras if self.task == "obb" else None)
         return Rows(boxes, self._scores(outputs), extras)
 
     def decode(
@@ -129,21 +139,6 @@ class Detector(Head):
     def _read(self, part: Part, outputs: Sequence[Array]) -> Array:
         return np.concatenate([getattr(level, part).read(outputs, level.cells, level.anchors) for level in self.levels])
 
-    def _boxes(self, values: Array, priors: Array, angles: Array | None) -> Array:
-        coder, point, gain = self.boxes, priors[:, :2], priors[:, 2:4]
-        if coder.bins > 1:
-            values = apply("softmax", values.reshape(-1, 4, coder.bins)) @ np.arange(coder.bins, dtype=np.float32)
-        first, second = (values[:, :2], values[:, 2:]) if coder.order == "xy" else (values[:, 1::-1], values[:, :1:-1])
-        if coder.coding == "corners":
-            return np.hstack([point + gain * first, point + gain * second])
-        if coder.coding == "centre":
-            shift, size = gain * apply(coder.centre, first), priors[:, 4:] * apply(coder.size, coder.rate * second)
-        else:
-            shift, size = gain * (second - first) / 2, gain * (first + second)
-            if angles is not None:
-                shift = shift * np.cos(angles) + shift[:, ::-1] * np.sin(angles) * np.float32([-1, 1])
-        return np.hstack([point + shift - size / 2, point + shift + size / 2])
-
     def _scores(self, outputs: Sequence[Array]) -> Array:
         rule = self.scores
         scores = apply(rule.classes, self._read("classes", outputs))
@@ -155,15 +150,6 @@ class Detector(Head):
             objectness = apply(rule.objectness, self._read("objectness", outputs))
             scores = np.maximum(scores, 0) ** rule.class_power * np.maximum(objectness, 0) ** rule.objectness_power
         return scores
-
-    def _extras(self, values: Array, priors: Array, extra: Extra) -> Array:
-        if extra.kind != "keypoints":
-            return extra.scale * apply(extra.function, values) + extra.shift
-        values = values.reshape(len(values), -1, extra.dimensions)
-        offsets = values[..., :2] if self.boxes.order == "xy" else values[..., 1::-1]
-        points = priors[:, None, :2] + priors[:, None, 2:4] * (extra.scale * offsets + extra.shift)
-        seen = apply(extra.function, values[..., 2:]) if extra.dimensions == 3 else np.ones_like(values[..., :1])
-        return np.concatenate([points, seen], axis=2)
 
 
 def _regrid(level: Level, grid: Size, old: Size, new: Size) -> Level:

@@ -1,9 +1,15 @@
 """Layouts of a detector's outputs, described without reference to the input's size."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from edgeport.heads.record import Part
+import numpy as np
+
+from edgeport.graph import Array, Shape
+from edgeport.heads.record import Level, Order, Part
+
+Axes = Literal["rows", "grid", "anchor_grid"]
 
 
 @dataclass(frozen=True)
@@ -16,21 +22,47 @@ class Sheet:
     channels_first: bool = False
     anchors_first: bool = False
     """Whether rows go anchor by anchor, not cell by cell."""
-    axes: Literal["rows", "grid", "anchor_grid"] = "rows"
+    axes: Axes = "rows"
     """The axes that count rows: [N], [height, width], or those two and one for anchors."""
     rank: int = 3
-    """Axes of length 1 are added or dropped at the front to reach it."""
+    """Axes of length 1 are added at the front to reach it."""
+
+    def shape(self, levels: Sequence[Level], widths: Mapping[Part, int]) -> Shape:
+        first = levels[self.levels[0]]
+        rows = {
+            "rows": (sum(levels[index].cells * levels[index].anchors for index in self.levels),),
+            "grid": first.grid,
+            "anchor_grid": (first.anchors, *first.grid) if self.anchors_first else (*first.grid, first.anchors),
+        }[self.axes]
+        width = sum(widths[part] for part in self.parts)
+        shape = (width, *rows) if self.channels_first else (*rows, width)
+        return (1,) * (self.rank - len(shape)) + shape
+
+    def positions(self, levels: Sequence[Level], widths: Mapping[Part, int]) -> dict[tuple[int, Part], Array]:
+        """Where each part of each level lies in the flattened output, as [cells, anchors, count]."""
+        bounds = np.cumsum([widths[part] for part in self.parts])
+        counts = np.cumsum([levels[index].cells * levels[index].anchors for index in self.levels])
+        table = np.arange(counts[-1] * bounds[-1]).reshape(counts[-1], -1, order="F" if self.channels_first else "C")
+        found = {}
+        for index, block in zip(self.levels, np.split(table, counts[:-1]), strict=True):
+            cells, anchors = levels[index].cells, levels[index].anchors
+            block = block.reshape(anchors, cells, -1).swapaxes(0, 1) if self.anchors_first else block
+            for part, at in zip(self.parts, np.split(block.reshape(cells, anchors, -1), bounds[:-1], 2), strict=True):
+                found[index, part] = at
+        return found
 
 
 @dataclass(frozen=True)
 class Form:
     """A set of outputs, and how far the graph decodes what they hold."""
 
-    sheets: tuple[Sheet, ...]
-    boxes: Literal["raw", "activated", "centre", "corners"] = "raw"
-    """"activated" has the coding's functions applied and no more. Decoded boxes bring decoded extras."""
-    order: Literal["xy", "yx"] = "xy"
+    sheets: tuple[Sheet, ...] = ()
+    boxes: Literal["raw", "centre", "corners"] = "raw"
+    """Decoded boxes bring decoded keypoints and angles."""
+    order: Order = "xy"
     pixels: bool = False
-    """Whether decoded boxes with an output of their own are in pixels. Beside scores they never are."""
+    """Whether decoded boxes are in pixels, not fractions of the input."""
     probabilities: bool = False
     """Whether scores have their functions applied."""
+    background: bool = False
+    """Whether a softmax's background is shown among the classes."""

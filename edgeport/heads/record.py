@@ -1,17 +1,18 @@
 """The parts of a detector's record. Every family is the same few formulas with other data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from edgeport.graph import Array
-from edgeport.heads.head import Function, Size
+from edgeport.heads.head import Function, Size, apply
 
 Part = Literal["box", "objectness", "classes", "extra", "label"]
 PARTS: tuple[Part, ...] = ("box", "objectness", "classes", "extra", "label")
 
+Order = Literal["xy", "yx"]
 Prior = tuple[float, ...]
 """x, y, gain_x, gain_y, width, height, in pixels. x and y are those of the first cell."""
 
@@ -71,6 +72,10 @@ class Level:
     def views(self) -> Iterator[tuple[Part, View]]:
         return ((part, getattr(self, part)) for part in PARTS if getattr(self, part))
 
+    def with_views(self, views: Mapping[Part, View]) -> "Level":
+        """This level with these parts and no others."""
+        return Level(self.grid, self.stride, self.anchors, self.priors, **{str(key): views[key] for key in views})
+
     def placed_priors(self) -> Array:
         """[cells * anchors, 6]: each row's prior, moved to its cell."""
         rows = self.cells * self.anchors
@@ -92,11 +97,27 @@ class Boxes:
 
     coding: Literal["distances", "centre", "corners"]
     bins: int = 1
-    order: Literal["xy", "yx"] = "xy"
+    order: Order = "xy"
     """Which comes first in each pair of values, keypoints included."""
     centre: Function = "none"
     size: Function = "none"
     rate: float = 1.0
+
+    def decode(self, values: Array, priors: Array, angles: Array | None = None) -> Array:
+        """[rows, 4] as x1, y1, x2, y2. Distances run along a box's own axes, so its angle moves its centre."""
+        point, gain = priors[:, :2], priors[:, 2:4]
+        if self.bins > 1:
+            values = apply("softmax", values.reshape(-1, 4, self.bins)) @ np.arange(self.bins, dtype=np.float32)
+        first, second = (values[:, :2], values[:, 2:]) if self.order == "xy" else (values[:, 1::-1], values[:, :1:-1])
+        if self.coding == "corners":
+            return np.hstack([point + gain * first, point + gain * second])
+        if self.coding == "centre":
+            shift, size = gain * apply(self.centre, first), priors[:, 4:] * apply(self.size, self.rate * second)
+        else:
+            shift, size = gain * (second - first) / 2, gain * (first + second)
+            if angles is not None:
+                shift = shift * np.cos(angles) + shift[:, ::-1] * np.sin(angles) * np.float32([-1, 1])
+        return np.hstack([point + shift - size / 2, point + shift + size / 2])
 
 
 @dataclass(frozen=True)
@@ -126,6 +147,16 @@ class Extra:
     function: Function = "none"
     dimensions: int = 1
     """Values for each keypoint: 2 or 3."""
+
+    def decode(self, values: Array, priors: Array, order: Order) -> Array:
+        """[rows, count], or [rows, points, 3] for keypoints."""
+        if self.kind != "keypoints":
+            return self.scale * apply(self.function, values) + self.shift
+        values = values.reshape(len(values), -1, self.dimensions)
+        offsets = values[..., :2] if order == "xy" else values[..., 1::-1]
+        points = priors[:, None, :2] + priors[:, None, 2:4] * (self.scale * offsets + self.shift)
+        seen = apply(self.function, values[..., 2:]) if self.dimensions == 3 else np.ones_like(values[..., :1])
+        return np.concatenate([points, seen], axis=2)
 
 
 @dataclass(frozen=True)

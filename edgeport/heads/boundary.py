@@ -1,0 +1,117 @@
+"""Where to cut a model whose head is not known: before what the NPU cannot run, or int8 would ruin."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
+from edgeport.graph.shapes import COMPARISONS
+from edgeport.heads.ssd import CAFFE, TFLITE
+from edgeport.heads.tail import ARITHMETIC, CLIPS, LAYER_KINDS, MOVES, body, holds_reals, is_learned
+from edgeport.runtime import Runner
+
+_LOOPS = frozenset({"If", "IF", "Loop", "Scan", "WHILE"})
+_SELECTION = _LOOPS | {
+    "ARG_MAX", "ARG_MIN", "ArgMax", "ArgMin", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "Compress", "EfficientNMS_TRT",
+    "FlexCombinedNonMaxSuppression", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NonMaxSuppression", "NonZero",
+    "TOPK_V2", "TopK", "Unique", "UNIQUE", "WHERE", CAFFE, TFLITE,
+}  # fmt: skip
+_SPLITS = frozenset({"SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "UNPACK"})
+_DEEPEST_ARG_MAX = 127
+_MIXED_RANGES = 16
+"""A concatenation whose widest input is this many times its narrowest leaves that one under 4 bits."""
+
+
+def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str]) -> tuple[list[Op], list[Op]]:
+    """The operators that call for a cut, and all that go with them. Both are empty for an ordinary model.
+
+    No layer of the network is ever among them. The cut falls on tensors that are `named`, if any are.
+    """
+    network = body(graph)
+    after = [op for op in graph.ops if op not in network]
+    if not network or any(_hides_layers(op, graph) for op in after):
+        return [], []
+    split = _following(after, [op for op in after if op.type in _SPLITS or _has_constant_operand(op)])
+    joined = _leading_to(after, [op for op in after if op.type in ("CONCATENATION", "PACK")])
+    causes = [op for op in after if _selects(op, graph) or (op.type == "EXP" and op in joined and op in split)]
+    causes += _mixed_concatenations(graph, after, inputs)
+    if not causes:
+        return [], []
+    troubled = [op for op in after if op.type in (OPAQUE, "EXP", *COMPARISONS) or not all(map(holds_reals, op.outputs))]
+    removed = _following(after, causes + troubled)
+    readers, producers, outputs = graph.consumers(), graph.producers(), set(graph.outputs)
+    # The steps that lead up to them go too: half-decoded boxes are no better in int8 than decoded ones.
+    for op in reversed(after):
+        only_for_removed = all(tensor not in outputs and removed.issuperset(readers[tensor]) for tensor in op.outputs)
+        unnamed = bool(named) and any(tensor.name not in named for tensor in op.outputs)
+        repeats = op.type in MOVES and any(reader in removed for reader in readers[data_input(op)])
+        decodes = op in split and op.type in MOVES | ARITHMETIC and not _is_bias(op, network, producers)
+        if only_for_removed and (decodes or repeats or unnamed or op.type in CLIPS | {"REDUCE_MAX", "SHAPE"}):
+            removed.add(op)
+    return causes, [op for op in after if op in removed]
+
+
+def tensors_before(graph: Graph, removed: Sequence[Op]) -> list[Tensor]:
+    """The outputs of the graph without `removed`: those of its own that are left, then what `removed` reads."""
+    gone = set(removed)
+    kept = {tensor for op in graph.ops if op not in gone for tensor in op.outputs}
+    read = {tensor for op in removed for tensor in op.inputs}
+    made = [tensor for op in graph.ops for tensor in op.outputs if tensor in read]
+    return [tensor for tensor in dict.fromkeys([*graph.outputs, *made]) if tensor in kept]
+
+
+def _selects(op: Op, graph: Graph) -> bool:
+    if op.type == "ARG_MAX" and op.output in graph.outputs:
+        axis = int(op.inputs[1].value.item()) % len(op.inputs[0].shape)
+        return op.inputs[0].shape[axis] > _DEEPEST_ARG_MAX
+    return op.kind in _SELECTION
+
+
+def _hides_layers(op: Op, graph: Graph) -> bool:
+    """A loop or branch with layers inside is part of the network, as a recurrent one is."""
+    if op.kind not in _LOOPS:
+        return False
+    nodes = (node for option in op.options.values() for node in getattr(option, "node", ()))
+    inside = (inner for subgraph in graph.subgraphs for inner in subgraph.ops)
+    return any(node.op_type in LAYER_KINDS | {"MatMul"} for node in nodes) or any(map(is_learned, inside))
+
+
+def _has_constant_operand(op: Op) -> bool:
+    return op.type in ARITHMETIC and any(tensor.is_constant for tensor in op.inputs)
+
+
+def _is_bias(op: Op, network: set[Op], producers: Mapping[Tensor, Op]) -> bool:
+    return op.type == "ADD" and any(producers.get(tensor) in network for tensor in op.inputs)
+
+
+def _following(ops: Sequence[Op], starts: Iterable[Op]) -> set[Op]:
+    reached, written = set(starts), set[Tensor]()
+    for op in ops:
+        if op in reached or not written.isdisjoint(op.inputs):
+            reached.add(op)
+            written.update(op.outputs)
+    return reached
+
+
+def _leading_to(ops: Sequence[Op], targets: Iterable[Op]) -> set[Op]:
+    reached, read = set(targets), set[Tensor]()
+    for op in reversed(ops):
+        if op in reached or not read.isdisjoint(op.outputs):
+            reached.add(op)
+            read.update(op.inputs)
+    return reached
+
+
+def _mixed_concatenations(graph: Graph, after: Sequence[Op], inputs: Sequence[Array]) -> list[Op]:
+    """Such as boxes in pixels beside scores. A quantized graph has made that choice already."""
+    blocked = _following(graph.ops, [op for op in graph.ops if op.type == OPAQUE])
+    joins = [op for op in after if op.type == "CONCATENATION" and op not in blocked and op.output.is_float]
+    tensors = [tensor for op in joins for tensor in op.inputs if not tensor.is_constant]
+    if not tensors:
+        return []
+    values = Runner(replace(graph, subgraphs=[]), tensors).real(*inputs)
+    # Scores reach 1 on real input, however small they are on this one.
+    reach = {tensor: float(np.abs(value).max(initial=1)) for tensor, value in zip(tensors, values, strict=True)}
+    spans = {op: [reach[tensor] for tensor in op.inputs if tensor in reach] for op in joins}
+    return [op for op, found in spans.items() if found and max(found) > _MIXED_RANGES * min(found)]

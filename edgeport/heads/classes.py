@@ -1,0 +1,98 @@
+"""Keep some of a head's classes, and drop the weights of the others."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.errors import UsageError
+from edgeport.graph import Array, Builder, Graph, Op, Tensor
+from edgeport.heads.channels import can_narrow, narrowed
+from edgeport.heads.detector import Detector
+from edgeport.heads.head import Head
+from edgeport.heads.record import Level, View
+
+_LEAVE_OUT = "Leave out --classes."
+_CHANNELWISE = frozenset({
+    "AVERAGE_POOL_2D", "DEQUANTIZE", "LOG_SOFTMAX", "LOGISTIC", "MAX_POOL_2D", "MEAN", "QUANTIZE", "RELU", "RESHAPE",
+    "SOFTMAX",
+})  # fmt: skip
+
+
+def select_classes(graph: Graph, head: Head | None, wanted: Sequence[str | int]) -> tuple[Graph, Head]:
+    """Takes a raw graph, float or int8. Classes are names or numbers, and come out in the order given."""
+    if head is None:
+        raise UsageError("--classes needs a detector or classifier that edgeport recognises.", _LEAVE_OUT)
+    kept = np.array(list(dict.fromkeys(_number(head.names, name) for name in wanted)), int)
+    if not len(kept):
+        raise UsageError("--classes names no class.", "Give names or numbers, such as --classes person,car.")
+    graph = graph.copy()
+    if isinstance(head, Detector):
+        if head.scores.classes == "softmax":
+            raise UsageError(
+                "This detector's classes share a softmax, so dropping some would change the scores of the rest.",
+                "Leave out --classes, and ignore the other classes after decoding.",
+            )
+        head = replace(head, levels=tuple(_narrow_level(graph, level, kept) for level in head.levels))
+    else:
+        _narrow_classifier(graph, len(head.names), kept)
+    graph.prune()
+    ids = np.array(head.class_ids or range(len(head.names)))[kept].tolist()
+    return graph, replace(head, names=tuple(head.names[index] for index in kept), class_ids=tuple(ids))
+
+
+def _number(names: Sequence[str], wanted: str | int) -> int:
+    text, folded = str(wanted).strip(), [name.casefold() for name in names]
+    if isinstance(wanted, str) and text.casefold() in folded:
+        return names.index(text) if text in names else folded.index(text.casefold())
+    if text.isdecimal() and int(text) < len(names):
+        return int(text)
+    numbers = f"a number from 0 to {len(names) - 1}"
+    if all(name.isdecimal() for name in names):
+        raise UsageError(f"There is no class {text!r}: the model records no names.", f"Give {numbers}.")
+    likely = difflib.get_close_matches(text, names) or names[:3]
+    raise UsageError(f"There is no class {text!r}.", f"Give a name, such as {' or '.join(likely)}, or {numbers}.")
+
+
+def _narrow_level(graph: Graph, level: Level, kept: Array) -> Level:
+    """The class map keeps whatever else it holds, such as YOLOv5's boxes."""
+    number = level.classes.output
+    channels = {part: view.positions(1, level.anchors)[0] for part, view in level.views() if view.output == number}
+    channels["classes"] = channels["classes"][:, kept]
+    order = np.hstack(list(channels.values()))
+    graph.outputs[number] = _narrow(graph, graph.producers().get(graph.outputs[number]), order.ravel())
+    offsets = np.cumsum([0, *(found.shape[1] for found in channels.values())]).tolist()
+    views = {
+        part: View(number, found.shape[1], offset, order.size, order.shape[1] * (level.anchors > 1))
+        for (part, found), offset in zip(channels.items(), offsets, strict=False)
+    }
+    return level.with_views(dict(level.views()) | views)
+
+
+def _narrow_classifier(graph: Graph, count: int, kept: Array) -> None:
+    """A softmax then spreads all probability over the classes that are left."""
+    if len(kept) < 2:
+        raise UsageError("A classifier needs two classes or more to choose between.", "Name another in --classes.")
+    producers, after = graph.producers(), []
+    layer = producers.get(graph.outputs[0])
+    while layer and layer.type in _CHANNELWISE and count in layer.inputs[0].shape[-1:]:
+        after.append(layer)
+        layer = producers.get(layer.inputs[0])
+    tensor = _narrow(graph, layer if layer and layer.output.shape[-1] == count else None, kept)
+    for op in reversed(after):
+        axis = len(op.output.shape) - 1 - op.output.shape[::-1].index(count)
+        shape = (*op.output.shape[:axis], len(kept), *op.output.shape[axis + 1 :])
+        op.inputs[0], op.output.shape, op.output.signature = tensor, shape, None
+        if op.type == "RESHAPE":
+            op.inputs[1:], op.options["new_shape"] = [Builder().indices(shape)], shape
+        tensor = op.output
+    graph.outputs = [tensor]
+
+
+def _narrow(graph: Graph, layer: Op | None, channels: Array) -> Tensor:
+    if layer is None or not can_narrow(layer):
+        raise UsageError("The model's class scores do not come from a layer whose weights can be dropped.", _LEAVE_OUT)
+    op = narrowed(layer, channels)
+    graph.ops.insert(graph.ops.index(layer), op)
+    return op.output

@@ -1,0 +1,158 @@
+"""Heads whose graph decodes its boxes: the coding, strides, anchors and variances are measured from the tail."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from edgeport.graph import Array
+from edgeport.heads.columns import Roles, box_channels, find_roles, read_scores
+from edgeport.heads.detector import Detector
+from edgeport.heads.form import Form
+from edgeport.heads.head import Function, Size, apply
+from edgeport.heads.reading import Reading, level_of
+from edgeport.heads.record import Boxes, Extra, Level
+from edgeport.heads.table import Table, Unrecognised
+
+_TRIAL_ROWS = 96
+_CENTRES: tuple[Function, ...] = ("none", "sigmoid", "tanh")
+_SIZES: tuple[Function, ...] = ("exp", "sigmoid_squared", "none", "sigmoid")
+
+
+def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: float) -> Reading:
+    finest = tables[0]
+    roles = find_roles(finest, coefficients)
+    if any(table.lowest.shape[1] != finest.lowest.shape[1] for table in tables):
+        raise Unrecognised("its levels hold different values")
+    columns = roles.columns
+    turned = "extra" in columns and not roles.dimensions and not coefficients
+    blank = finest.seen[0][:, columns["box"][0]]
+    across = finest.grid[1] > 1 and abs(blank[finest.anchors] - blank[0]) > 1e-6
+    form = Form(order="xy" if across else "yx", pixels=bool(blank.max() > 2))
+
+    def boxes_of(table: Table, rows: slice) -> tuple[Array, Array, Array | None]:
+        fed = table.fed(box_channels(table, columns["box"]))[:, rows]
+        seen = table.seen[:, rows]
+        return fed, _in_pixels(seen[..., columns["box"]], form, size), seen[..., columns["extra"]] if turned else None
+
+    form, coder = _choose_coding(*boxes_of(finest, slice(_TRIAL_ROWS)), form, slack)
+    levels = []
+    for table in tables:
+        priors, _ = _fit_priors(*boxes_of(table, slice(None)), form, coder)
+        scores, channels, probabilities = read_scores(table, columns)
+        channels["box"] = box_channels(table, columns["box"])
+        if "extra" in columns:
+            channels["extra"] = table.lowest[:, columns["extra"]]
+        levels.append(level_of(table, channels, priors, size, slack))
+    if not probabilities and coder.coding != "distances" and not levels[0].objectness:
+        raise Unrecognised("its graph does not say whether its scores take a sigmoid or a softmax")
+    extra, shown_extra = None, None
+    if roles.dimensions:
+        extra, shown_extra = _keypoints(finest, levels[0], roles, form, size)
+    elif turned:
+        extra, shown_extra = _angle(finest, columns["extra"]), Extra("angle")
+    elif coefficients:
+        extra = Extra("mask")
+    classes = levels[0].classes.count - (scores.background is not None)
+    head = Detector(
+        family=_family(coder, levels[0]),
+        names=("",) * classes,
+        size=size,
+        boxes=coder,
+        scores=scores,
+        levels=tuple(levels),
+        extra=extra,
+    )
+    return Reading(head, [columns] * len(tables), replace(form, probabilities=probabilities), shown_extra)
+
+
+def _family(coder: Boxes, level: Level) -> str:
+    if coder.coding == "distances":
+        return "yolov8"
+    if level.objectness:
+        return "yolox" if level.anchors == 1 and coder.centre == "none" else "yolov5"
+    return "blazeface" if coder.size == "none" and level.extra else "ssd"
+
+
+def _in_pixels(seen: Array, form: Form, size: Size) -> Array:
+    """Pairs of coordinates as x, y in pixels."""
+    pairs = seen.reshape(*seen.shape[:-1], -1, 2)[..., :: 1 if form.order == "xy" else -1].astype(np.float64)
+    return np.asarray(pairs * (1 if form.pixels else np.array(size[::-1]))).reshape(seen.shape)
+
+
+def _choose_coding(fed: Array, seen: Array, angles: Array | None, form: Form, slack: float) -> tuple[Form, Boxes]:
+    forms = (replace(form, boxes="centre"), replace(form, boxes="corners"))
+    trials = [(form, coder) for form in forms for coder in _codings(fed, _centre_and_size(seen, form)[1])]
+    errors = [_fit_priors(fed, seen, angles, *trial)[1] for trial in trials]
+    if min(errors) > 2 * slack:
+        raise Unrecognised("its boxes are coded in a way that edgeport does not know")
+    return trials[int(np.argmin(errors))]
+
+
+def _codings(fed: Array, sizes: Array) -> Iterator[Boxes]:
+    bins = fed.shape[2] // 4
+    yield from (Boxes("distances", bins, "xy"), Boxes("distances", bins, "yx"))
+    if bins > 1:
+        return
+    for order, centre, function in product(("xy", "yx"), _CENTRES, _SIZES):
+        coder = Boxes("centre", 1, "xy" if order == "xy" else "yx", centre, function)
+        if function == "exp" and (sizes > 0).all():
+            _, rates = _line(fed[..., 2 if order == "xy" else 3], np.log(sizes[..., 0]))
+            coder = replace(coder, rate=round(float(np.median(rates)), 4))
+        yield coder
+
+
+def _centre_and_size(seen: Array, form: Form) -> tuple[Array, Array]:
+    first, second = seen[..., :2], seen[..., 2:]
+    return (first, second) if form.boxes == "centre" else ((first + second) / 2, second - first)
+
+
+def _fit_priors(fed: Array, seen: Array, angles: Array | None, form: Form, coder: Boxes) -> tuple[Array, float]:
+    """The [rows, 6] priors that best turn `fed` into `seen`, and what is left unexplained, relative to box size."""
+    flat = fed.reshape(-1, fed.shape[2])
+    unit_priors = np.broadcast_to(np.array([0.0, 0, 1, 1, 1, 1]), (len(flat), 6))
+    unit = coder.decode(flat, unit_priors, None if angles is None else angles.reshape(-1, 1)).reshape(seen.shape)
+    shifts, unit_sizes = _centre_and_size(unit, Form(boxes="corners"))
+    centres, sizes = _centre_and_size(seen, form)
+    extents = (sizes * unit_sizes).sum(axis=0) / np.maximum((unit_sizes**2).sum(axis=0), 1e-12)
+    if coder.coding == "distances":
+        points, gains = (centres - extents * shifts).mean(axis=0), extents
+    else:
+        points, gains = _line(shifts, centres)
+    missed = np.abs(points + gains * shifts - centres).mean() + np.abs(extents * unit_sizes - sizes).mean()
+    return np.hstack([points, gains, extents]), float(missed / max(np.abs(sizes).mean(), 1e-12))
+
+
+def _line(x: Array, y: Array) -> tuple[Array, Array]:
+    """Least-squares intercepts and slopes along the first axis."""
+    centred = x - x.mean(axis=0)
+    slopes = (centred * y).sum(axis=0) / np.maximum((centred**2).sum(axis=0), 1e-12)
+    return y.mean(axis=0) - slopes * x.mean(axis=0), slopes
+
+
+def _keypoints(table: Table, level: Level, roles: Roles, form: Form, size: Size) -> tuple[Extra, Extra]:
+    """How raw keypoints are read, and how the tail's are: some exports leave them in pixels beside normalised boxes."""
+    columns = roles.columns["extra"]
+    x = columns[0 if form.order == "xy" else 1]
+    seen, priors = table.seen[..., x], level.placed_priors()
+    in_pixels = seen[0].max() > 2
+    offsets = (seen * (1 if in_pixels else size[1]) - priors[:, 0]) / priors[:, 2]
+    shift, scale = (float(value) for value in _line(table.fed(table.lowest[:, [x]]).ravel(), offsets.ravel()))
+    extra = Extra("keypoints", _snap(scale), _snap(shift), dimensions=roles.dimensions)
+    shown = Extra("keypoints", 1 / size[1] if in_pixels and not form.pixels else 1.0, dimensions=roles.dimensions)
+    if roles.dimensions == 2:
+        return extra, shown
+    logits = table.function(columns[2:3]) == "none"
+    return replace(extra, function="sigmoid"), replace(shown, function="sigmoid" if logits else "none")
+
+
+def _angle(table: Table, columns: Array) -> Extra:
+    function: Function = "none" if table.function(columns) == "none" else "sigmoid"
+    shift, scale = _line(apply(function, table.fed(table.lowest[:, columns])).ravel(), table.seen[..., columns].ravel())
+    return Extra("angle", round(float(scale), 5), round(float(shift), 5) + 0.0, function)
+
+
+def _snap(value: float) -> float:
+    half = round(value * 2) / 2
+    return (half if abs(value - half) < 0.05 else round(value, 4)) + 0.0

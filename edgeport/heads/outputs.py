@@ -1,0 +1,124 @@
+"""Read anyone's model from its outputs as they are: by its last operators if it shows them, else by their shapes."""
+
+import ast
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from edgeport.graph import Graph, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.heads.classifier import recognise_classifier
+from edgeport.heads.detector import Detector
+from edgeport.heads.head import Head, Size
+from edgeport.heads.names import class_names, recorded_names
+from edgeport.heads.recognise import prototypes_in, recognise
+from edgeport.heads.record import Boxes, Extra, Level, Part, Scores, Selection, View
+from edgeport.heads.ssd import TFLITE
+from edgeport.heads.table import Unrecognised
+from edgeport.heads.tail import ends
+
+_STRIDES = (8, 16, 32)
+_NORMALISED_SCALE = 0.1
+_UNNAMED_CLASSES = 1000
+
+
+def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
+    """The head whose `decode` takes this graph's own outputs. The graph may be float, int8 or compiled."""
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if picture is None:
+        return recognise_classifier(graph, metadata)
+    size = (picture.height, picture.width)
+    if any(op.kind == "ethos-u" for op in graph.ops):
+        return (
+            _after_nms(graph, metadata, size)
+            or _by_shape(graph, metadata, size)
+            or recognise_classifier(graph, metadata)
+        )
+    if set(ends(graph)) != set(graph.outputs):
+        return _after_nms(graph, metadata, size) or recognise_classifier(graph, metadata)
+    with suppress(Unrecognised):
+        found = recognise(graph, metadata)
+        head = found.head_for_ends()
+        return head and head.renumbered([graph.outputs.index(tensor) for tensor in found.ends])
+    return recognise_classifier(graph, metadata)
+
+
+def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
+    """TFLite's four outputs, or rows of x1, y1, x2, y2, score and class, as YOLO exports with NMS or TopK give."""
+    decoder = next((op for op in graph.ops if op.kind == TFLITE and set(op.outputs) <= set(graph.outputs)), None)
+    names = recorded_names(metadata) or tuple(map(str, range(_UNNAMED_CLASSES)))
+    if decoder:
+        box, label, score = (graph.outputs.index(tensor) for tensor in decoder.outputs[:3])
+        views: dict[Part, View] = {
+            "box": View(box, 4, 0, 4),
+            "classes": View(score, 1, 0, 1),
+            "label": View(label, 1, 0, 1),
+        }
+        rows = decoder.outputs[2].size if decoder.outputs[2].shape else 0
+        head = _rows("ssd", names, size, rows, views, Boxes("corners", order="yx"), pixels=False) if rows else None
+    elif len(graph.outputs) == 1 and graph.outputs[0].shape[::2] == (1, 6) and graph.outputs[0].shape[1] <= 1000:
+        views = {"box": View(0, 4, 0, 6), "classes": View(0, 1, 4, 6), "label": View(0, 1, 5, 6)}
+        pixels = any(op.kind in ("NonMaxSuppression", "TopK") for op in graph.ops)
+        head = _rows("yolov8", names, size, graph.outputs[0].shape[1], views, Boxes("corners"), pixels=pixels)
+    else:
+        return None
+    return head and replace(head, selection=Selection(suppress=False))
+
+
+def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
+    """A compiled graph hides its tail. Only the count of anchors at strides 8, 16 and 32 shows what it is."""
+    rows = sum((size[0] // stride) * (size[1] // stride) for stride in _STRIDES)
+    tables = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 3]
+    maps = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 4]
+    if not 1 <= len(tables) <= 2 or len(maps) > 1:
+        return None
+    (index, table), family, extra = min(tables, key=lambda entry: entry[1].shape[1]), "yolov8", None
+    if len(tables) == 2 and table.shape == (1, 4, rows) and graph.outputs[1 - index].shape[1] == rows and not maps:
+        classes = graph.outputs[1 - index].shape[2]
+        views: dict[Part, View] = {
+            "box": View(index, 4, 0, 1, 0, rows),
+            "classes": View(1 - index, classes, 0, classes),
+        }
+    elif len(graph.outputs) == 1 and table.shape[1] == 3 * rows and (width := table.shape[2]) > 5:
+        family, rows = "yolov5", 3 * rows
+        views = {
+            "box": View(0, 4, 0, width),
+            "objectness": View(0, 1, 4, width),
+            "classes": View(0, width - 5, 5, width),
+        }
+    elif len(tables) == 1 and table.shape[2] == rows:
+        extra, count = _extra(metadata, maps[0][1] if maps else None)
+        classes = table.shape[1] - 4 - count
+        if classes < 1:
+            return None
+        views = {"box": View(index, 4, 0, 1, 0, rows), "classes": View(index, classes, 4 * rows, 1, 0, rows)}
+        if extra:
+            views["extra"] = View(index, count, (4 + classes) * rows, 1, 0, rows)
+    else:
+        return None
+    pixels = table.quant is not None and table.quant.scale >= _NORMALISED_SCALE
+    names = class_names(metadata, views["classes"].count)
+    head = _rows(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
+    prototypes = prototypes_in(maps[0][0], maps[0][1], maps[0][1].shape) if maps else None
+    return replace(head, extra=extra, prototypes=prototypes)
+
+
+def _extra(metadata: Mapping[str, str], prototypes: Tensor | None) -> tuple[Extra | None, int]:
+    if prototypes:
+        return Extra("mask"), prototypes.shape[3]
+    if metadata.get("task") == "obb":
+        return Extra("angle"), 1
+    with suppress(KeyError, ValueError, TypeError, SyntaxError):
+        points, dimensions = map(int, ast.literal_eval(metadata["kpt_shape"]))
+        return Extra("keypoints", dimensions=dimensions), points * dimensions
+    return None, 0
+
+
+def _rows(
+    family: str, names: tuple[str, ...], size: Size, rows: int, views: dict[Part, View], boxes: Boxes, *, pixels: bool
+) -> Detector:
+    units = (1.0, 1.0) if pixels else (float(size[1]), float(size[0]))
+    level = Level((1, rows), (0.0, 0.0), 1, ((0.0, 0.0, *units, *units),), **views)
+    return Detector(
+        family=family, names=names, size=size, boxes=boxes, scores=Scores("none"), levels=(level,), layout="original"
+    )

@@ -1,0 +1,189 @@
+"""Recognise a detector's head, prove it against the tail that it replaces, and cut the graph there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import get_args
+
+import numpy as np
+
+from edgeport.errors import CannotRun
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.heads.columns import placed
+from edgeport.heads.decoded import read_decoded
+from edgeport.heads.detector import Detector, Rows
+from edgeport.heads.form import Axes, Form, Sheet
+from edgeport.heads.head import Size
+from edgeport.heads.names import class_names
+from edgeport.heads.probe import in_float
+from edgeport.heads.reading import Reading, shown
+from edgeport.heads.record import Part, Prototypes, View
+from edgeport.heads.selection import read_selection
+from edgeport.heads.ssd import CAFFE, TFLITE, prior_count, read_ssd
+from edgeport.heads.table import Table, Unrecognised, tabulate
+from edgeport.heads.tail import before_moves, ends, holds_reals, tail
+from edgeport.heads.undecoded import read_undecoded
+from edgeport.runtime import Runner
+
+
+@dataclass(frozen=True)
+class Recognised:
+    head: Detector
+    """Reads `maps`."""
+    maps: list[Tensor]
+    """The body's last tensors, then any prototypes."""
+    ends: list[Tensor]
+    """The tail's outputs, then any prototypes."""
+    reading: Reading
+    tables: list[Table]
+    slack: float
+    """How exact the graph's constants are, as a share of the input's size."""
+
+    def rows_shown(self, outputs: Sequence[Array]) -> Rows:
+        """What the values of `ends` say, read as the source's own user would."""
+        gathered: list[Array] = []
+        views: list[dict[Part, View]] = []
+        for table, columns in zip(self.tables, self.reading.columns, strict=True):
+            values = table.gather(outputs)
+            views.append({})
+            for part, at in columns.items():
+                views[-1][part] = View(len(gathered), len(at), 0, table.anchors * len(at), len(at))
+                gathered.append(np.ascontiguousarray(values[..., at]))
+        return shown(self.head, self.reading.form, views, self.reading.shown_extra).rows(gathered)
+
+    def head_for_ends(self) -> Detector | None:
+        """The head that reads `ends` as they are; None if a part is split between them."""
+        views: list[dict[Part, View]] = []
+        for table, columns in zip(self.tables, self.reading.columns, strict=True):
+            views.append({})
+            for part, at in columns.items():
+                view = View.spanning(int(table.outputs[at[0]]), table.positions[..., at])
+                if view is None or np.ptp(table.outputs[at]):
+                    return None
+                views[-1][part] = view
+        head = shown(self.head, self.reading.form, views, self.reading.shown_extra)
+        prototypes = head.prototypes and prototypes_in(len(self.ends) - 1, self.maps[-1], self.ends[-1].shape)
+        return replace(head, prototypes=prototypes, layout="original")
+
+
+def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = None) -> Recognised:
+    """Raises Unrecognised. `source` is the whole model, if `graph` already stops before its selection."""
+    source = source or graph
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if picture is None:
+        raise Unrecognised("its input is not a picture")
+    size, outputs = (picture.height, picture.width), ends(graph)
+    shown_prototypes = _find_prototypes(graph, outputs)
+    prototypes = [before_moves(graph, tensor) for tensor in shown_prototypes]
+    part = tail(graph, [tensor for tensor in outputs if tensor not in shown_prototypes])
+    # Quantized constants are coarse: a stride of 8 is stored as 8.03.
+    slack = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
+    try:
+        tables, reading = _read(part, source, size, sum(tensor.shape[3] for tensor in prototypes), slack)
+        selection = read_selection(source)
+        if metadata.get("end2end") == "True":
+            selection = replace(selection, suppress=False)
+        head = replace(reading.head, names=class_names(metadata, len(reading.head.names)), selection=selection)
+        if head.family == "yolov8" and not selection.suppress:
+            head = replace(head, family="yolo-end-to-end")
+        if prototypes:
+            head = replace(head, prototypes=prototypes_in(len(part.inputs), prototypes[0], prototypes[0].shape))
+        found = Recognised(head, part.inputs + prototypes, part.outputs + shown_prototypes, reading, tables, slack)
+        _prove(found, part)
+    except CannotRun as error:
+        raise Unrecognised("its last operators cannot be run") from error
+    return replace(found, head=replace(head, original=_original_form(found, graph))) if _same(graph, source) else found
+
+
+def prototypes_in(output: int, maps: Tensor, shape: tuple[int, ...]) -> Prototypes:
+    """Where an output of `shape` holds the NHWC `maps`: as they are, or channels first."""
+    _, height, width, count = maps.shape
+    steps = (count, 0, 1) if shape == maps.shape else (1, 0, height * width)
+    return Prototypes((height, width), View(output, count, 0, *steps))
+
+
+def disagreement(ours: Rows, theirs: Rows, size: Size) -> float:
+    """The largest difference between two decodings: of scores, and of positions as a share of the input."""
+    edges = np.array(size[::-1] * 2)
+    boxes = [np.abs(ours.boxes - theirs.boxes), np.abs(np.clip(ours.boxes, 0, edges) - theirs.boxes)]
+    reach = max(size) + np.abs(ours.boxes[:, 2:] - ours.boxes[:, :2]).max(axis=1, keepdims=True)
+    errors = [min((error / reach).max() for error in boxes), np.abs(ours.scores - theirs.scores).max()]
+    if ours.extras is not None and theirs.extras is not None:
+        units = np.array([max(size), max(size), 1]) if ours.extras.ndim == 3 else 1 + np.abs(ours.extras).max()
+        errors.append((np.abs(ours.extras - theirs.extras) / units).max())
+    return float(np.nan_to_num(np.max(errors), nan=np.inf))
+
+
+def _same(graph: Graph, source: Graph) -> bool:
+    return [tensor.name for tensor in graph.outputs] == [tensor.name for tensor in source.outputs]
+
+
+def _read(part: Graph, source: Graph, size: Size, coefficients: int, slack: float) -> tuple[list[Table], Reading]:
+    if decoder := next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None):
+        tables = tabulate(part, prior_count(decoder))
+        return tables, read_ssd(decoder, tables, size, slack)
+    tables = tabulate(part)
+    if placed(tables[0]).any():
+        return tables, read_decoded(tables, size, coefficients, slack)
+    return tables, read_undecoded(tables, size, coefficients)
+
+
+def _find_prototypes(graph: Graph, outputs: list[Tensor]) -> list[Tensor]:
+    """An output that is one feature map, finer than all that the other outputs come from."""
+    for output in outputs if 1 < len(outputs) <= 16 else ():
+        maps = before_moves(graph, output)
+        if len(maps.shape) == 4 and [tensor.shape for tensor in tail(graph, [maps]).inputs] == [maps.shape]:
+            others = tail(graph, [tensor for tensor in outputs if tensor is not output]).inputs
+            if all(len(other.shape) == 4 and other.shape[1] < maps.shape[1] for other in others):
+                return [output]
+    return []
+
+
+def _prove(found: Recognised, part: Graph) -> None:
+    """Compare on values that the fit has not seen, under which every anchor scores."""
+    rng = np.random.default_rng(1)
+    maps = [rng.normal(0, 1.5, tensor.shape).astype(np.float32) for tensor in part.inputs]
+    theirs = found.rows_shown(Runner(in_float(part, clipping=True), kernels="reference")(*maps))
+    if disagreement(found.head.rows(maps), theirs, found.head.size) > 3 * found.slack:
+        raise Unrecognised("edgeport's decoding does not reproduce its outputs")
+
+
+def _original_form(found: Recognised, graph: Graph) -> Form | None:
+    """The graph's outputs as sheets, if they show each part once and nothing else."""
+    columns = found.reading.columns
+    if set(found.ends) != set(graph.outputs) or len(columns[0]) != len(list(found.head.levels[0].views())):
+        return None
+    sheets = []
+    for output in graph.outputs:
+        index = found.ends.index(output)
+        if found.head.prototypes and output is found.ends[-1]:
+            sheets.append(Sheet(output.name, (), (), channels_first=output.shape != found.maps[-1].shape, rank=4))
+        elif sheet := _sheet(found, index):
+            sheets.append(sheet)
+        else:
+            return None
+    background = len(columns[0]["classes"]) > len(found.head.names)
+    return replace(found.reading.form, sheets=tuple(sheets), background=background)
+
+
+def _sheet(found: Recognised, index: int) -> Sheet | None:
+    output, levels = found.ends[index], found.head.levels
+    widths = {part: len(at) for part, at in found.reading.columns[0].items()}
+    held = {
+        (number, part): table.positions[..., at]
+        for number, (table, columns) in enumerate(zip(found.tables, found.reading.columns, strict=True))
+        for part, at in columns.items()
+        if (table.outputs[at] == index).all()
+    }
+    if sum(at.size for at in held.values()) != output.size:
+        return None
+    order = sorted(held, key=lambda key: held[key].flat[0])
+    numbers, parts = (tuple(dict.fromkeys(keys)) for keys in zip(*order, strict=True))
+    for channels_first, anchors_first, axes in product((False, True), (False, True), get_args(Axes)):
+        sheet = Sheet(output.name, parts, numbers, channels_first, anchors_first, axes, len(output.shape))
+        if sheet.shape(levels, widths) == output.shape:
+            positions = sheet.positions(levels, widths)
+            if all(np.array_equal(positions[key], at) for key, at in held.items()):
+                return sheet
+    return None

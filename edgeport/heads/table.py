@@ -1,0 +1,145 @@
+"""See a tail's outputs, whatever their layout, as one table for each level: a row for each anchor of each cell."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.heads.head import Function, Size, apply
+from edgeport.heads.probe import Trace, in_float, random_maps, trace
+from edgeport.heads.record import View
+from edgeport.runtime import Runner
+
+
+class Unrecognised(Exception):
+    """The tail is not a head that edgeport knows. The message says what did not fit."""
+
+
+class Maps:
+    """The body's last tensors, with their channels numbered through, and the values that the tail is probed with."""
+
+    def __init__(self, tail: Graph) -> None:
+        self.tensors: list[Tensor] = tail.inputs
+        self.probes = random_maps(tail)
+        self._starts = np.cumsum([0, *(tensor.shape[3] for tensor in self.tensors)])
+
+    def owner(self, channels: Array) -> Array:
+        return np.asarray(np.searchsorted(self._starts, channels, side="right") - 1)
+
+    def channels_of(self, channel: int) -> Array:
+        """All channels of the map that has this one."""
+        index = int(self.owner(np.asarray(channel)))
+        return np.arange(self._starts[index], self._starts[index + 1])
+
+    def view(self, channels: Array) -> View:
+        """The view of [anchors, count] channels."""
+        owners = np.unique(self.owner(channels))
+        if len(owners) == 1 and owners[0] >= 0:
+            index = int(owners[0])
+            cells = np.arange(2)[:, None, None] * self.tensors[index].shape[3]
+            if view := View.spanning(index, cells + channels - self._starts[index]):
+                return view
+        raise Unrecognised("one kind of value is spread over several layers")
+
+
+@dataclass
+class Table:
+    maps: Maps
+    grid: Size
+    lowest: Array
+    """[anchors, columns]: the first channel that each value depends on, or -1. `highest` is the last."""
+    highest: Array
+    outputs: Array
+    """[columns]: the output that holds each column."""
+    positions: Array
+    """[cells, anchors, columns]: where in that output."""
+    results: list[list[Array]]
+    """The tail's outputs for each probe."""
+
+    @property
+    def cells(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    @property
+    def anchors(self) -> int:
+        return len(self.lowest)
+
+    def gather(self, outputs: Sequence[Array]) -> Array:
+        """[cells, anchors, columns]"""
+        held = dict.fromkeys(self.outputs.tolist())
+        return np.concatenate([np.ravel(outputs[i])[self.positions[..., self.outputs == i]] for i in held], axis=2)
+
+    @cached_property
+    def seen(self) -> Array:
+        """[probes, rows, columns]: what the tail gave."""
+        return np.stack([self.gather(result).reshape(self.cells * self.anchors, -1) for result in self.results])
+
+    def fed(self, channels: Array) -> Array:
+        """[probes, rows, count]: what [anchors, count] channels were given."""
+        view = self.maps.view(channels)
+        return np.stack([view.read(probe, self.cells, self.anchors) for probe in self.maps.probes])
+
+    def function(self, columns: Array) -> Function | None:
+        """What the tail does to columns that each come from one channel, if that is one plain function."""
+        if not np.array_equal(self.lowest[:, columns], self.highest[:, columns]):
+            return None
+        fed, seen = self.fed(self.lowest[:, columns]), self.seen[..., columns]
+        functions: tuple[Function, ...] = ("none", "sigmoid", "softmax")
+        return next((name for name in functions if np.allclose(apply(name, fed[1]), seen[1], atol=1e-3)), None)
+
+
+def tabulate(tail: Graph, rows: int | None = None) -> list[Table]:
+    """The levels, finest first. `rows` is the number of anchors, for outputs that are flat."""
+    if not tail.inputs or any(len(tensor.shape) != 4 or tensor.shape[0] != 1 for tensor in tail.inputs):
+        raise Unrecognised("it does not end in feature maps")
+    twin = in_float(tail, clipping=False)
+    traces = trace(twin)
+    if traces is None:
+        raise Unrecognised("its outputs mix cells")
+    maps, run = Maps(tail), Runner(twin, kernels="reference")
+    results = [run(*probe) for probe in maps.probes]
+    levels: dict[tuple[Size, int, int], list[tuple[int, Array]]] = {}
+    for index, traced in enumerate(traces):
+        occurrences: Counter[tuple[Size, int]] = Counter()
+        for grid, positions in _blocks(traced, maps, rows):
+            occurrences[grid, positions.shape[1]] += 1
+            key = (grid, positions.shape[1], occurrences[grid, positions.shape[1]])
+            levels.setdefault(key, []).append((index, positions))
+    tables = []
+    for (grid, _, _), blocks in levels.items():
+        lowest = np.concatenate([traces[index].lowest.ravel()[at] for index, at in blocks], axis=2)
+        highest = np.concatenate([traces[index].highest.ravel()[at] for index, at in blocks], axis=2)
+        if (lowest != lowest[0]).any() or (highest != highest[0]).any():
+            raise Unrecognised("its cells are not treated alike")
+        outputs = np.concatenate([np.full(at.shape[2], index) for index, at in blocks])
+        positions = np.concatenate([at for _, at in blocks], axis=2)
+        tables.append(Table(maps, grid, lowest[0], highest[0], outputs, positions, results))
+    return sorted(tables, key=lambda table: -table.cells)
+
+
+def _blocks(traced: Trace, maps: Maps, rows: int | None) -> list[tuple[Size, Array]]:
+    """Each level's share of one output, as its grid and [cells, anchors, columns] positions."""
+    cells, everything = traced.cell.ravel(), np.arange(traced.cell.size, dtype=np.int32)
+    shaped = everything.reshape(traced.cell.shape).squeeze()
+    layouts = [everything.reshape(rows if rows and not everything.size % rows else everything.size, -1)]
+    if shaped.ndim > 1:
+        layouts = [shaped.reshape(-1, shaped.shape[-1]), shaped.reshape(len(shaped), -1).T, *layouts]
+    for positions in layouts:
+        live = positions[:, cells[positions[0]] >= 0]
+        if live.size and (cells[live] == cells[live[:, :1]]).all():
+            break
+    else:
+        raise Unrecognised("an output is not a table of anchors")
+    owners = maps.owner(traced.lowest.ravel()[live[:, 0]])
+    blocks = []
+    for owner in dict.fromkeys(owners.tolist()):
+        _, height, width, _ = maps.tensors[owner].shape
+        mine = np.flatnonzero(owners == owner)
+        mine = mine[np.argsort(cells[live[mine, 0]], kind="stable")]
+        if not np.array_equal(cells[live[mine, 0]], np.arange(height * width).repeat(len(mine) // (height * width))):
+            raise Unrecognised("an output leaves cells out")
+        blocks.append(((height, width), positions[mine].reshape(height * width, -1, positions.shape[1])))
+    return blocks

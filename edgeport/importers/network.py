@@ -1,0 +1,168 @@
+"""From a source model to the network that goes on the NPU: verified, simplified, and cut before its post-processing."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeport.errors import ImportMismatch, UsageError
+from edgeport.graph import OPAQUE, Array, Graph, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.heads import Head
+from edgeport.heads.boundary import post_processing, tensors_before
+from edgeport.heads.classifier import recognise_classifier
+from edgeport.heads.cut import cut_raw
+from edgeport.heads.recognise import disagreement, recognise
+from edgeport.heads.table import Unrecognised
+from edgeport.heads.tail import body, ends
+from edgeport.importers.remainder import Remainder, remainder_of, require_supported
+from edgeport.importers.source import Source
+from edgeport.importers.verify import verify_import
+from edgeport.rewrites import channels_last, simplify
+from edgeport.runtime import Runner
+
+_EXACT = 1e-3
+_DECODING_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Network:
+    graph: Graph
+    """Simplified, with NHWC pictures, at the source's size. A detector's outputs are raw; others are the source's."""
+    head: Head | None
+    remainder: Remainder | None = None
+    """What was cut off, where no head stands for it."""
+    assumed: str = ""
+    """What decoding takes from the family's convention, since the graph does not hold it: "YOLOX's box decoding"."""
+
+
+def load_network(
+    source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False, sample: Sequence[Array] | None = None
+) -> Network:
+    """`cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut.
+
+    `sample` is a real value for each of the source's inputs, in its layout; by default the proofs run on noise.
+    """
+    graph = source.graph
+    inputs = list(sample) if sample is not None else _noise(graph)
+    if cut_at:
+        outputs = _named(source, cut_at)
+        require_supported(graph, outputs)
+        verify_import(replace(source, graph=replace(graph, outputs=outputs)), inputs)
+        return _headless(source, outputs, inputs, remainder_of(source, outputs, []))
+    if any(op.type == OPAQUE for op in body(graph)):
+        causes, removed = post_processing(graph, inputs, ()) if not keep_outputs else ([], [])
+        require_supported(graph, tensors_before(graph, removed))
+    verify_import(source, inputs)
+    unrecognised = ""
+    try:
+        return _detector(source, inputs)
+    except Unrecognised as error:
+        unrecognised = str(error)
+    named = source.reference_tensors if source.remainder else ()
+    causes, removed = ([], []) if keep_outputs else post_processing(graph, inputs, named)
+    outputs = tensors_before(graph, removed) if removed else graph.outputs
+    require_supported(graph, outputs)
+    return _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised))
+
+
+def _detector(source: Source, inputs: Sequence[Array]) -> Network:
+    outputs = ends(source.graph)
+    if not outputs or not any(image_shape(tensor.shape) for tensor in source.graph.inputs):
+        raise Unrecognised("its input is not a picture")
+    if all(len(tensor.shape) < 3 for tensor in outputs) and len(outputs) == 1:
+        raise Unrecognised("it has no table of anchors")
+    simplified, fed = _simplified(source.graph, outputs, inputs)
+    found = recognise(simplified, source.metadata, source.graph)
+    graph, head = cut_raw(simplified, found)
+    if all(tensor.is_float for tensor in found.maps):
+        theirs = dict(zip(simplified.outputs, _truth(source, outputs, inputs), strict=True))
+        shown = found.rows_shown([theirs[tensor] for tensor in found.ends])
+        results = Runner(graph).real(*fed)
+        tolerance = _DECODING_TOLERANCE + 2 * found.slack
+        if disagreement(head.rows(results), shown, head.size) > tolerance:
+            raise Unrecognised("edgeport's decoding does not reproduce its outputs")
+        if head.prototypes and found.head_for_ends():
+            _require_same(source, outputs, inputs, simplified, fed)
+    else:
+        # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
+        _require_same(source, outputs, inputs, simplified, fed)
+    return Network(graph, head, assumed=found.reading.assumed)
+
+
+def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Network:
+    graph, fed = _simplified(source.graph, outputs, inputs)
+    _require_same(source, outputs, inputs, graph, fed)
+    return Network(graph, recognise_classifier(graph, source.metadata), remainder)
+
+
+def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:
+    """The graph up to `outputs`, and the values of the inputs that it still reads, in its own layout."""
+    cut = graph.copy(outputs)
+    values = dict(zip(cut.inputs, inputs, strict=True))
+    if outputs != graph.outputs:
+        read = {tensor for op in cut.ops for tensor in op.inputs}
+        cut.inputs, cut.signatures, cut.subgraphs = [tensor for tensor in cut.inputs if tensor in read], [], []
+    simplified = simplify(channels_last(cut))
+    fed = [
+        values[old] if old.shape == new.shape else np.reshape(values[old], old.shape).transpose(0, 2, 3, 1)
+        for old, new in zip(cut.inputs, simplified.inputs, strict=True)
+    ]
+    return simplified, fed
+
+
+def _truth(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> list[Array]:
+    """From the source's own runtime if that is exact and has them, else from the graph that was verified against it."""
+    names = [tensor.name for tensor in outputs]
+    if source.tolerance <= _EXACT and source.reference_tensors.issuperset(names):
+        return source.reference(inputs, names)
+    return Runner(replace(source.graph, subgraphs=[]), outputs).real(*inputs)
+
+
+def _require_same(
+    source: Source, outputs: list[Tensor], inputs: Sequence[Array], simplified: Graph, fed: Sequence[Array]
+) -> None:
+    """Rewrites are exact, and this run shows it."""
+    kernels = "fast" if all(tensor.is_float for tensor in outputs) else "reference"
+    before = Runner(replace(source.graph, subgraphs=[]), outputs, kernels).real(*inputs)  # type: ignore[arg-type]
+    after = Runner(simplified, kernels=kernels).real(*fed)  # type: ignore[arg-type]
+    for tensor, theirs, ours in zip(outputs, before, after, strict=True):
+        finite = np.isfinite(theirs)
+        expected = theirs[finite].astype(np.float64)
+        if ours.shape != theirs.shape or not (
+            np.linalg.norm(ours[finite] - expected) <= 5 * _EXACT * np.linalg.norm(expected) + 1e-5 * expected.size**0.5
+        ):
+            raise ImportMismatch(
+                f"Simplifying the model changed its output {tensor.name}.",
+                "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
+                layers=[tensor.name],
+            )
+
+
+def _named(source: Source, names: Sequence[str]) -> list[Tensor]:
+    """A node's name stands for its result, since viewers show nodes more plainly than tensors."""
+    graph = source.graph
+    by_node = {op.sources[-1]: op.output for op in graph.ops if op.sources and op.outputs}
+    known = by_node | {tensor.name: tensor for tensor in graph.producers()}
+    for name in names:
+        if name not in known:
+            theirs = [key for key in known if key in source.reference_tensors or key in by_node]
+            likely = difflib.get_close_matches(name, theirs)
+            raise UsageError(
+                f"The model computes no tensor named {name!r}.",
+                f"Did you mean {' or '.join(likely)}?" if likely else "A viewer such as Netron shows the names.",
+            )
+    return list(dict.fromkeys(known[name] for name in names))
+
+
+def _noise(graph: Graph) -> list[Array]:
+    """Values from 0 to 1, or over the whole range of an input that has a scale."""
+    rng = np.random.default_rng(0)
+    values = []
+    for tensor in graph.inputs:
+        value = rng.random(tensor.shape, np.float32)
+        if tensor.quant:
+            value = tensor.quant.dequantize(np.rint(value * 255 - (0 if tensor.dtype == "uint8" else 128)))
+        values.append(value if tensor.is_float or tensor.quant else np.zeros(tensor.shape, tensor.dtype))
+    return values
