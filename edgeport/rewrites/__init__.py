@@ -7,12 +7,21 @@ and pass over operators that they do not know. On a quantized graph they do only
 from edgeport.graph import Graph
 from edgeport.rewrites import lowerings, simplifications
 from edgeport.rewrites.driver import run
+from edgeport.rewrites.lowerings.mixing import is_selection
 from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
 from edgeport.targets import Target
 
-__all__ = ["build_in_preprocessing", "channels_last", "channels_last_outputs", "lower", "resize", "simplify"]
+__all__ = [
+    "build_in_preprocessing",
+    "channels_last",
+    "channels_last_outputs",
+    "is_selection",
+    "lower",
+    "resize",
+    "simplify",
+]
 
 
 def simplify(graph: Graph) -> Graph:
@@ -22,4 +31,7 @@ def simplify(graph: Graph) -> Graph:
 
 def lower(graph: Graph, target: Target) -> Graph:
     """The form that suits the target's NPU, simplified too. It holds for the present input size only."""
-    return run(simplify(graph), simplifications.PASSES, (*simplifications.REWRITES, *lowerings.for_target(target)))
+    graph = simplify(graph)
+    for rewrites in (lowerings.INTO_WEIGHTS, lowerings.for_target(target)):
+        graph = run(graph, simplifications.PASSES, (*simplifications.REWRITES, *rewrites))
+    return graph

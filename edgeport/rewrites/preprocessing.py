@@ -39,7 +39,7 @@ def build_in_preprocessing(graph: Graph, preprocessing: Preprocessing) -> Graph:
         if old.is_float and (image := image_shape(old.shape)) and not image.channels_first:
             graph.inputs[index] = _rewire(graph, _with_own_steps(graph, _requested(old, preprocessing)), old)
             break
-    return run(graph, simplifications.PASSES, (*simplifications.REWRITES, *lowerings.INTO_FIRST_LAYER))
+    return run(graph, simplifications.PASSES, (*simplifications.REWRITES, *lowerings.INTO_WEIGHTS))
 
 
 def _requested(x: Tensor, preprocessing: Preprocessing) -> _Normalisation:
@@ -47,7 +47,7 @@ def _requested(x: Tensor, preprocessing: Preprocessing) -> _Normalisation:
     for option, values in (("--mean", preprocessing.mean), ("--std", preprocessing.std)):
         if len(values) not in (1, channels):
             raise UsageError(
-                f"{option} has {len(values)} values, and the model's input has {channels} channel{'s' * (channels > 1)}.",
+                f"{option} has {len(values)} values; the model takes {'grey' if channels == 1 else 'RGB'} pictures.",
                 "Give one value, or one for each channel.",
             )
     mean, std = (

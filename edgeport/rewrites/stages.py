@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from numpy.typing import ArrayLike
+
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import ELEMENTWISE
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.weights import is_grouped, parameters, relayer, take
 
 _MAX_STEPS = 8
 
@@ -40,6 +43,14 @@ def stage(y: Tensor, edit: Editor) -> Stage | None:
     inner = [op.output for op in (layer, *steps) if op.output is not y]
     is_closed = all(not edit.is_port(x) and all(reader in steps for reader in edit.readers(x)) for x in inner)
     return Stage(layer, steps) if is_closed else None
+
+
+def with_channels(y: Tensor, channels: ArrayLike, edit: Editor) -> Tensor | None:
+    """Add a stage that computes some channels of `y`, if `y` comes from one."""
+    if not (found := stage(y, edit)) or is_grouped(found.layer) or not (own := parameters(found.layer)):
+        return None
+    weights, bias = (take(tensor, channels, 0) for tensor in own)
+    return replay(found, relayer(found.layer, edit, found.layer.inputs[0], weights, bias), edit)
 
 
 def replay(original: Stage, x: Tensor, edit: Editor) -> Tensor:

@@ -87,6 +87,14 @@ def trace(x: Tensor, edit: Editor) -> tuple[Tensor, View]:
     return x, view
 
 
+def trace_through(op: Op, edit: Editor) -> tuple[Tensor, View | None]:
+    """The same for the output of a reshape or transpose that the sweep is at."""
+    if not keeps_values(op):
+        return op.inputs[0], None
+    x, view = trace(op.inputs[0], edit)
+    return x, follow(view, op)
+
+
 def positions(view: View) -> Array:
     """For each element of the result, its index in the flattened source."""
     indices = np.zeros(1, np.int64)

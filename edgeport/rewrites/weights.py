@@ -23,13 +23,18 @@ def parameters(op: Op) -> tuple[Tensor, Tensor] | None:
     bias = next(iter(op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]), ABSENT)
     if not (weights.is_constant and bias.is_constant) or weights.is_float != x.is_float:
         return None
-    if bias is ABSENT:
-        zeros = np.zeros(weights.shape[output_axis(op)], {"float32": "float32", "int16": "int64"}.get(x.dtype, "int32"))
-        quant = None
-        if x.quant and weights.quant and not x.is_float:
-            quant = Quant.of(np.multiply(weights.quant.scales, x.quant.scale))
-        bias = Tensor(f"{weights.name}/bias", zeros.shape, zeros.dtype.name, zeros, quant)
-    return weights, bias
+    # Rewrites add zero weights, and mean 0 by that.
+    if not weights.is_float and (weights.dtype != "int8" or not weights.quant or any(weights.quant.zero_points)):
+        return None
+    return weights, zero_bias(x, weights, weights.shape[output_axis(op)]) if bias is ABSENT else bias
+
+
+def zero_bias(x: Tensor, weights: Tensor, channels: int) -> Tensor:
+    zeros = np.zeros(channels, {"float32": "float32", "int16": "int64"}.get(x.dtype, "int32"))
+    quant = None
+    if x.quant and weights.quant and not x.is_float:
+        quant = Quant.of(np.multiply(weights.quant.scales, x.quant.scale))
+    return Tensor(f"{weights.name}/bias", zeros.shape, zeros.dtype.name, zeros, quant)
 
 
 def is_grouped(op: Op) -> bool:
@@ -47,6 +52,13 @@ def relayer(op: Op, edit: Editor, x: Tensor, weights: Tensor, bias: Tensor, **op
 def holding(tensor: Tensor, data: Array) -> Tensor:
     """A constant like `tensor` with other contents, for which its scales still hold."""
     return replace(tensor, shape=data.shape, data=data.astype(tensor.dtype), signature=None)
+
+
+def swapped(weights: Tensor) -> Tensor:
+    """Depthwise weights as those of a convolution with one input for each group, or the reverse."""
+    result = holding(weights, weights.value.swapaxes(0, 3))
+    result.quant = weights.quant and replace(weights.quant, axis=3 if weights.shape[0] > 1 else 0)
+    return result
 
 
 def take(tensor: Tensor, indices: ArrayLike, axis: int) -> Tensor:

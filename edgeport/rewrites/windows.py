@@ -1,9 +1,14 @@
 """The padding of convolutions and pools."""
 
+from collections.abc import Sequence
+
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import same_padding, window
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.views import keeps_values
+
+MAX_STRIDE = 3
+"""The largest that the NPU takes in one operation."""
 
 Margins = list[tuple[int, int]]
 """(before, after) for height and for width."""
@@ -41,6 +46,14 @@ def unpadded(op: Op, edit: Editor) -> tuple[Tensor, Margins]:
 
 def padded(x: Tensor, margins: Margins, edit: Editor) -> Tensor:
     return edit.pad(x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else x
+
+
+def framed(x: Tensor, before: Sequence[int], spans: Sequence[int], edit: Editor) -> Tensor:
+    """`x` with zeros before it, and cut or padded at the end to a height and width of `spans`."""
+    after = [span - margin - size for span, margin, size in zip(spans, before, x.shape[1:3], strict=True)]
+    if min(after) < 0:
+        x = edit.crop(x, [range(size + min(cut, 0)) for size, cut in zip(x.shape, (0, *after, 0), strict=True)])
+    return padded(x, [(start, max(end, 0)) for start, end in zip(before, after, strict=True)], edit)
 
 
 def rewired(op: Op, old: Tensor, new: Tensor, edit: Editor) -> Tensor:

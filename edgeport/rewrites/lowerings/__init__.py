@@ -1,12 +1,64 @@
 """Rewrites to equivalent forms that Vela places on the NPU, or that cost it less."""
 
 from edgeport.rewrites.driver import Rewrite
-from edgeport.rewrites.lowerings import channel_order, input_scaling, split_convolution
+from edgeport.rewrites.lowerings import (
+    arithmetic,
+    blocks,
+    channel_order,
+    focus,
+    gather,
+    groups,
+    input_scaling,
+    means,
+    pixel_shuffle,
+    pools,
+    ranks,
+    resize,
+    softmax,
+    split_convolution,
+    strides,
+    transpose_conv,
+)
 from edgeport.rewrites.simplifications import same_padding
 from edgeport.targets import Target
 
-INTO_FIRST_LAYER = (channel_order.fold_channel_order, input_scaling.fold_into_layer_below)
+INTO_WEIGHTS = (
+    focus.recognise_focus,
+    pixel_shuffle.recognise_pixel_shuffle,
+    channel_order.recognise_channel_order,
+    channel_order.fold_order_into_layer_above,
+    channel_order.fold_order_into_layer_below,
+    focus.fold_space_to_depth,
+    input_scaling.fold_into_layer_below,
+)
+"""These go first: what a layer's weights can do costs nothing, and the others would hide it."""
 
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:
-    return (*INTO_FIRST_LAYER, same_padding.same_padding_at_this_size, split_convolution.split_convolution)
+    return (
+        arithmetic.division_as_multiplication,
+        arithmetic.sum_as_additions,
+        arithmetic.power_as_multiplication,
+        arithmetic.expand_l2_normalization,
+        arithmetic.expand_log_softmax,
+        same_padding.same_padding_at_this_size,
+        groups.ungroup_convolution,
+        strides.large_stride_as_blocks,
+        strides.large_stride_as_slice,
+        transpose_conv.transpose_conv_by_phase,
+        pools.max_pool_in_pieces,
+        pools.average_pool_without_same,
+        means.reshape_mean,
+        softmax.two_class_softmax_as_logistic,
+        softmax.softmax_in_pieces,
+        resize.resize_for_u85 if target.accelerator.startswith("ethos-u85") else resize.resize_for_u55,
+        blocks.blocks_as_slices,
+        ranks.merge_axes,
+        ranks.transpose_in_steps,
+        ranks.concatenate_in_steps,
+        gather.gather_as_selection,
+        gather.reverse_as_selection,
+        gather.tile_as_selection,
+        gather.slice_as_selection,
+        split_convolution.split_convolution,
+    )

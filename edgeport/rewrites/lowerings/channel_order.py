@@ -1,33 +1,95 @@
-"""Let a convolution's weights undo a reordering of its input channels.
+"""Recognise channel shuffles, however they are spelled, and let a convolution's weights do them.
 
-GATHER of channels -> CONV_2D   =>   CONV_2D with its input channels reordered
+RESHAPE -> TRANSPOSE -> RESHAPE -> slice, ...   =>   GATHER of channels
+GATHER of channels -> CONV_2D                   =>   CONV_2D with its input channels rearranged
+CONV_2D -> activation -> GATHER of channels     =>   CONV_2D with its output channels rearranged -> activation
 """
 
 import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
+from edgeport.graph.shapes import slice_ranges
+from edgeport.rewrites import views
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.views import keeps_values
-from edgeport.rewrites.weights import is_grouped, parameters, relayer, take
+from edgeport.rewrites.stages import with_channels
+from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 from edgeport.rewrites.windows import rewired, unpadded
+
+_MOVES = ("GATHER", "RESHAPE", "REVERSE_V2", "SLICE", "STRIDED_SLICE", "TRANSPOSE")
+_MAX_CHAIN = 6
+
+
+@rewrite(*_MOVES)
+def recognise_channel_order(op: Op, edit: Editor) -> Tensor | None:
+    y, chain = op.output, [op]
+    while len(y.shape) == 4 and len(chain) <= _MAX_CHAIN and _is_move(chain[-1]):
+        x = chain[-1].inputs[0]
+        is_plain = len(chain) == 1 and op.type == "GATHER"
+        if x.shape[:-1] == y.shape[:-1] and not is_plain and (channels := _channels(chain[::-1])) is not None:
+            is_slice = (np.diff(channels) == 1).all()
+            if not is_slice or len(chain) > 1:
+                return gather_channels(x, channels, edit)
+        if not (above := edit.writer(x, *_MOVES)):
+            break
+        chain.append(above)
+    return None
+
+
+def gather_channels(x: Tensor, channels: Array, edit: Editor) -> Tensor:
+    if (np.diff(channels) == 1).all():
+        return edit.slice(x, -1, channels[0], channels[-1] + 1)
+    return edit.op("GATHER", x, edit.indices(channels), axis=len(x.shape) - 1)
+
+
+def _is_move(op: Op) -> bool:
+    return views.keeps_values(op) and all(x.is_constant for x in op.inputs[1:]) and not op.options.get("batch_dims")
+
+
+def _channels(chain: list[Op]) -> Array | None:
+    """Run the chain on positions. None unless it takes the same channels from each pixel."""
+    x = chain[0].inputs[0]
+    positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
+    for op in chain:
+        if op.type == "TRANSPOSE":
+            positions = positions.transpose(views.permutation(op))
+        elif op.type == "GATHER":
+            positions = np.take(positions, op.inputs[1].value, op.options.get("axis", 0))
+        elif op.type == "REVERSE_V2":
+            positions = np.flip(positions, tuple(op.inputs[1].value.ravel()))
+        elif op.type != "RESHAPE":
+            positions = positions[np.ix_(*slice_ranges(op))]
+        positions = positions.reshape(op.output.shape)
+    rows = positions.reshape(-1, positions.shape[-1]) - np.arange(0, x.size, x.shape[-1])[:, None]
+    return rows[0] if (rows == rows[0]).all() and rows.max() < x.shape[-1] else None
 
 
 @rewrite("CONV_2D")
-def fold_channel_order(op: Op, edit: Editor) -> Tensor | None:
+def fold_order_into_layer_below(op: Op, edit: Editor) -> Tensor | None:
     x, _ = unpadded(op, edit)
     gather = edit.writer(x, "GATHER")
-    if not gather or (order := gathered_channels(gather)) is None or is_grouped(op) or not (own := parameters(op)):
+    if not gather or (channels := _gathered(gather)) is None or is_grouped(op) or not (own := parameters(op)):
         return None
-    if sorted(order) != list(range(gather.inputs[0].shape[-1])):
+    source, weights = gather.inputs[0], own[0].value
+    depth, per_channel = source.shape[3], weights.size // len(channels)
+    # Channels that are not gathered get zero weights, which pays only if it is less work than gathering.
+    if len(set(channels)) < len(channels) or depth * per_channel > len(channels) * (depth + per_channel):
         return None
-    return relayer(op, edit, rewired(op, x, gather.inputs[0], edit), take(own[0], np.argsort(order), 3), own[1])
+    spread = np.zeros((*weights.shape[:3], depth), weights.dtype)
+    spread[..., channels] = weights
+    return relayer(op, edit, rewired(op, x, source, edit), holding(own[0], spread), own[1])
 
 
-def gathered_channels(op: Op) -> Array | None:
+@rewrite("GATHER")
+def fold_order_into_layer_above(op: Op, edit: Editor) -> Tensor | None:
+    channels = _gathered(op)
+    return (
+        with_channels(op.inputs[0], channels, edit) if channels is not None and edit.is_private(op.inputs[0]) else None
+    )
+
+
+def _gathered(op: Op) -> Array | None:
     """The channels that a GATHER picks, if that is all it does."""
     x, indices = op.inputs
     is_last = op.options.get("axis", 0) % len(x.shape) == len(x.shape) - 1
-    if not is_last or not indices.is_constant or len(indices.shape) != 1 or not keeps_values(op):
-        return None
-    return np.asarray(indices.value % x.shape[-1])
+    return np.asarray(indices.value % x.shape[-1]) if is_last and len(indices.shape) == 1 and _is_move(op) else None

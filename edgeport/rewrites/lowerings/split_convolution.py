@@ -11,29 +11,28 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import is_static, slice_ranges
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.stages import replay, stage
+from edgeport.rewrites.stages import with_channels
 from edgeport.rewrites.views import keeps_values
-from edgeport.rewrites.weights import is_grouped, parameters, relayer, take
 
 _SLICES = ("SLICE", "STRIDED_SLICE")
 _MAX_PARTS = 8
+_BLOCK = 8  # The NPU computes this many channels at once, so narrower parts would waste its time.
 
 
 @rewrite(*_SLICES)
 def split_convolution(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS or not (found := stage(x, edit)):
+    if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS:
         return None
-    conv, readers = found.layer, edit.readers(x)
+    readers = edit.readers(x)
     parts = sorted(filter(None, map(channel_range, readers)), key=lambda part: part.start)
     if len(parts) != len(readers) or any(first.stop > second.start for first, second in pairwise(parts)):
         return None
+    if len(parts) > 1 and any(len(part) % _BLOCK for part in parts):
+        return None
     joined = any(after.type == "CONCATENATION" for reader in readers for after in edit.readers(reader.output))
     # Once one part has its own convolution, the rest no longer cover all channels, and follow.
-    if not (joined or sum(map(len, parts)) < x.shape[3]) or is_grouped(conv) or not (own := parameters(conv)):
-        return None
-    channels = slice_ranges(op)[3]
-    return replay(found, relayer(conv, edit, conv.inputs[0], *(take(each, channels, 0) for each in own)), edit)
+    return with_channels(x, slice_ranges(op)[-1], edit) if joined or sum(map(len, parts)) < x.shape[-1] else None
 
 
 def channel_range(op: Op) -> range | None:
@@ -42,4 +41,4 @@ def channel_range(op: Op) -> range | None:
         return None
     *others, channels = slice_ranges(op)
     is_whole = others == [range(size) for size in op.inputs[0].shape[:-1]]
-    return channels if is_whole and channels.step > 0 and len(op.output.shape) == len(others) + 1 else None
+    return channels if is_whole and channels.step == 1 and len(op.output.shape) == len(others) + 1 else None

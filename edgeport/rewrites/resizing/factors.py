@@ -34,7 +34,7 @@ def regroup(axes: list[Axis], shape: Shape) -> list[Axis]:
     waiting = [factor for axis in axes for factor in axis if factor != (1, 1)][::-1]
     result: list[Axis] = []
     for index, wanted in enumerate(shape):
-        taken = []
+        taken: list[Factor] = []
         takes_ones = index > 0 or wanted > 1  # The batch stays 1.
         while waiting and (wanted > 1 or (takes_ones and not taken and waiting[-1].old == 1)):
             factor = waiting.pop()

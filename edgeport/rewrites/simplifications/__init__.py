@@ -21,6 +21,7 @@ REWRITES = (
     spellings.squeeze_as_reshape,
     spellings.split_as_slices,
     spellings.slice_without_masks,
+    spellings.gather_as_slice,
     spellings.pack_as_concatenation,
     spellings.zero_padding,
     identities.drop_identity,

@@ -106,8 +106,8 @@ class _Region:
             for chain in chains:
                 if chain and chain[0].type == "TRANSPOSE":
                     yield views.permutation(chain[0])
-                elif (view := _after(views.whole(op.output.size), chain)) and views.moves_data(view):
-                    yield views.visiting_order(view, op.output.shape)
+                elif (result := _after(views.whole(op.output.size), chain)) and views.moves_data(result):
+                    yield views.visiting_order(result, op.output.shape)
 
     def _cost(self, order: Shape) -> float:
         cost = 0.0

@@ -11,6 +11,7 @@ from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 
 _MAX_RANK = 6  # Of LiteRT's TRANSPOSE kernel.
+_PLAIN_RANK = 4  # Transposes within this are not merged into one beyond it, which `lower` would take apart again.
 
 
 @rewrite("RESHAPE")
@@ -26,10 +27,13 @@ def merge_transposes(op: Op, edit: Editor) -> Tensor | None:
     if not views.keeps_values(op):
         return None
     x, shape = op.inputs[0], op.output.shape
-    if not views.moves_data(views.follow(views.whole(x.size), op)):
+    own = views.follow(views.whole(x.size), op)
+    if not views.moves_data(own):
         return edit.reshaped(x, shape)
     source, before = views.trace(x, edit)
     after = views.follow(before, op)
-    if not views.moves_data(before) or after is None or len(after) > _MAX_RANK or len(shape) > _MAX_RANK:
+    if not views.moves_data(before) or after is None or len(shape) > _MAX_RANK:
+        return None
+    if len(after) > (_PLAIN_RANK if max(len(before), len(own or ())) <= _PLAIN_RANK else _MAX_RANK):
         return None
     return views.build(source, after, shape, edit)

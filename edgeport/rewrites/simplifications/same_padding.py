@@ -14,7 +14,7 @@ from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.views import keeps_values
 from edgeport.rewrites.weights import LAYERS
-from edgeport.rewrites.windows import is_valid, pad_margins, same_margins
+from edgeport.rewrites.windows import MAX_STRIDE, is_valid, pad_margins, same_margins
 
 _TYPES = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
 _LOWEST_FLOAT = -6e4  # Exporters spell minus infinity as the lowest float32 or float16 too.
@@ -27,8 +27,7 @@ def same_padding_at_any_size(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite(*_TYPES)
 def same_padding_at_this_size(op: Op, edit: Editor) -> Tensor | None:
-    # With SAME padding, the Ethos-U55 takes strides of 3 at most.
-    return _as_same(op, edit) if max(window(op)[1]) <= 3 else None
+    return _as_same(op, edit) if max(window(op)[1]) <= MAX_STRIDE else None
 
 
 def neutral_padding(op: Op, edit: Editor) -> Op | None:

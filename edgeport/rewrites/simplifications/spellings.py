@@ -3,6 +3,7 @@
 SQUEEZE, EXPAND_DIMS        =>   RESHAPE
 SPLIT, SPLIT_V              =>   STRIDED_SLICE for each part
 UNPACK, a slice with masks  =>   STRIDED_SLICE -> RESHAPE
+GATHER of one position      =>   STRIDED_SLICE -> RESHAPE
 PACK                        =>   RESHAPE -> CONCATENATION
 PADV2 with zeros            =>   PAD
 """
@@ -44,6 +45,16 @@ def slice_without_masks(op: Op, edit: Editor) -> Tensor | None:
     if not any(map(op.options.get, _RANK_MASKS)) or not keeps_values(op) or any(taken.step < 0 for taken in ranges):
         return None
     return edit.reshaped(edit.crop(op.inputs[0], ranges), op.output.shape)
+
+
+@rewrite("GATHER")
+def gather_as_slice(op: Op, edit: Editor) -> Tensor | None:
+    x, indices = op.inputs
+    if not indices.is_constant or indices.size != 1 or op.options.get("batch_dims") or not keeps_values(op):
+        return None
+    axis = op.options.get("axis", 0)
+    start = indices.value.item() % x.shape[axis]
+    return edit.reshaped(edit.slice(x, axis, start, start + 1), op.output.shape)
 
 
 @rewrite("PACK")

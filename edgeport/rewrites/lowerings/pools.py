@@ -1,0 +1,66 @@
+"""Pool without padding that a runtime lacks, or kernels and strides that Vela refuses with SAME.
+
+PADV2 with -inf -> MAX_POOL_2D   =>   for each axis: pools of the border windows and of the rest -> CONCATENATION
+AVERAGE_POOL_2D (SAME, large)    =>   PAD -> AVERAGE_POOL_2D (VALID) -> MUL by each window's share of real pixels
+"""
+
+from itertools import groupby
+
+import numpy as np
+
+from edgeport.graph import Op, Tensor
+from edgeport.graph.shapes import window
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.simplifications.same_padding import neutral_padding
+from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.windows import MAX_STRIDE, is_valid, own_margins, pad_margins, padded
+
+_MAX_SAME_KERNEL = 8
+
+
+@rewrite("MAX_POOL_2D")
+def max_pool_in_pieces(op: Op, edit: Editor) -> Tensor | None:
+    kernel, strides, _ = window(op)
+    if (pad := neutral_padding(op, edit)) and pad.type == "PADV2":
+        x, margins = pad.inputs[0], pad_margins(pad)
+    elif not is_valid(op) and max(strides) > MAX_STRIDE:
+        x, margins = op.inputs[0], own_margins(op)
+    else:
+        return None
+    if not margins or not keeps_values(op):
+        return None
+    for axis, size, stride, (before, _) in zip((1, 2), kernel, strides, margins, strict=True):
+        starts = range(-before, op.output.shape[axis] * stride - before, stride)
+        windows = [range(max(start, 0), min(start + size, x.shape[axis])) for start in starts]
+        if not all(windows):
+            return None
+        runs = (list(run) for _, run in groupby(windows, key=lambda taken, size=size: len(taken) == size or taken))
+        x = edit.concat([part for run in runs for part in _pool_run(op, x, axis, run, edit)], axis)
+    return x
+
+
+def _pool_run(op: Op, x: Tensor, axis: int, run: list[range], edit: Editor) -> list[Tensor]:
+    """Windows that are evenly spaced and equally long, or all the same."""
+    step = run[1].start - run[0].start if len(run) > 1 else 0
+    kernel, stride = ((size, 1) if axis == 1 else (1, size) for size in (len(run[0]), step or 1))
+    part = edit.slice(x, axis, run[0].start, run[-1].stop)
+    pooled = edit.pool("MAX_POOL_2D", part, kernel, stride, fused_activation_function=op.activation)
+    return [pooled] * (1 if step else len(run))
+
+
+@rewrite("AVERAGE_POOL_2D")
+def average_pool_without_same(op: Op, edit: Editor) -> Tensor | None:
+    x, (kernel, strides, _), margins = op.inputs[0], window(op), own_margins(op)
+    if is_valid(op) or (max(kernel) <= _MAX_SAME_KERNEL and max(strides) <= MAX_STRIDE):
+        return None
+    if not any(map(any, margins)):
+        return edit.redo(op, padding="VALID")
+    if not x.is_float:
+        return None
+    shares = []
+    for axis, size, stride, (before, _) in zip((1, 2), kernel, strides, margins, strict=True):
+        starts = np.arange(op.output.shape[axis]) * stride - before
+        shares.append((np.minimum(starts + size, x.shape[axis]) - np.maximum(starts, 0)) / size)
+    y = edit.pool("AVERAGE_POOL_2D", padded(x, margins, edit), kernel, strides)
+    return edit.op("MUL", y, 1 / np.outer(*shares)[None, :, :, None], fused_activation_function=op.activation)

@@ -1,0 +1,85 @@
+"""Resize by the ratios that Vela refuses.
+
+nearest, by whole factors   =>   CONCATENATION of copies -> RESHAPE, for each axis
+nearest, by other ratios    =>   a selection of rows and one of columns
+bilinear                    =>   a matrix along the width and one along the height, each a 1x1 convolution
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from edgeport.graph import Array, Op, Tensor
+from edgeport.graph.shapes import RESIZES
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.lowerings.gather import select_all
+from edgeport.rewrites.lowerings.mixing import SELECTABLE, mix
+from edgeport.rewrites.views import keeps_values
+
+_MAX_U85_FACTOR = 1024
+
+
+@rewrite(*sorted(RESIZES))
+def resize_for_u55(op: Op, edit: Editor) -> Tensor | None:
+    if op.inputs[0].shape[1:3] == (1, 1):
+        return None
+    ratios = {_ratio(op, axis) for axis in (1, 2) if (op.inputs[0].shape[axis], op.output.shape[axis]) != (1, 1)}
+    is_centred = op.type == "RESIZE_BILINEAR" and op.options.get("half_pixel_centers")
+    return None if ratios in ([{2}] if is_centred else [{2}, {4}, {8}]) else _rebuilt(op, edit)
+
+
+@rewrite(*sorted(RESIZES))
+def resize_for_u85(op: Op, edit: Editor) -> Tensor | None:
+    """The Ethos-U85 enlarges by any whole factor with nearest neighbours, and by any power of two bilinearly."""
+    if op.inputs[0].shape[1:3] == (1, 1):
+        return None
+    ratios = [_ratio(op, axis) for axis in (1, 2)]
+    is_whole = all(ratio.denominator == 1 and 0 < ratio <= _MAX_U85_FACTOR for ratio in ratios)
+    is_binary = all(ratio.numerator.bit_count() == 1 for ratio in ratios)
+    return None if is_whole and (is_binary or op.type != "RESIZE_BILINEAR") else _rebuilt(op, edit)
+
+
+def _ratio(op: Op, axis: int) -> Fraction:
+    old, new = op.inputs[0].shape[axis], op.output.shape[axis]
+    if op.options.get("align_corners") and max(old, new) > 1:
+        return Fraction(new - 1, old - 1) if old > 1 else Fraction(0)
+    return Fraction(new, old)
+
+
+def _rebuilt(op: Op, edit: Editor) -> Tensor | None:
+    x, shape = op.inputs[0], op.output.shape
+    if not keeps_values(op) or x.dtype not in SELECTABLE:
+        return None
+    if op.type == "RESIZE_BILINEAR":
+        if not x.is_float:
+            return None
+        for axis in (axis for axis in (1, 2) if x.shape[axis] != shape[axis]):
+            x = mix(x, axis, _interpolation(op, axis), edit)
+        return x
+    positions = [_nearest(op, axis) if axis in (1, 2) else np.arange(size) for axis, size in enumerate(shape)]
+    for axis in (2, 1):
+        times = shape[axis] // x.shape[axis]
+        if times > 1 and np.array_equal(positions[axis], np.arange(x.shape[axis]).repeat(times)):
+            x = edit.reshaped(edit.concat([x] * times, axis + 1), (*x.shape[:axis], shape[axis], *x.shape[axis + 1 :]))
+            positions[axis] = np.arange(shape[axis])
+    return select_all(x, positions, edit)
+
+
+def _coordinates(op: Op, axis: int) -> Array:
+    """Where TFLite puts each output pixel, in float32 as its kernels do: that decides ties."""
+    old, new = op.inputs[0].shape[axis], op.output.shape[axis]
+    corners = bool(op.options.get("align_corners")) and new > 1
+    centres = np.arange(new, dtype=np.float32) + np.float32(0.5 * bool(op.options.get("half_pixel_centers")))
+    return np.asarray(centres * (np.float32(old - corners) / np.float32(new - corners)))
+
+
+def _nearest(op: Op, axis: int) -> Array:
+    places = np.floor(_coordinates(op, axis).astype(float) + 0.5 * bool(op.options.get("align_corners")))
+    return np.asarray(np.minimum(places, op.inputs[0].shape[axis] - 1), int)
+
+
+def _interpolation(op: Op, axis: int) -> Array:
+    old = op.inputs[0].shape[axis]
+    places = np.clip(_coordinates(op, axis) - 0.5 * bool(op.options.get("half_pixel_centers")), 0, old - 1)
+    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(old)), 0))
