@@ -2,19 +2,22 @@
 
 from pathlib import Path
 
+from onnx import ModelProto
+
+from edgeport.importers.onnx.functions import expand_functions
 from edgeport.importers.onnx.inputs import settle_inputs
 from edgeport.importers.onnx.load import load_model
+from edgeport.importers.onnx.proto import metadata
 from edgeport.importers.onnx.reference import OnnxReference
 from edgeport.importers.onnx.translate import translate
 from edgeport.importers.source import ImportOptions, Source
 
-__all__ = ["import_onnx"]
+__all__ = ["import_onnx", "prepare_model"]
 
 
 def import_onnx(path: Path, options: ImportOptions) -> Source:
     """Every tensor keeps its ONNX name and layout. Nodes without a TFLite form become opaque operators."""
-    model = load_model(path)
-    settle_inputs(model, options)
+    model = expand_functions(prepare_model(path, options))
     translation = translate(model)
     reference = OnnxReference(model, translation.named, translation.encodings)
     return Source(
@@ -22,7 +25,14 @@ def import_onnx(path: Path, options: ImportOptions) -> Source:
         reference,
         frozenset(translation.named),
         "onnxruntime",
-        metadata={entry.key: entry.value for entry in model.metadata_props},
-        constants=translation.constants,
+        metadata(model),
+        translation.constants,
         remainder=reference.remainder,
     )
+
+
+def prepare_model(path: Path, options: ImportOptions) -> ModelProto:
+    """The file as one self-contained float32 graph with static inputs."""
+    model = load_model(path)
+    settle_inputs(model, options)
+    return model

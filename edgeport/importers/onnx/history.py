@@ -38,6 +38,9 @@ class History:
     unexpanded: dict[Tensor, Tensor] = field(default_factory=dict)
     """Each result of Expand, with its input: an operator that broadcasts has no need of the copy."""
 
+    sequences: dict[Tensor, list[Tensor]] = field(default_factory=dict)
+    """The items of each list of tensors, by the constant that stands for the list."""
+
     @classmethod
     def before(cls, graph: GraphProto) -> "History":
         readers = Counter({value.name: 0 for value in graph.input})

@@ -11,10 +11,8 @@ from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, inli
 from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs
+from edgeport.importers.onnx.proto import OLDEST_OPSET, all_graphs, opset
 from edgeport.importers.onnx.wiring import sort_nodes
-
-OLDEST_OPSET = 7
 
 _AGAIN = "Download or export the model again."
 _SMALLER = "Use a smaller model."
@@ -41,10 +39,6 @@ def load_model(path: Path) -> ModelProto:
     return model
 
 
-def opset(model: ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=OLDEST_OPSET)
-
-
 def _parse(path: Path) -> ModelProto:
     try:
         limits.require_within(f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, _SMALLER)
@@ -52,7 +46,7 @@ def _parse(path: Path) -> ModelProto:
     except OSError as error:
         raise UnreadableModel(f"Cannot read {path}: {error.strerror}.", "Give the path of an .onnx file.") from error
     try:
-        model = ModelProto.FromString(content)
+        model: ModelProto = ModelProto.FromString(content)
     except DecodeError:
         model = ModelProto()
     if model.graph.output and model.opset_import:

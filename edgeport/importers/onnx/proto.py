@@ -4,9 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+OLDEST_OPSET = 7
+
+
+def opset(model: ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in DEFAULT_DOMAINS), default=OLDEST_OPSET)
+
+
+def metadata(model: ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def label(node: NodeProto) -> str:
@@ -61,6 +70,11 @@ def dimensions(value: ValueInfoProto) -> tuple[int | None, ...] | None:
     if not tensor.HasField("shape"):
         return None
     return tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
+
+
+def static_shape(value: ValueInfoProto) -> tuple[int, ...]:
+    """The shape of an input that has been settled."""
+    return tuple(size.dim_value for size in value.type.tensor_type.shape.dim)
 
 
 def numpy_type(element_type: int) -> np.dtype[Any]:

@@ -1,19 +1,23 @@
 """Run parts of an ONNX model in onnxruntime, and write parts of it as models of their own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Tensor
 from edgeport.importers.onnx.history import Encoding
-from edgeport.importers.onnx.proto import numpy_type, reads
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, numpy_type, opset, reads
 from edgeport.importers.onnx.wiring import needed_nodes
 
-# The newest format that every supported onnxruntime reads. Later ones add only types that edgeport does not take.
+# The newest format and opset that every supported onnxruntime reads. Later formats add only types.
 _IR_VERSION = 10
+_SAFE_OPSET = 22
 _FATAL_ONLY = 4
 
 
@@ -130,6 +134,19 @@ def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:
     return twin
 
 
+@cache
+def _runnable_opset(version: int) -> int:
+    """onnxruntime trails ONNX, and refuses a newer opset even where the model's operators have not changed in it."""
+    port = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1])
+    graph = helper.make_graph([], "probe", [port], [port])
+    for candidate in range(min(version, onnx.defs.onnx_opset_version()), _SAFE_OPSET, -1):
+        probe = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", candidate)])
+        with suppress(RuntimeFailure):
+            start_session(probe.SerializeToString())
+            return candidate
+    return min(version, _SAFE_OPSET)
+
+
 def _model_file(
     like: ModelProto,
     nodes: Sequence[NodeProto],
@@ -137,9 +154,9 @@ def _model_file(
     outputs: Sequence[ValueInfoProto],
     weights: Sequence[TensorProto],
 ) -> bytes:
-    model = ModelProto(
-        ir_version=min(like.ir_version, _IR_VERSION), producer_name="edgeport", opset_import=like.opset_import
-    )
+    others = [entry for entry in like.opset_import if entry.domain not in DEFAULT_DOMAINS]
+    opsets = [helper.make_opsetid("", _runnable_opset(opset(like))), *others]
+    model = ModelProto(ir_version=min(like.ir_version, _IR_VERSION), producer_name="edgeport", opset_import=opsets)
     model.graph.name = like.graph.name or "main"
     model.graph.node.extend(nodes)
     model.graph.input.extend(inputs)

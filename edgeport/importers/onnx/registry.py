@@ -9,6 +9,7 @@ import numpy as np
 
 from edgeport.graph import Array, Builder, Quant, Shape, Tensor
 from edgeport.graph.builder import Operand
+from edgeport.graph.shapes import BROADCASTING
 from edgeport.importers.onnx.history import History
 
 _COPIES_AT_ONCE = 8
@@ -55,14 +56,6 @@ def integers(value: Tensor | Sequence[int], what: str) -> list[int]:
     return [int(number) for number in (known(value, what).ravel() if isinstance(value, Tensor) else value)]
 
 
-def narrow(data: Array) -> Array:
-    """Integers as int32, the one type that TFLite Micro computes them in."""
-    if data.dtype.kind not in "iu":
-        return data
-    limits = np.iinfo(np.int32)
-    return np.asarray(np.clip(data.astype(np.int64), limits.min, limits.max), np.int32)
-
-
 class Node(Builder):
     """Builds the operators of one ONNX node. Moves that change nothing, or that move constants, emit none."""
 
@@ -78,7 +71,9 @@ class Node(Builder):
         self.history = history
 
     def multi(self, type: str, *inputs: Operand, **options: Any) -> list[Tensor]:
-        outputs = super().multi(type, *map(self._narrowed, inputs), **options)
+        # The graph holds a byte input as real numbers, so constants of its type must follow.
+        real = type in BROADCASTING | {"CONCATENATION"} and any(isinstance(x, Tensor) and x.is_float for x in inputs)
+        outputs = super().multi(type, *(self._computable(operand, real) for operand in inputs), **options)
         self.history.producers.update(dict.fromkeys(outputs, self.ops[-1]))
         return outputs
 
@@ -142,10 +137,14 @@ class Node(Builder):
         block = self.repeat(x, axis, times // _COPIES_AT_ONCE)
         return self.concat([*[block] * _COPIES_AT_ONCE, self.repeat(x, axis, times % _COPIES_AT_ONCE)], axis)
 
-    def _narrowed(self, operand: Operand) -> Operand:
-        if not isinstance(operand, Tensor) or operand.data is None or operand.is_float or operand.dtype == "int32":
+    def _computable(self, operand: Operand, real: bool) -> Operand:
+        """TFLite Micro computes with integers only as int32."""
+        if not isinstance(operand, Tensor) or operand.data is None or operand.data.dtype.kind not in "iu":
             return operand
-        return self.constant(narrow(operand.data))
+        if real:
+            return self.constant(operand.data.astype(np.float32))
+        bounds = np.iinfo(np.int32)
+        return self.indices(np.clip(operand.data.astype(np.int64), bounds.min, bounds.max))
 
     def _name(self, role: str) -> str:
         """Never the name of an ONNX tensor, which promises that tensor's value."""

@@ -14,9 +14,8 @@ from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.importers.onnx import operators
 from edgeport.importers.onnx.finite import require_finite_weights
 from edgeport.importers.onnx.history import Encoding, History
-from edgeport.importers.onnx.load import opset
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, opaque_op
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, dimensions, label, reads
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, opset, reads, static_shape
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
 from edgeport.importers.onnx.registry import OPERATORS, Node, Operator, Unsupported
 from edgeport.importers.onnx.wiring import needed_nodes
@@ -52,9 +51,11 @@ class _Translator:
             element_type = value.type.tensor_type.elem_type
             # Bytes are pixels or quantized values: real numbers, where other integers are indices.
             dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
-            self.values[value.name] = Tensor(value.name, tuple(size or 1 for size in dimensions(value) or ()), dtype)
+            self.values[value.name] = Tensor(value.name, static_shape(value), dtype)
         inputs = list(self.values.values())
         results = dict(zip((value.name for value in source.output), self._graph(source), strict=True))
+        if lists := [name for name, tensor in results.items() if tensor in self.history.sequences]:
+            raise UsageError(f"Output {lists[0]} is a list of tensors.", "Export the model with tensor outputs.")
         constants = {name: tensor.data for name, tensor in results.items() if tensor.data is not None}
         outputs = [self._output(name, tensor) for name, tensor in results.items() if name not in constants]
         if not outputs:
@@ -82,12 +83,13 @@ class _Translator:
         kind = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         operator = OPERATORS.get(kind)
         read = {name: self.values[name] for name in reads(node)}
+        constant = all(tensor.is_constant and tensor not in self.history.sequences for tensor in read.values())
         try:
             if kind == "If" and (condition := self.values[node.input[0]].data) is not None:
                 wanted = "then_branch" if condition.item() else "else_branch"
                 branch = next(attribute.g for attribute in node.attribute if attribute.name == wanted)
                 self.values.update(zip(node.output, self._graph(branch), strict=True))
-            elif all(tensor.is_constant for tensor in read.values()) and (operator is None or operator.folds):
+            elif constant and (operator is None or operator.folds):
                 self._fold(node, read)
             elif operator is None:
                 raise Unsupported(operators.REFUSALS.get(kind, "edgeport has no TFLite form for it"))

@@ -14,7 +14,9 @@ from edgeport.importers.onnx.operators import (
     recurrent,
     reductions,
     resizing,
+    sequences,
     shaping,
+    spectra,
 )
 
 __all__ = [
@@ -32,7 +34,9 @@ __all__ = [
     "recurrent",
     "reductions",
     "resizing",
+    "sequences",
     "shaping",
+    "spectra",
 ]
 
 _DATA_DEPENDENT = "the size of its result depends on the data, and the NPU needs static shapes"

@@ -16,6 +16,26 @@ def unary(b: Node, x: Tensor) -> Tensor:
     return b.op(b.kind.upper(), x)
 
 
+@operator("Cosh", "Sinh")
+def hyperbolic(b: Node, x: Tensor) -> Tensor:
+    return b.scale(b.op("ADD" if b.kind == "Cosh" else "SUB", b.op("EXP", x), b.op("EXP", neg(b, x))), 0.5)
+
+
+@operator("Tan")
+def tan(b: Node, x: Tensor) -> Tensor:
+    return b.op("DIV", b.op("SIN", x), b.op("COS", x))
+
+
+@operator("Expm1")
+def expm1(b: Node, x: Tensor) -> Tensor:
+    return b.scale(b.op("EXP", x), 1, -1)
+
+
+@operator("Log1p")
+def log1p(b: Node, x: Tensor) -> Tensor:
+    return b.op("LOG", b.scale(x, 1, 1))
+
+
 @operator("Neg")
 def neg(b: Node, x: Tensor) -> Tensor:
     return b.op("MUL", x, np.array(-1, x.dtype))
@@ -69,7 +89,7 @@ def raised(b: Node, x: Tensor, exponent: float) -> Tensor:
         return b.constant(np.ones(x.shape, np.float32))
     if abs(exponent) == 0.5:
         return b.op("SQRT" if exponent > 0 else "RSQRT", x)
-    if not exponent.is_integer():
+    if exponent % 1:
         return b.op("EXP", b.scale(b.op("LOG", x), exponent))
     if exponent < 0:
         return reciprocal(b, raised(b, x, -exponent))
@@ -86,8 +106,6 @@ def combine(b: Node, type: str, x: Tensor, y: Tensor) -> Tensor:
     for first, second in ((x, b.history.unexpanded.get(y, y)), (b.history.unexpanded.get(x, x), y)):
         if (first, second) != (x, y) and _broadcast(first, second) == shape:
             return combine(b, type, first, second)
-    if x.is_float != y.is_float:  # Bytes that the graph holds as real numbers, and a constant of their type.
-        x, y = (b.constant(t.value.astype(np.float32)) if t.is_constant else t for t in (x, y))
     return b.op(type, x, y)
 
 

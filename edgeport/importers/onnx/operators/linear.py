@@ -46,10 +46,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    x, y = (b.transpose(tensor, (1, 0)) if flag else tensor for tensor, flag in ((x, transA), (y, transB)))
-    if y.is_constant and alpha == beta == 1 and bias and bias.is_constant and bias.shape == y.shape[1:]:
-        if x.shape[1] != y.shape[0]:
-            raise ValueError("their inner dimensions differ")
+    x, y = (b.move_axis(t, -1, -2) if flag and len(t.shape) > 1 else t for t, flag in ((x, transA), (y, transB)))
+    plain_bias = alpha == beta == 1 and bias and bias.is_constant and bias.shape == y.shape[1:]
+    if y.is_constant and plain_bias and x.is_float and x.shape[1:] == y.shape[:1]:
         return b.dense(x, b.transpose(y, (1, 0)), bias)
     product = b.scale(matmul(b, x, y), alpha)
     return b.op("ADD", product, b.scale(bias, beta)) if bias and beta else product

@@ -6,7 +6,7 @@ from edgeport.graph import Tensor
 from edgeport.importers.onnx.opaque import computed_type
 from edgeport.importers.onnx.operators.arithmetic import combine
 from edgeport.importers.onnx.proto import numpy_type
-from edgeport.importers.onnx.registry import Node, Unsupported, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
 
 _BINARY = {
     "And": "LOGICAL_AND",
@@ -31,6 +31,18 @@ def logical_not(b: Node, x: Tensor) -> Tensor:
     return b.op("LOGICAL_NOT", x)
 
 
+@operator("IsInf", "IsNaN", limits="Always false, since int8 has no such values")
+def is_special(b: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return b.constant(np.zeros(x.shape, bool))
+
+
+@operator("OneHot", limits="Constant depth and values; indices may not be negative")
+def one_hot(b: Node, x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    classes, (off, on) = b.indices(np.arange(int(known(depth, "its depth").item()))), known(values, "its values")
+    hits = b.op("EQUAL", b.reshape(_as(b, x, "int32"), (*x.shape, 1)), classes)
+    return b.move_axis(select(b, hits, b.constant(on), b.constant(off)), -1, axis)
+
+
 @operator("Sign")
 def sign(b: Node, x: Tensor) -> Tensor:
     above, below = (_as(b, b.op(type, x, np.zeros((), x.dtype)), x.dtype) for type in ("GREATER", "LESS"))
@@ -39,13 +51,21 @@ def sign(b: Node, x: Tensor) -> Tensor:
 
 @operator("Where")
 def select(b: Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    if not x.is_float and x.dtype != "bool":
+    shape = np.broadcast_shapes(condition.shape, x.shape, y.shape)
+    if condition.data is not None:
+        for value, always in ((x, condition.data.all()), (y, not condition.data.any())):
+            if always and value.shape == shape:
+                return value
+    if x.dtype == "bool":
+        otherwise = b.op("LOGICAL_AND", b.op("LOGICAL_NOT", condition), y)
+        return b.op("LOGICAL_OR", b.op("LOGICAL_AND", condition, x), otherwise)
+    if not (x.is_float or y.is_float):
         # TFLite Micro does not select among int32.
         chosen, other = _as(b, condition, "int32"), _as(b, b.op("LOGICAL_NOT", condition), "int32")
         return b.op("ADD", b.op("MUL", chosen, x), b.op("MUL", other, y))
     moderate = all(value.data is None or (np.abs(value.data) < _LARGEST_BLENDED).all() for value in (x, y))
-    if condition.data is None or not x.is_float or not moderate:
-        return b.op("SELECT_V2", condition, x, y)
+    if condition.data is None or not moderate:
+        return b.op("SELECT_V2", condition, x, y, dtype="float32")
     keep = condition.data.astype(np.float32)
     parts = [
         b.op("MUL", value, share) if value.data is None else b.constant(value.data * share)

@@ -26,17 +26,17 @@ def pad(
     pairs[integers(axes or range(len(x.shape)), "its axes")] = np.reshape(
         integers(amounts or pads, "its amounts"), (2, -1)
     ).T
+    number = known(fill, "its value").item() if fill and fill.size else value
+    added = np.maximum(pairs, 0)
+    if mode == "constant" and added.any():
+        x = b.op("PADV2", x, b.indices(added), np.array(number, x.dtype)) if number else b.pad(x, added.tolist())
     for axis, (before, after) in enumerate(pairs.tolist()):
         x = b.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
-    pairs = np.maximum(pairs, 0)
-    if not pairs.any():
+    if mode == "constant" or not added.any():
         return x
-    if mode == "constant":
-        number = known(fill, "its value").item() if fill and fill.size else value
-        return b.op("PADV2", x, b.indices(pairs), np.array(number, x.dtype)) if number else b.pad(x, pairs.tolist())
-    if mode == "reflect" and (pairs.max(axis=1) < x.shape).all():
-        return b.op("MIRROR_PAD", x, b.indices(pairs), mode=_REFLECT)
-    for axis, (before, after) in enumerate(pairs.tolist()):
+    if mode == "reflect" and (added.max(axis=1) < x.shape).all():
+        return b.op("MIRROR_PAD", x, b.indices(added), mode=_REFLECT)
+    for axis, (before, after) in enumerate(added.tolist()):
         x = _extended(b, x, axis, before, after, mode)
     return x
 

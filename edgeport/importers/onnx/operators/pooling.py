@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
 from edgeport.graph import Array, Tensor
 from edgeport.graph.shapes import same_padding
+from edgeport.importers.onnx.operators.arithmetic import raised
 from edgeport.importers.onnx.operators.windows import NO_PADS, Window, from_nhwc, to_nhwc
-from edgeport.importers.onnx.registry import Node, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, operator
 
 _LOWEST = float(np.finfo(np.float32).min)
 _LARGEST_PADDED_AVERAGE = 8  # Vela leaves larger kernels on the CPU unless their padding is VALID.
@@ -29,7 +32,7 @@ def max_pool(
 ) -> Tensor:
     image = to_nhwc(b, x)
     window = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
-    window = _rounded_up(window) if ceil_mode else window
+    window = _rounded_up(window, at_any_size=True) if ceil_mode else window
     y = window.padded(b, image, _LOWEST)
     if window.spans == window.kernel:
         return from_nhwc(b, b.pool("MAX_POOL_2D", y, window.kernel, window.strides), len(x.shape))
@@ -78,6 +81,21 @@ def average_pool(
     return from_nhwc(b, y, len(x.shape))
 
 
+@operator("LpPool", limits="1-D and 2-D; no `ceil_mode`")
+def lp_pool(
+    b: Node, x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, ceil_mode: int = 0, **window: Any
+) -> Tensor:
+    if ceil_mode:
+        raise Unsupported("it rounds its size up")
+    mean = average_pool(b, raised(b, b.op("ABS", x), p), kernel_shape=kernel_shape, count_include_pad=1, **window)
+    return raised(b, b.scale(mean, prod(kernel_shape)), 1 / p)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(b: Node, x: Tensor, *, p: int = 2) -> Tensor:
+    return raised(b, _global(b, "SUM", raised(b, b.op("ABS", x), p)), 1 / p)
+
+
 @operator("GlobalAveragePool")
 def global_average_pool(b: Node, x: Tensor) -> Tensor:
     return _global(b, "MEAN", x)
@@ -94,14 +112,18 @@ def _global(b: Node, type: str, x: Tensor) -> Tensor:
     return b.reshape(y, (*x.shape[:2], *[1] * (len(x.shape) - 2)))
 
 
-def _rounded_up(window: Window) -> Window:
-    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding."""
+def _rounded_up(window: Window, at_any_size: bool = False) -> Window:
+    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding.
+
+    `at_any_size` pads more than this size needs, so that the graph still rounds up after it has been resized.
+    """
     pads = []
     for size, span, stride, (before, after) in zip(
         window.sizes, window.spans, window.strides, window.pads, strict=True
     ):
         last = -(-(before + size + after - span) // stride) * stride
-        pads.append((before, after if last >= before + size else last + span - before - size))
+        needed = after + stride - 1 if at_any_size else last + span - before - size
+        pads.append((before, after if last >= before + size else needed))
     return replace(window, pads=tuple(pads))
 
 

@@ -3,7 +3,7 @@
 The graph stays in float. Each tensor that the source quantizes carries the trained parameters, as int8, in `quant`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,41 +57,41 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    y = _decoded(b, 0, x, scale, zero_point, axis, block_size)
+    y = _decoded(b, (x, scale, zero_point), 0, axis, block_size)
     return y if y.is_constant else b.reshape(y, y.shape, quant=y.quant)
 
 
 @operator("QLinearConv", limits="As Conv")
 def qlinear_conv(b: Node, *inputs: Tensor, **options: Any) -> Tensor:
-    x, weights = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6], axis=0)
+    x, weights = _decoded(b, inputs, 0), _decoded(b, inputs, 3, axis=0)
     bias = _bias(b, inputs[8], inputs[1], inputs[4]) if len(inputs) > 8 else None
-    return _encoded(b, convolution.conv(b, x, weights, bias, **options), _encoding(*inputs[6:8]))
+    return _encoded(b, convolution.conv(b, x, weights, bias, **options), _encoding(inputs[6], inputs[7]))
 
 
 @operator("QLinearMatMul", limits="As MatMul")
 def qlinear_matmul(b: Node, *inputs: Tensor) -> Tensor:
-    x, y = _decoded(b, 0, *inputs[:3], axis=-2), _decoded(b, 3, *inputs[3:6], axis=-1)
-    return _encoded(b, linear.matmul(b, x, y), _encoding(*inputs[6:8]))
+    x, y = _decoded(b, inputs, 0, axis=-2), _decoded(b, inputs, 3, axis=-1)
+    return _encoded(b, linear.matmul(b, x, y), _encoding(inputs[6], inputs[7]))
 
 
 @operator(_CONTRIB + "QGemm", limits="As Gemm")
 def qgemm(b: Node, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
-    x, weights = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6], axis=1 - transB)
+    x, weights = _decoded(b, inputs, 0), _decoded(b, inputs, 3, axis=1 - transB)
     bias = _bias(b, inputs[6], inputs[1], inputs[4]) if len(inputs) > 6 and inputs[6] else None
     y = linear.gemm(b, x, weights, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
-    return _encoded(b, y, _encoding(*inputs[7:9])) if len(inputs) > 7 else y
+    return _encoded(b, y, _encoding(inputs[7], inputs[8])) if len(inputs) > 7 else y
 
 
 @operator(_CONTRIB + "QLinearAdd", _CONTRIB + "QLinearMul")
 def qlinear_binary(b: Node, *inputs: Tensor) -> Tensor:
-    x, y = _decoded(b, 0, *inputs[:3]), _decoded(b, 3, *inputs[3:6])
-    return _encoded(b, combine(b, b.kind.removeprefix("QLinear").upper(), x, y), _encoding(*inputs[6:8]))
+    x, y = _decoded(b, inputs, 0), _decoded(b, inputs, 3)
+    return _encoded(b, combine(b, b.kind.removeprefix("QLinear").upper(), x, y), _encoding(inputs[6], inputs[7]))
 
 
 @operator(_CONTRIB + "QLinearConcat")
 def qlinear_concat(b: Node, *inputs: Tensor, axis: int) -> Tensor:
-    parts = [_decoded(b, first, *inputs[first : first + 3]) for first in range(2, len(inputs), 3)]
-    return _encoded(b, b.concat(parts, axis), _encoding(*inputs[:2]))
+    parts = [_decoded(b, inputs, first) for first in range(2, len(inputs), 3)]
+    return _encoded(b, b.concat(parts, axis), _encoding(inputs[0], inputs[1]))
 
 
 _UNARY: dict[str, Callable[..., Tensor]] = {
@@ -108,7 +108,7 @@ def qlinear_unary(b: Node, *inputs: Tensor, channels_last: int = 0, opset: int =
     if channels_last:
         raise Unsupported("it was laid out for one processor; export the model without onnxruntime's optimisations")
     b.kind, b.opset = b.kind.removeprefix("QLinear"), opset
-    return _encoded(b, _UNARY[b.kind](b, _decoded(b, 0, *inputs[:3]), **options), _encoding(*inputs[3:5]))
+    return _encoded(b, _UNARY[b.kind](b, _decoded(b, inputs, 0), **options), _encoding(inputs[3], inputs[4]))
 
 
 def _encoding(scale: Tensor, zero_point: Tensor | None = None, dtype: str = "uint8") -> Encoding:
@@ -138,10 +138,11 @@ def _encoded(b: Node, x: Tensor, encoding: Encoding) -> Tensor:
     return b.reshape(x, x.shape, quant=quant)
 
 
-def _decoded(
-    b: Node, position: int, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, axis: int = 1, block: int = 0
-) -> Tensor:
-    """The real numbers behind the node's input at `position`."""
+def _decoded(b: Node, inputs: Sequence[Tensor | None], position: int, axis: int = 1, block: int = 0) -> Tensor:
+    """The real numbers behind the node's input at `position`, which its scale and zero point follow."""
+    x, scale, zero_point = inputs[position : position + 3]
+    if not (x and scale):
+        raise ValueError("a scale is missing")
     if x.data is not None:
         return _weights(b, x.data, known(scale, "its scale"), zero_point, axis, block)
     written = b.history.encodings.get(b.input_names[position])

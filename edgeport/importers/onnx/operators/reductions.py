@@ -33,10 +33,10 @@ def reduction(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
-    if not x.is_float or not x.size:
+    if not x.is_float:
         raise Unsupported("TFLite Micro reduces neither integers nor booleans")
     before, type, after = _STEPS[b.kind]
-    along = integers(chosen or axes, "its axes") or ([] if noop_with_empty_axes else list(range(len(x.shape))))
+    along = _axes(x, chosen or axes, noop_with_empty_axes)
     peak = b.reduce("REDUCE_MAX", x, along) if before == "EXP" and along else None
     if peak:  # So that nothing overflows.
         x = b.op("SUB", x, peak)
@@ -47,6 +47,26 @@ def reduction(
     if after:
         x = b.op(after, x)
     return b.op("ADD", x, b.reshape(peak, x.shape)) if peak else x
+
+
+@operator("ReduceProd", limits="Constant axes")
+def product(
+    b: Node,
+    x: Tensor,
+    chosen: Tensor | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    """By multiplying halves, since TFLite Micro has no REDUCE_PROD."""
+    along = _axes(x, chosen or axes, noop_with_empty_axes)
+    for axis in along:
+        while (length := x.shape[axis]) > 1:
+            half = length // 2
+            pairs = b.op("MUL", b.slice(x, axis, 0, half), b.slice(x, axis, half, 2 * half))
+            x = b.concat([pairs, b.slice(x, axis, 2 * half, length)], axis)
+    return x if keepdims else b.reshape(x, np.delete(x.shape, along).tolist())
 
 
 @operator("ArgMax", "ArgMin", limits="Floats")
@@ -73,3 +93,7 @@ def cumulative_sum(b: Node, x: Tensor, along: Tensor, *, exclusive: int = 0, rev
         raise Unsupported(f"it must add up at most {LARGEST_MATRIX_SIDE} floats")
     triangle = np.tri(x.shape[axis], k=-exclusive, dtype=np.float32)
     return mix_along(b, x, axis, triangle.T if reverse else triangle)
+
+
+def _axes(x: Tensor, given: Tensor | Sequence[int], noop_with_empty_axes: int) -> list[int]:
+    return integers(given, "its axes") or ([] if noop_with_empty_axes else list(range(len(x.shape))))

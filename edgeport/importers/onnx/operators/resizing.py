@@ -19,7 +19,7 @@ from edgeport.importers.onnx.operators.windows import from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
 from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
 
-_TFLITE_RULES = ({}, {"half_pixel_centers": True}, {"align_corners": True})
+_TFLITE_RULES: tuple[dict[str, Any], ...] = ({}, {"half_pixel_centers": True}, {"align_corners": True})
 
 
 @operator("Upsample", limits="Constant scales")

@@ -106,16 +106,19 @@ def tile(b: Node, x: Tensor, repeats: Tensor) -> Tensor:
 
 @operator("DepthToSpace")
 def depth_to_space(b: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    batch, channels, height, width = x.shape
     y = b.move_axis(x, 1, -1)
-    if mode == "CRD":  # PyTorch's pixel shuffle has the block's position last among the channels; TFLite has it first.
-        blocks = b.reshape(y, (batch, height, width, channels // blocksize**2, blocksize**2))
-        y = b.reshape(b.move_axis(blocks, 3, 4), y.shape)
+    y = _shuffled(b, y, y.shape[3] // blocksize**2) if mode == "CRD" else y
     return b.move_axis(b.op("DEPTH_TO_SPACE", y, block_size=blocksize), -1, 1)
 
 
 @operator("SpaceToDepth")
-def space_to_depth(b: Node, x: Tensor, *, blocksize: int) -> Tensor:
+def space_to_depth(b: Node, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if any(size % blocksize for size in x.shape[2:]):
         raise ValueError(f"height and width must be multiples of {blocksize}")
-    return b.move_axis(b.op("SPACE_TO_DEPTH", b.move_axis(x, 1, -1), block_size=blocksize), -1, 1)
+    y = b.op("SPACE_TO_DEPTH", b.move_axis(x, 1, -1), block_size=blocksize)
+    return b.move_axis(_shuffled(b, y, blocksize**2) if mode == "CRD" else y, -1, 1)
+
+
+def _shuffled(b: Node, x: Tensor, groups: int) -> Tensor:
+    """PyTorch's pixel shuffle ("CRD") has the position in the block last among the channels; TFLite has it first."""
+    return b.reshape(b.move_axis(b.reshape(x, (*x.shape[:3], groups, -1)), 3, 4), x.shape)

@@ -52,8 +52,9 @@ class Window:
         befores, afters = planar(pads[: len(pads) // 2], 0), planar(pads[len(pads) // 2 :], 0)
         pairs = NO_PADS if auto_pad == "VALID" else tuple(zip(befores, afters, strict=True))
         if auto_pad.startswith("SAME"):
-            step = 1 if auto_pad == "SAME_UPPER" else -1
-            pairs = tuple(same_padding(*axis)[::step] for axis in zip(*axes, strict=True))
+            pairs = tuple(same_padding(*axis) for axis in zip(*axes, strict=True))
+        if auto_pad == "SAME_LOWER":
+            pairs = tuple((after, before) for before, after in pairs)
         return cls(*axes, pairs)
 
     @property
