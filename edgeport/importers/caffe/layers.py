@@ -1,0 +1,209 @@
+"""The layers of plain CNNs, one function for each. Defaults are Caffe's."""
+
+from functools import reduce
+from itertools import pairwise
+from math import log, prod
+
+import numpy as np
+
+from edgeport.graph import Array, Tensor
+from edgeport.importers.caffe.layer import Layer, layer
+from edgeport.importers.onnx.operators import activations, arithmetic, convolution, normalization, pooling
+from edgeport.importers.onnx.registry import Unsupported
+
+_DIRECT = {"AbsVal": "ABS", "ReLU6": "RELU6", "Sigmoid": "LOGISTIC", "TanH": "TANH"}
+
+
+@layer("Convolution", "Deconvolution")
+def _convolution(b: Layer, x: Tensor) -> Tensor:
+    if len(x.shape) != 4:
+        raise Unsupported("it is not 2-D")
+    outputs, group = b.settings.one("num_output"), b.settings.one("group", 1)
+    forward = b.kind == "Convolution"
+    channels = (outputs, x.shape[1] // group) if forward else (x.shape[1], outputs // group)
+    weights = b.constant(b.blob(0, *channels, *b.pair("kernel_size", 0, "kernel")))
+    bias = b.constant(b.blob(1, outputs)) if b.settings.one("bias_term", True) else None
+    build = convolution.conv if forward else convolution.conv_transpose
+    window = {"dilations": b.pair("dilation", 1), "pads": b.pair("pad", 0) * 2, "strides": b.pair("stride", 1)}
+    return build(b, x, weights, bias, group=group, **window)  # type: ignore[arg-type]
+
+
+@layer("InnerProduct")
+def _inner_product(b: Layer, x: Tensor) -> Tensor:
+    axis, units = b.axis(x), b.settings.one("num_output")
+    depth = prod(x.shape[axis:])
+    weights = b.blob(0, depth, units).T if b.settings.one("transpose") else b.blob(0, units, depth)
+    bias = b.blob(1, units) if b.settings.one("bias_term", True) else None
+    return b.dense(b.reshape(x, (*x.shape[:axis], depth)), np.ascontiguousarray(weights), bias)
+
+
+@layer("Pooling")
+def _pooling(b: Layer, x: Tensor) -> Tensor:
+    """Sizes round up, and an average counts the declared padding."""
+    if (method := b.settings.one("pool", "MAX")) not in ("MAX", "AVE"):
+        raise Unsupported(f"it pools by {method}")
+    if b.settings.one("global_pooling"):
+        return pooling.global_max_pool(b, x) if method == "MAX" else pooling.global_average_pool(b, x)
+    kernel, pads, strides = b.pair("kernel_size", 0, "kernel"), b.pair("pad", 0) * 2, b.pair("stride", 1)
+    up = b.settings.one("ceil_mode", True)
+    if method == "MAX":
+        return pooling.max_pool(b, x, kernel_shape=kernel, pads=pads, strides=strides, ceil_mode=up)
+    return pooling.average_pool(
+        b, x, kernel_shape=kernel, pads=pads, strides=strides, ceil_mode=up, count_include_pad=1
+    )
+
+
+@layer("BatchNorm")
+def _batch_norm(b: Layer, x: Tensor) -> Tensor:
+    """The statistics are stored as running sums, with their count in a third blob."""
+    shape = _along(x, 1, x.shape[1:2])
+    count = b.blob(2, 1).item()
+    mean, variance = (b.blob(index, *shape) * (1 / count if count else 0) for index in (0, 1))
+    factor = 1 / np.sqrt(variance + b.settings.one("eps", 1e-5))
+    y = b.scale(x, factor, -mean * factor)
+    return b.scale(y, b.blob(3, *shape), b.blob(4, *shape)) if b.settings.one("scale_bias") else y
+
+
+@layer("Scale", "Bias")
+def _scale(b: Layer, x: Tensor, other: Tensor | None = None) -> Tensor:
+    axis, count = b.axis(x), b.settings.one("num_axes", 1)
+    shape = _along(x, axis, other.shape if other else x.shape[axis : None if count < 0 else axis + count])
+    y = b.op("MUL" if b.kind == "Scale" else "ADD", x, b.reshape(other, shape) if other else b.blob(0, *shape))
+    return b.op("ADD", y, b.blob(0 if other else 1, *shape)) if b.settings.one("bias_term") else y
+
+
+@layer("Axpy")
+def _axpy(b: Layer, gate: Tensor, x: Tensor, shortcut: Tensor) -> Tensor:
+    return b.op("ADD", b.op("MUL", x, b.reshape(gate, _along(x, 0, gate.shape))), shortcut)
+
+
+@layer("Normalize")
+def _normalize(b: Layer, x: Tensor) -> Tensor:
+    axes = range(1, len(x.shape)) if b.settings.one("across_spatial", True) else [1]
+    energy = b.reduce("SUM", b.op("MUL", x, x), axes)
+    unit = b.op("MUL", x, b.op("RSQRT", b.scale(energy, 1, b.settings.one("eps", 1e-10))))
+    return b.scale(unit, _per_channel(b, x, shared=b.settings.one("channel_shared", True)))
+
+
+@layer("LRN")
+def _lrn(b: Layer, x: Tensor) -> Tensor:
+    size, alpha, beta = b.settings.one("local_size", 5), b.settings.one("alpha", 1.0), b.settings.one("beta", 0.75)
+    if b.settings.one("norm_region") != "WITHIN_CHANNEL":
+        return normalization.local_response_normalization(
+            b, x, size=size, alpha=alpha, beta=beta, bias=b.settings.one("k", 1.0)
+        )
+    squares = b.op("MUL", x, x)
+    energy = pooling.average_pool(b, squares, kernel_shape=[size] * 2, pads=[size // 2] * 4, count_include_pad=1)
+    return b.op("MUL", x, arithmetic.raised(b, b.scale(energy, alpha, 1.0), -beta))
+
+
+@layer(*_DIRECT)
+def _direct(b: Layer, x: Tensor) -> Tensor:
+    return b.op(_DIRECT[b.kind], x)
+
+
+@layer("ReLU")
+def _relu(b: Layer, x: Tensor) -> Tensor:
+    slope = b.settings.one("negative_slope", 0)
+    return activations.leaky_relu(b, x, alpha=slope) if slope else b.op("RELU", x)
+
+
+@layer("PReLU")
+def _prelu(b: Layer, x: Tensor) -> Tensor:
+    return activations.prelu(b, x, b.constant(_per_channel(b, x, shared=b.settings.one("channel_shared"))))
+
+
+@layer("ELU")
+def _elu(b: Layer, x: Tensor) -> Tensor:
+    return activations.elu(b, x, alpha=b.settings.one("alpha", 1.0))
+
+
+@layer("Power")
+def _power(b: Layer, x: Tensor) -> Tensor:
+    y, power = b.scale(x, b.settings.one("scale", 1), b.settings.one("shift", 0)), b.settings.one("power", 1)
+    return y if power == 1 else arithmetic.raised(b, y, power)
+
+
+@layer("Exp")
+def _exp(b: Layer, x: Tensor) -> Tensor:
+    unit = 1 if (base := b.settings.one("base", -1)) == -1 else log(base)
+    return b.op("EXP", b.scale(x, unit * b.settings.one("scale", 1), unit * b.settings.one("shift", 0)))
+
+
+@layer("Softmax")
+def _softmax(b: Layer, x: Tensor) -> Tensor:
+    return activations.softmax(b, x, axis=b.axis(x))
+
+
+@layer("Eltwise")
+def _eltwise(b: Layer, *terms: Tensor) -> Tensor:
+    kind = {"SUM": "ADD", "PROD": "MUL", "MAX": "MAXIMUM"}[b.settings.one("operation", "SUM")]
+    factors = b.settings.all("coeff") or [1] * len(terms)
+    scaled = [b.scale(term, factor) for term, factor in zip(terms, factors, strict=True)]
+    return reduce(lambda total, term: b.op(kind, total, term), scaled)
+
+
+@layer("Dropout", "Split")
+def _copy(b: Layer, x: Tensor) -> list[Tensor]:
+    kept = 1 if b.settings.one("scale_train", True) else 1 - b.settings.one("dropout_ratio", 0.5)
+    return [b.scale(x, kept)] * len(b.output_names)
+
+
+@layer("Concat")
+def _concat(b: Layer, *parts: Tensor) -> Tensor:
+    axis = b.axis(parts[0], b.settings.one("concat_dim", 1))
+    if len({(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
+        raise ValueError("their other dimensions differ")
+    if all(part.is_constant for part in parts):
+        return b.constant(np.concatenate([part.value for part in parts], axis))
+    return b.concat(parts, axis)
+
+
+@layer("Slice")
+def _slice(b: Layer, x: Tensor) -> list[Tensor]:
+    axis = b.axis(x, b.settings.one("slice_dim", 1))
+    size, count = x.shape[axis], len(b.output_names)
+    points = b.settings.all("slice_point") or [size // count * index for index in range(1, count)]
+    return [b.slice(x, axis, begin, end) for begin, end in pairwise([0, *points, size])]
+
+
+@layer("Crop")
+def _crop(b: Layer, x: Tensor, like: Tensor) -> Tensor:
+    axes, offsets = range(b.axis(x, 2), len(x.shape)), b.settings.all("offset") or [0]
+    for axis, offset in zip(axes, offsets * len(axes) if len(offsets) == 1 else offsets, strict=True):
+        x = b.slice(x, axis, offset, offset + like.shape[axis])
+    return x
+
+
+@layer("Permute")
+def _permute(b: Layer, x: Tensor) -> Tensor:
+    order = b.settings.all("order")
+    return b.transpose(x, [*order, *(axis for axis in range(len(x.shape)) if axis not in order)])
+
+
+@layer("Flatten")
+def _flatten(b: Layer, x: Tensor) -> Tensor:
+    return b.reshape(x, (*x.shape[: b.axis(x)], -1, *x.shape[b.axis(x, -1, "end_axis") + 1 :]))
+
+
+@layer("Reshape")
+def _reshape(b: Layer, x: Tensor) -> Tensor:
+    """0 copies a dimension. `axis` and `num_axes` choose the stretch of dimensions to replace."""
+    start, count = range(len(x.shape) + 1)[b.settings.one("axis", 0)], b.settings.one("num_axes", -1)
+    sizes = [size or x.shape[start + at] for at, size in enumerate(b.settings.part("shape").all("dim"))]
+    return b.reshape(x, (*x.shape[:start], *sizes, *(() if count < 0 else x.shape[start + count :])))
+
+
+@layer("ShuffleChannel")
+def _shuffle_channel(b: Layer, x: Tensor) -> Tensor:
+    groups = b.reshape(x, (x.shape[0], b.settings.one("group", 1), -1, *x.shape[2:]))
+    return b.reshape(b.move_axis(groups, 1, 2), x.shape)
+
+
+def _along(x: Tensor, axis: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape in which `sizes` broadcasts against `x` from `axis` on."""
+    return (*[1] * axis, *sizes, *[1] * (len(x.shape) - axis - len(sizes)))
+
+
+def _per_channel(b: Layer, x: Tensor, shared: bool) -> Array:
+    return b.blob(0, *_along(x, 1, (1 if shared else x.shape[1],)))

@@ -1,0 +1,51 @@
+"""Run a Caffe network in OpenCV."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edgeport.errors import CannotRun, MissingExtra
+from edgeport.graph import Array, Tensor
+from edgeport.importers.caffe.prototxt import Message
+
+
+def opencv() -> Any:
+    fix = 'Run: pip install "edgeport[caffe]"'
+    try:
+        import cv2
+    except ImportError as error:
+        raise MissingExtra("A Caffe model is checked against OpenCV, which is not installed.", fix) from error
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        raise MissingExtra(f"A Caffe model is checked against OpenCV 4; OpenCV {cv2.__version__} cannot read one.", fix)
+    return cv2
+
+
+def run_in_opencv(
+    layers: Sequence[Message], weights: bytes, inputs: dict[Tensor, Array], wanted: Sequence[tuple[int, int]]
+) -> list[Array]:
+    """OpenCV gets only the layers that `wanted` needs, so that it is not stopped by a later one that it lacks."""
+    cv2 = opencv()
+    numbers, needed, kept = {number for number, _ in wanted}, set(), []
+    for number, layer in reversed(list(enumerate(layers))):
+        if number in numbers or needed.intersection(layer.all("top")):
+            needed.update(layer.all("bottom"))
+            kept.append(layer)
+    shapes = [Message(dim=list(tensor.shape)) for tensor in inputs]
+    text = Message(input=[tensor.name for tensor in inputs], input_shape=shapes, layer=kept[::-1]).text()
+    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    try:
+        net = cv2.dnn.readNetFromCaffe(np.frombuffer(text.encode(), np.uint8), np.frombuffer(weights, np.uint8))
+        net.enableFusion(False)  # A fused layer's result would be that of the activation after it.
+        net.enableWinograd(False)
+        for tensor, value in inputs.items():
+            net.setInput(np.asarray(value, np.float32).reshape(tensor.shape), tensor.name)
+        results = net.forwardAndRetrieve([layers[number].one("name") for number, _ in wanted])
+    except cv2.error as error:
+        raise CannotRun(
+            f"OpenCV cannot run the network, so its import cannot be checked: {' '.join(str(error.err).split())}.",
+            "Cut before the layer that it names with --cut-at, or convert the network to ONNX.",
+        ) from error
+    finally:
+        cv2.utils.logging.setLogLevel(level)
+    return [np.asarray(tops[top]) for tops, (_, top) in zip(results, wanted, strict=True)]
