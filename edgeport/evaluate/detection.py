@@ -69,7 +69,7 @@ def score_detector(model: Model, head: Detector, data: Path, limit: int | None, 
     kinds |= {"mask_": "segm"} if with_masks else {"keypoint_": "keypoints"} if with_points else {}
     counts = Counter(classes[thing.label] for thing in things)
     precisions = {prefix: _precision(labelled.scenes, truths, guesses, kind, points) for prefix, kind in kinds.items()}
-    metrics = {}
+    metrics: dict[str, float] = {}
     for prefix, by_class in precisions.items():
         table = np.array(list(by_class.values()))
         metrics |= {f"{prefix}map": float(table.mean()), f"{prefix}map50": float(table[:, 0].mean())}

@@ -25,7 +25,7 @@ def load_model(path: Path, options: ModelOptions, kernels: Kernels, must_decode:
     else:
         model = _load_source(path, options, kernels, must_decode)
     if options.names:
-        model.head = _named(model.head, options.names)
+        model.head = with_names(model.head, options.names)
     return model
 
 
@@ -61,7 +61,7 @@ def _load_source(path: Path, options: ModelOptions, kernels: Kernels, must_decod
 
     source = importers.load(path, options.importing)
     try:
-        network = load_network(source, options.cut_at)
+        network = load_network(source, options.cut_at, keep_outputs=True)
         graph, head = network.graph, network.head
     except (UnsupportedOperator, ImportMismatch):
         if must_decode:
@@ -78,7 +78,7 @@ def _load_source(path: Path, options: ModelOptions, kernels: Kernels, must_decod
     return model
 
 
-def _named(head: Head | None, path: Path) -> Head:
+def with_names(head: Head | None, path: Path) -> Head:
     names = read_names(path)
     if head is None or len(names) != len(head.names):
         classes = f"has {len(head.names)}" if head else "has none that edgeport knows of"

@@ -108,16 +108,22 @@ def _to_eight_bits(values: Array) -> Array:
 
 @contextmanager
 def _opened(path: Path) -> Iterator["Image"]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     shrink = "Scale the picture down."
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as picture:
+        # Given a path, Pillow maps an uncompressed TIFF file into memory, and then garbles a rotated one.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+            Image.open(file, "r", _FORMATS) as picture,
+        ):
             pixels = picture.width * picture.height
             limits.require_within(f"The number of pixels in {path.name}", pixels, limits.IMAGE_PIXELS, shrink)
             yield picture
     except Image.DecompressionBombError as error:
         raise TooLarge(f"{path.name} has over {limits.IMAGE_PIXELS:,} pixels, which is the limit.", shrink) from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        reason = "it is not a picture" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is not a picture" if isinstance(error, UnidentifiedImageError) else error
+        reason = getattr(error, "strerror", None) or reason
         raise BadSamples(f"{path} cannot be read: {reason}.", "Replace or remove it.") from error

@@ -10,6 +10,7 @@ from edgeport.graph import Array
 
 COUNT = 64
 _LEAVES = 260
+_POINTS = 20
 _ASPECTS = (4 / 3, 3 / 2, 4 / 3, 3 / 4, 1, 16 / 9, 4 / 3, 3 / 2)
 
 
@@ -28,8 +29,9 @@ def generated_picture(seed: int, long_side: int) -> Array:
     smallest, largest = rng.uniform(0.008, 0.03), 0.6
     radii = 2 * long_side / rng.uniform(1 / largest, 1 / smallest, _LEAVES)
     centres = rng.uniform(0, 1, (_LEAVES, 2)) * canvas.size
-    for radius, centre, colour in zip(radii, centres, colours, strict=True):
-        draw.polygon((centre + radius * _outline(rng)).ravel().tolist(), colour)
+    outlines = centres[:, None] + radii[:, None, None] * _outlines(rng, _LEAVES)
+    for outline, colour in zip(outlines.reshape(_LEAVES, -1).tolist(), colours, strict=True):
+        draw.polygon(outline, colour)
     leaves = np.asarray(canvas.reduce(2), np.float32)
     light = 1 + rng.uniform(0.1, 0.35) * _pink_noise(rng, height, width, 1.6)
     texture = rng.uniform(2, 14) * _pink_noise(rng, height, width, 0.7)
@@ -44,14 +46,14 @@ def _colours(rng: np.random.Generator, count: int) -> list[tuple[int, ...]]:
     return list(map(tuple, colours.astype(int).tolist()))
 
 
-def _outline(rng: np.random.Generator) -> Array:
-    """An ellipse, a rectangle or a triangle of about unit size. Many are upright, as things in photographs are."""
-    corners = rng.choice((20, 4, 3), p=(0.5, 0.4, 0.1))
-    angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
-    stretch = np.exp(rng.normal(0, 0.6))
-    turn = rng.uniform(0, np.pi) if rng.random() < 0.5 else 0
+def _outlines(rng: np.random.Generator, count: int) -> Array:
+    """[count, points, 2]: ellipses, rectangles and triangles of about unit size. Many are upright, as things are."""
+    corners = rng.choice((_POINTS, 4, 3), (count, 1), p=(0.5, 0.4, 0.1))
+    angles = (np.arange(_POINTS) * corners // _POINTS + 0.5) * 2 * np.pi / corners
+    stretch = np.exp(rng.normal(0, 0.6, (count, 1)))
+    turn = rng.uniform(0, np.pi, (count, 1)) * rng.integers(2, size=(count, 1))
     points = (np.cos(angles) * stretch + 1j * np.sin(angles) / stretch) * np.exp(1j * turn)
-    return np.stack([points.real, points.imag], axis=1)
+    return np.stack([points.real, points.imag], axis=-1)
 
 
 def _pink_noise(rng: np.random.Generator, height: int, width: int, slope: float) -> Array:
