@@ -73,7 +73,7 @@ def _lay_out(graph: Graph, head: Detector, form: Form) -> tuple[Graph, Detector]
         outputs[-1].name = sheet.name
     graph.outputs, graph.ops = outputs, graph.ops + build.ops
     graph.prune()
-    extra = extra_as_decoded(head.extra) if head.extra and form.boxes != "raw" else None
+    extra = extra_as_decoded(head.extra, form) if head.extra and form.boxes != "raw" else None
     return graph, replace(shown(head, form, views, extra), prototypes=prototypes)
 
 

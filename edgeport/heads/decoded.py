@@ -12,7 +12,7 @@ from edgeport.heads.detector import Detector
 from edgeport.heads.form import Form
 from edgeport.heads.head import Function, Size, apply
 from edgeport.heads.reading import Reading, level_of
-from edgeport.heads.record import Boxes, Extra, Level
+from edgeport.heads.record import Boxes, Extra, Level, Order
 from edgeport.heads.table import Table, Unrecognised
 
 _TRIAL_ROWS = 96
@@ -27,9 +27,7 @@ def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: floa
         raise Unrecognised("its levels hold different values")
     columns = roles.columns
     turned = "extra" in columns and not roles.dimensions and not coefficients
-    blank = finest.seen[0][:, columns["box"][0]]
-    across = finest.grid[1] > 1 and abs(blank[finest.anchors] - blank[0]) > 1e-6
-    form = Form(order="xy" if across else "yx", pixels=bool(blank.max() > 2))
+    form = Form(order=_order(finest, columns["box"]), pixels=bool(finest.seen[0][:, columns["box"][0]].max() > 2))
 
     def boxes_of(table: Table, rows: slice) -> tuple[Array, Array, Array | None]:
         fed = table.fed(box_channels(table, columns["box"]))[:, rows]
@@ -43,13 +41,14 @@ def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: floa
         scores, channels, probabilities = read_scores(table, columns)
         channels["box"] = box_channels(table, columns["box"])
         if "extra" in columns:
-            channels["extra"] = table.lowest[:, columns["extra"]]
+            channels["extra"] = np.sort(table.lowest[:, columns["extra"]])
         levels.append(level_of(table, channels, priors, size, slack))
     if not probabilities and coder.coding != "distances" and not levels[0].objectness:
         raise Unrecognised("its graph does not say whether its scores take a sigmoid or a softmax")
     extra, shown_extra = None, None
     if roles.dimensions:
         extra, shown_extra = _keypoints(finest, levels[0], roles, form, size)
+        form = replace(form, keypoint_order=shown_extra.order)
     elif turned:
         extra, shown_extra = _angle(finest, columns["extra"]), Extra("angle")
     elif coefficients:
@@ -65,6 +64,12 @@ def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: floa
         extra=extra,
     )
     return Reading(head, [columns] * len(tables), replace(form, probabilities=probabilities), shown_extra)
+
+
+def _order(table: Table, columns: Array) -> Order:
+    """x is what changes from the first cell to the one beside it."""
+    first = table.seen[0][:, columns[0]]
+    return "xy" if table.grid[1] > 1 and abs(first[table.anchors] - first[0]) > 1e-6 else "yx"
 
 
 def _family(coder: Boxes, level: Level) -> str:
@@ -134,13 +139,15 @@ def _line(x: Array, y: Array) -> tuple[Array, Array]:
 def _keypoints(table: Table, level: Level, roles: Roles, form: Form, size: Size) -> tuple[Extra, Extra]:
     """How raw keypoints are read, and how the tail's are: some exports leave them in pixels beside normalised boxes."""
     columns = roles.columns["extra"]
-    x = columns[0 if form.order == "xy" else 1]
+    order = _order(table, columns)
+    x, y = columns[:2] if order == "xy" else columns[1::-1]
     seen, priors = table.seen[..., x], level.placed_priors()
     in_pixels = seen[0].max() > 2
     offsets = (seen * (1 if in_pixels else size[1]) - priors[:, 0]) / priors[:, 2]
     shift, scale = (float(value) for value in _line(table.fed(table.lowest[:, [x]]).ravel(), offsets.ravel()))
-    extra = Extra("keypoints", _snap(scale), _snap(shift), dimensions=roles.dimensions)
-    shown = Extra("keypoints", 1 / size[1] if in_pixels and not form.pixels else 1.0, dimensions=roles.dimensions)
+    raw_order: Order = "xy" if table.lowest[0, x] < table.lowest[0, y] else "yx"
+    extra = Extra("keypoints", _snap(scale), _snap(shift), dimensions=roles.dimensions, order=raw_order)
+    shown = replace(extra, scale=1 / size[1] if in_pixels and not form.pixels else 1.0, shift=0.0, order=order)
     if roles.dimensions == 2:
         return extra, shown
     logits = table.function(columns[2:3]) == "none"

@@ -60,6 +60,7 @@ class Form:
     boxes: Literal["raw", "centre", "corners"] = "raw"
     """Decoded boxes bring decoded keypoints and angles."""
     order: Order = "xy"
+    keypoint_order: Order = "xy"
     pixels: bool = False
     """Whether decoded boxes are in pixels, not fractions of the input."""
     probabilities: bool = False

@@ -13,7 +13,7 @@ from edgeport.heads.detector import Detector
 from edgeport.heads.form import Form
 from edgeport.heads.head import apply
 from edgeport.heads.pinned import UNIT, PinnedBuilder, bounds, spanning
-from edgeport.heads.record import Extra, Level, Part, View
+from edgeport.heads.record import Extra, Level, Order, Part, View
 
 _COEFFICIENT_RANGE = 8.0
 _SIDES_TO_SHIFT = np.array([[-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
@@ -21,13 +21,17 @@ _SIDES_TO_SIZE = np.array([[1.0, 0, 1, 0], [0, 1, 0, 1]])
 _CENTRE_TO_CORNERS = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
 
 
-def extra_as_decoded(extra: Extra) -> Extra:
+def extra_as_decoded(extra: Extra, form: Form) -> Extra:
     """How to read the extras that `LevelDecoder` decodes."""
     if extra.kind == "mask":
         return Extra("mask", _COEFFICIENT_RANGE, -_COEFFICIENT_RANGE / 2)
     if extra.kind == "angle":
         return replace(extra, function="none") if extra.function == "sigmoid" else Extra("angle", 2 * np.pi, -np.pi)
-    return Extra("keypoints", dimensions=extra.dimensions)
+    return Extra("keypoints", dimensions=extra.dimensions, order=form.keypoint_order)
+
+
+def _pair(have: Order, want: Order) -> Array:
+    return np.array([0, 1] if have == want else [1, 0])
 
 
 class LevelDecoder:
@@ -40,9 +44,8 @@ class LevelDecoder:
         self._unit = Quant.of(longest / 256, -128) if form.pixels else UNIT
         self._reach = float(longest) if form.pixels else 1.0
         priors = level.placed_priors() / (1 if form.pixels else np.tile(head.size[::-1], 3))
-        self._swap = slice(None, None, 1 if form.order == "xy" else -1)
-        self._points, self._gains, self._sizes = (priors[:, at : at + 2][:, self._swap] for at in (0, 2, 4))
-        self._pair = np.array([0, 1] if head.boxes.order == form.order else [1, 0])
+        self._points, self._gains, self._sizes = (priors[:, at + _pair("xy", form.order)] for at in (0, 2, 4))
+        self._pair = _pair(head.boxes.order, form.order)
 
     def part(self, part: Part, *, alone: bool) -> Tensor:
         """Class scores `alone` have objectness multiplied in and no background."""
@@ -137,7 +140,7 @@ class LevelDecoder:
         if extra.kind == "keypoints":
             return self._keypoints(view, extra)
         values = build.function(extra.function, self._take(view))
-        shown = extra_as_decoded(extra)
+        shown = extra_as_decoded(extra, self._form)
         if extra.function == "sigmoid":
             return values
         identity = np.eye(values.shape[3])
@@ -145,21 +148,25 @@ class LevelDecoder:
 
     def _keypoints(self, view: View, extra: Extra) -> Tensor:
         build, firsts = self._build, np.arange(0, view.count, extra.dimensions)
-        gains, points = (np.tile(pair, len(firsts)) for pair in (self._gains, self._points))
-        shift = self._scaled(self._take(view, (firsts[:, None] + self._pair).ravel()), gains * extra.scale)
+        order = self._form.keypoint_order
+        gains, points = (
+            np.tile(xy[:, _pair(self._form.order, order)], len(firsts)) for xy in (self._gains, self._points)
+        )
+        offsets = self._take(view, (firsts[:, None] + _pair(extra.order, order)).ravel())
+        shift = self._scaled(offsets, gains * extra.scale)
         placed = self._place(shift, points + gains * extra.shift)
         if extra.dimensions == 2:
             return placed
         seen = build.function(extra.function, self._take(view, firsts + 2))
-        order = np.argsort(np.concatenate([(firsts[:, None] + [0, 1]).ravel(), firsts + 2]))
+        woven = np.argsort(np.concatenate([(firsts[:, None] + [0, 1]).ravel(), firsts + 2]))
         both = build.join([self._by_anchor(placed), self._by_anchor(seen)])
-        return self._by_cell(build.mix(both, np.eye(view.count)[order], both.quant))
+        return self._by_cell(build.mix(both, np.eye(view.count)[woven], both.quant))
 
     def _turn(self, shift: Tensor, limit: float) -> Tensor:
         """The NPU has no sine, so that and the cosine are sums of sigmoids of the angle, fitted here."""
         build, extra, view = self._build, self._head.extra, self._level.extra
         assert extra is not None and view is not None
-        shown, share = extra_as_decoded(extra), np.linspace(0, 1, 256)
+        shown, share = extra_as_decoded(extra, self._form), np.linspace(0, 1, 256)
         slope, offsets = 2 * shown.scale, np.linspace(-0.2, 1.2, 16)
         basis = np.c_[apply("sigmoid", slope * (share[:, None] - offsets)), np.ones(256)]
         angles, aspect = shown.scale * share + shown.shift, self._gains[0, 0] / self._gains[0, 1]

@@ -98,7 +98,7 @@ class Boxes:
     coding: Literal["distances", "centre", "corners"]
     bins: int = 1
     order: Order = "xy"
-    """Which comes first in each pair of values, keypoints included."""
+    """Which comes first in each pair of values."""
     centre: Function = "none"
     size: Function = "none"
     rate: float = 1.0
@@ -147,13 +147,14 @@ class Extra:
     function: Function = "none"
     dimensions: int = 1
     """Values for each keypoint: 2 or 3."""
+    order: Order = "xy"
 
-    def decode(self, values: Array, priors: Array, order: Order) -> Array:
+    def decode(self, values: Array, priors: Array) -> Array:
         """[rows, count], or [rows, points, 3] for keypoints."""
         if self.kind != "keypoints":
             return self.scale * apply(self.function, values) + self.shift
         values = values.reshape(len(values), -1, self.dimensions)
-        offsets = values[..., :2] if order == "xy" else values[..., 1::-1]
+        offsets = values[..., :2] if self.order == "xy" else values[..., 1::-1]
         points = priors[:, None, :2] + priors[:, None, 2:4] * (self.scale * offsets + self.shift)
         seen = apply(self.function, values[..., 2:]) if self.dimensions == 3 else np.ones_like(values[..., :1])
         return np.concatenate([points, seen], axis=2)

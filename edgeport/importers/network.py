@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from edgeport.importers.remainder import Remainder, remainder_of, require_suppor
 from edgeport.importers.source import Source
 from edgeport.importers.verify import verify_import
 from edgeport.rewrites import channels_last, simplify
-from edgeport.runtime import Runner
+from edgeport.runtime import Kernels, Runner
 
 _EXACT = 1e-3
 _DECODING_TOLERANCE = 0.01
@@ -83,8 +84,10 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
         tolerance = _DECODING_TOLERANCE + 2 * found.slack
         if disagreement(head.rows(results), shown, head.size) > tolerance:
             raise Unrecognised("edgeport's decoding does not reproduce its outputs")
-        if head.prototypes and found.head_for_ends():
-            _require_same(source, outputs, inputs, simplified, fed)
+        if head.prototypes:
+            maps, channels_first = theirs[found.ends[-1]], found.ends[-1].shape != results[-1].shape
+            if not _close(results[-1], maps.transpose(0, 2, 3, 1) if channels_first else maps):
+                raise Unrecognised("edgeport's prototypes are not its own")
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
         _require_same(source, outputs, inputs, simplified, fed)
@@ -124,20 +127,25 @@ def _require_same(
     source: Source, outputs: list[Tensor], inputs: Sequence[Array], simplified: Graph, fed: Sequence[Array]
 ) -> None:
     """Rewrites are exact, and this run shows it."""
-    kernels = "fast" if all(tensor.is_float for tensor in outputs) else "reference"
-    before = Runner(replace(source.graph, subgraphs=[]), outputs, kernels).real(*inputs)  # type: ignore[arg-type]
-    after = Runner(simplified, kernels=kernels).real(*fed)  # type: ignore[arg-type]
-    for tensor, theirs, ours in zip(outputs, before, after, strict=True):
-        finite = np.isfinite(theirs)
-        expected = theirs[finite].astype(np.float64)
-        if ours.shape != theirs.shape or not (
-            np.linalg.norm(ours[finite] - expected) <= 5 * _EXACT * np.linalg.norm(expected) + 1e-5 * expected.size**0.5
-        ):
-            raise ImportMismatch(
-                f"Simplifying the model changed its output {tensor.name}.",
-                "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
-                layers=[tensor.name],
-            )
+    whole = replace(source.graph, subgraphs=[])
+    # The fast integer kernels may round two exact forms differently, so the slow ones have the last word.
+    for kernels in get_args(Kernels)[::-1]:
+        before, after = Runner(whole, outputs, kernels).real(*inputs), Runner(simplified, kernels=kernels).real(*fed)
+        changed = [tensor.name for tensor, *both in zip(outputs, after, before, strict=True) if not _close(*both)]
+        if not changed:
+            return
+    raise ImportMismatch(
+        f"Simplifying the model changed its output {changed[0]}.",
+        "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
+        layers=changed,
+    )
+
+
+def _close(ours: Array, theirs: Array) -> bool:
+    finite = np.isfinite(theirs)
+    expected = theirs[finite].astype(np.float64)
+    allowed = 5 * _EXACT * np.linalg.norm(expected) + 1e-5 * expected.size**0.5
+    return ours.shape == theirs.shape and bool(np.linalg.norm(ours[finite] - expected) <= allowed)
 
 
 def _named(source: Source, names: Sequence[str]) -> list[Tensor]:
