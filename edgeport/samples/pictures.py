@@ -83,7 +83,9 @@ def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tupl
         size = (max(1, round(width * ratio)), max(1, round(height * ratio)))
     left, top = (shape.width - size[0]) // 2, (shape.height - size[1]) // 2
     source = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    resized = source.convert("L" if shape.channels == 1 else "RGB").resize(size, Image.Resampling.BILINEAR)
+    source = source.convert("L" if shape.channels == 1 else "RGB")
+    # Plain bilinear sampling, as firmware, OpenCV and TensorFlow do it. Pillow's `resize` would blur first.
+    resized = source.transform(size, Image.Transform.EXTENT, (0, 0, width, height), Image.Resampling.BILINEAR)
     pixels = np.full((1, shape.height, shape.width, shape.channels), preprocessing.pad_value, np.uint8)
     pixels[0, top : top + size[1], left : left + size[0]] = np.atleast_3d(np.asarray(resized))
     return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
