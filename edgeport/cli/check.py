@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from edgeport.cli import options
 from edgeport.errors import EdgeportError
 
 if TYPE_CHECKING:
@@ -17,9 +18,9 @@ def command(
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="An NPU or a board: see `edgeport targets`.")
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
+    strict: options.Strict = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="List every operator and tensor.")] = False,
+    verbose: options.Verbose = False,
 ) -> None:
     """Say what keeps a model off the NPU, why, and how to fix it."""
     from edgeport.preflight import check_file
@@ -27,11 +28,11 @@ def command(
 
     try:
         result = check_file(model, None if target is None else find_target(target), strict)
-    except EdgeportError as error:
-        if not as_json:
-            raise
-        _print_json({"target": target, "findings": [finding.to_json() for finding in error.findings], "npu": None})
-        raise typer.Exit(error.exit_status) from error
+    except Exception as error:
+        if as_json:
+            failure = error if isinstance(error, EdgeportError) else EdgeportError(repr(error), "Run with --debug.")
+            _print_json({"target": target, "findings": [f.to_json() for f in failure.findings], "npu": None})
+        raise
     if as_json:
         _print_json(result.to_json())
     else:
@@ -44,12 +45,11 @@ def _print_json(record: object) -> None:
 
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
-    from rich.console import Console
-
+    from edgeport.cli import terminal
     from edgeport.cli.findings import print_findings, printable
     from edgeport.preflight.subject import count, kib
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = terminal.console()
     target, footprint, compiled = result.target, result.footprint, result.compiled
     console.print(f"{printable(model.name)} on {target.name}\n", style="bold")
     print_findings(console, result.findings, verbose)

@@ -13,7 +13,7 @@ def command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every page, as Markdown.")] = False,
 ) -> None:
     """Print the page for a finding: its cause, its consequence and the fix."""
-    from edgeport.preflight import pages
+    from edgeport.cli import pages
 
     known = {page.code: page for page in pages.all_pages()}
     if markdown:

@@ -17,14 +17,14 @@ def print_findings(console: Console, findings: Sequence[Finding], verbose: bool 
     for finding in findings:
         heading = (f"{finding.severity} [{finding.code}]", f"bold {_COLOURS[finding.severity]}")
         console.print(Text.assemble(heading, " ", printable(finding.message)))
-        if finding.ops:
+        # A message about one operator names its type.
+        if sum(finding.ops.values()) > 1:
             _line(console, "operators", ", ".join(f"{number} {kind}" for kind, number in finding.ops.items()))
         if verbose:
             for line in (*(f"layer: {layer}" for layer in finding.layers), *finding.details):
                 console.print(Text(f"    {printable(line)}", style="dim"), soft_wrap=True)
-        elif finding.layers:
+        elif any(layer.split(";")[0] not in finding.message for layer in finding.layers):
             _line(console, "layers", _first_layers(finding.layers))
-        # A fix may hold a command, which must stay on one line to be pasted.
         _line(console, "fix", finding.fix)
         console.print()
 
@@ -35,7 +35,8 @@ def printable(text: str) -> str:
 
 
 def _line(console: Console, label: str, text: str) -> None:
-    console.print(Text.assemble((f"  {label}: ", "bold"), printable(text)), soft_wrap=True)
+    # A command must stay on one line to be pasted, so the terminal wraps it, not we.
+    console.print(Text.assemble((f"  {label}: ", "bold"), printable(text)), soft_wrap="`edgeport" in text or None)
 
 
 def _first_layers(layers: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ _LONGEST = 24
 
 @dataclass(frozen=True)
 class Chain:
-    """`ops` are the only readers of `input` and of each other's results; `output` alone is used elsewhere."""
+    """`ops` read `input`, scalars and each other's results, of which `output` alone is used elsewhere."""
 
     input: Tensor
     ops: tuple[Op, ...]
@@ -36,7 +36,7 @@ class Chain:
 
 
 def chain_from(tensor: Tensor, readers: Mapping[Tensor, list[Op]], outputs: Collection[Tensor]) -> Chain | None:
-    """The longest chain that starts at `tensor`, given a graph's `consumers()` and outputs."""
+    """The longest chain that starts at `tensor` and is its only reader, given a graph's `consumers()` and outputs."""
     members, ops, waiting = {tensor}, [], list(readers[tensor])
     unread = {tensor: len(waiting) + (tensor in outputs)}
     longest = None
@@ -56,12 +56,14 @@ def _continues(op: Op, members: set[Tensor], start: Tensor) -> bool:
     return (
         op.type in ELEMENTWISE
         and op.output.shape == start.shape
-        and all(tensor in members or _is_uniform(tensor) for tensor in op.inputs)
+        and all(tensor in members or is_uniform(tensor) for tensor in op.inputs)
     )
 
 
-def _is_uniform(tensor: Tensor) -> bool:
-    per_tensor = tensor.quant is None or len(tensor.quant.scales) == 1
-    return (
-        tensor.data is not None and tensor.size > 0 and per_tensor and bool(np.all(tensor.data == tensor.data.flat[0]))
-    )
+def is_uniform(tensor: Tensor) -> bool:
+    """Whether a tensor is a constant that stands for one number, however often it is repeated."""
+    data, quant = tensor.data, tensor.quant
+    if data is None or not data.size or data.dtype.name != tensor.dtype or "sparsity" in tensor.extra:
+        return False
+    one_scale = quant is None or len(set(quant.scales)) == len(set(quant.zero_points)) == 1
+    return one_scale and bool(np.all(data == data.flat[0]))

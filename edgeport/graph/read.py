@@ -1,8 +1,10 @@
-"""Read a TFLite flatbuffer into a Graph."""
+"""Read a TFLite flatbuffer into a Graph. Any file gives a Graph whose references all hold, or an EdgeportError."""
 
 import struct
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
@@ -10,15 +12,22 @@ from ai_edge_litert import schema_py_generated as tflite
 from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph import schema
+from edgeport.graph.bounds import CHECK_THE_FILE, BoundedBytes, require_plausible_counts
 from edgeport.graph.model import ABSENT, Array, Graph, Op, Quant, Signature, Tensor
 from edgeport.graph.sniff import not_a_model
+
+T = TypeVar("T")
+
+_SCHEMA_VERSION = 3
+_HIGHEST_RANK = 16
 
 
 def load_tflite(path: Path) -> Graph:
     try:
-        limits.require_within(
-            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
-        )
+        size = path.stat().st_size
+        if not path.is_file():
+            raise UnreadableModel(f"{path} is {'a folder' if path.is_dir() else 'not a file'}.", "Name a .tflite file.")
+        limits.require_within(f"The size of {path.name} in bytes", size, limits.MODEL_BYTES, CHECK_THE_FILE)
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
@@ -27,17 +36,24 @@ def load_tflite(path: Path) -> Graph:
 
 def read_tflite(content: bytes, name: str = "The file") -> Graph:
     """`name` is what error messages call the file."""
-    fix = "Export or download the model again."
     if content[4:8] != b"TFL3":
         raise UnreadableModel(*not_a_model(name, content, "a TFLite model"))
     try:
-        return _Reader(content).graph()
-    except (struct.error, IndexError, KeyError, TypeError, ValueError) as error:
-        raise UnreadableModel(f"{name} is a truncated or corrupted TFLite model.", fix, details=[str(error)]) from error
+        require_plausible_counts(content, name)
+        return _Reader(content, name).graph()
+    # These are how the flatbuffers library and NumPy report an offset or a length that is out of range.
+    except (struct.error, OverflowError, TypeError, ValueError) as error:
+        raise UnreadableModel(
+            f"{name} is a truncated or corrupted TFLite model ({len(content):,} bytes).",
+            "Export or download the model again.",
+            details=[str(error)],
+        ) from error
 
 
-def _items(vector: Any) -> list[Any]:
-    return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
+def _entry(items: Sequence[T], index: int, kind: str) -> T:
+    if not 0 <= index < len(items):
+        raise ValueError(f"it refers to {kind} {index}, and has {len(items)}")
+    return items[index]
 
 
 def _text(value: bytes | None) -> str:
@@ -49,50 +65,67 @@ def _fields(table: object, *names: str) -> dict[str, Any]:
 
 
 class _Reader:
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self.model = tflite.ModelT.InitFromPackedBuf(content, 0)
+    def __init__(self, content: bytes, name: str) -> None:
+        self.name = name
+        self.content = BoundedBytes(content)
+        self.model = tflite.ModelT.InitFromPackedBuf(self.content, 0)
 
     def graph(self) -> Graph:
-        subgraphs = self.model.subgraphs
-        tensors = [[self._tensor(tensor) for tensor in _items(subgraph.tensors)] for subgraph in subgraphs]
+        if self.model.version != _SCHEMA_VERSION:
+            raise ValueError(f"its schema version is {self.model.version}")
+        subgraphs = self._items(self.model.subgraphs)
+        tensors = [[self._tensor(tensor) for tensor in self._items(subgraph.tensors)] for subgraph in subgraphs]
         graphs = [self._subgraph(subgraph, own) for subgraph, own in zip(subgraphs, tensors, strict=True)]
-        for entry in _items(self.model.signatureDefs):
-            own = tensors[entry.subgraphIndex]
+        for entry in self._items(self.model.signatureDefs):
+            own = _entry(tensors, entry.subgraphIndex, "subgraph")
             inputs, outputs = (
-                {_text(port.name): own[port.tensorIndex] for port in _items(ports)}
+                {_text(port.name): _entry(own, port.tensorIndex, "tensor") for port in self._items(ports)}
                 for ports in (entry.inputs, entry.outputs)
             )
             graphs[entry.subgraphIndex].signatures.append(Signature(_text(entry.signatureKey), inputs, outputs))
-        main = graphs[0]
+        main = _entry(graphs, 0, "subgraph")
         main.subgraphs = graphs[1:]
         main.description = _text(self.model.description)
-        main.metadata = {
-            _text(entry.name): self._buffer(entry.buffer).tobytes() for entry in _items(self.model.metadata)
-        }
-        offsets = np.frombuffer(main.metadata.pop(schema.MEMORY_PLAN, b""), "<i4")[3:].tolist()
-        for tensor, offset in zip((tensor for own in tensors for tensor in own), offsets, strict=False):
-            tensor.arena_offset = offset if offset >= 0 else None
+        for entry in self._items(self.model.metadata):
+            main.metadata[_text(entry.name)] = self._bytes(self._buffer(entry.buffer))
+        if (plan := main.metadata.pop(schema.MEMORY_PLAN, None)) is not None:
+            _apply_memory_plan(plan, main, [tensor for own in tensors for tensor in own])
         return main
 
+    def _items(self, vector: Any) -> list[Any]:
+        self.content.spend(0 if vector is None else len(vector))
+        return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
+
+    def _bytes(self, vector: Array) -> bytes:
+        self.content.spend(vector.size)
+        return vector.tobytes()
+
     def _buffer(self, index: int) -> Array:
-        buffer = self.model.buffers[index]
+        # Buffer 0 is the empty one, even in a file that lists none.
+        buffer = _entry(self.model.buffers or [tflite.BufferT()], index, "buffer")
         if buffer.offset > 1:
             return np.frombuffer(self.content, np.uint8, buffer.size, buffer.offset)
         return np.zeros(0, np.uint8) if buffer.data is None else np.asarray(buffer.data)
 
     def _tensor(self, stored: Any) -> Tensor:
-        tensor = Tensor(_text(stored.name), tuple(_items(stored.shape)), schema.DTYPE_NAMES[stored.type])
+        name, shape = _text(stored.name), tuple(self._items(stored.shape))
+        if stored.type not in schema.DTYPE_NAMES or len(shape) > _HIGHEST_RANK or min(shape, default=0) < -1:
+            raise ValueError(f"tensor {name} has type {stored.type} and shape {shape[: _HIGHEST_RANK + 1]}")
+        elements = prod(max(size, 1) for size in shape)
+        what = f"The number of elements in tensor {name[:80]} of {self.name}"
+        limits.require_within(what, elements, limits.TENSOR_ELEMENTS, CHECK_THE_FILE)
+        # Some converters mark a dynamic dimension in the shape itself.
+        tensor = Tensor(name, tuple(map(abs, shape)), schema.DTYPE_NAMES[stored.type])
+        tensor.signature = tuple(self._items(stored.shapeSignature)) or (shape if -1 in shape else None)
         tensor.extra = _fields(stored, "isVariable", "sparsity", "hasRank", "variantTensors")
-        if stored.shapeSignature is not None:
-            tensor.signature = tuple(_items(stored.shapeSignature))
         if (quantization := stored.quantization) is not None:
-            if scales := _items(quantization.scale):
-                zero_points = _items(quantization.zeroPoint) or [0]
+            if scales := self._items(quantization.scale):
+                zero_points = self._items(quantization.zeroPoint) or [0]
                 zero_points *= len(scales) if len(zero_points) == 1 else 1
                 tensor.quant = Quant(tuple(scales), tuple(zero_points), quantization.quantizedDimension)
-            if rest := _fields(quantization, "min", "max", "detailsType", "details"):
-                tensor.extra["quantization"] = rest
+            with np.errstate(invalid="ignore"):
+                if rest := _fields(quantization, "min", "max", "detailsType", "details"):
+                    tensor.extra["quantization"] = rest
         if (raw := self._buffer(stored.buffer)).size:
             # Strings, packed int4 and sparse data stay the bytes that they were.
             dense = tensor.dtype in schema.NUMPY_DTYPES and stored.sparsity is None
@@ -100,28 +133,52 @@ class _Reader:
         return tensor
 
     def _subgraph(self, stored: Any, tensors: list[Tensor]) -> Graph:
-        inputs, outputs = ([tensors[index] for index in _items(ports)] for ports in (stored.inputs, stored.outputs))
-        return Graph(inputs, outputs, [self._op(op, tensors) for op in _items(stored.operators)], _text(stored.name))
+        inputs, outputs = (
+            [_entry(tensors, index, "tensor") for index in self._items(ports)]
+            for ports in (stored.inputs, stored.outputs)
+        )
+        graph = Graph(inputs, outputs, [self._op(op, tensors) for op in self._items(stored.operators)])
+        graph.name = _text(stored.name)
+        # An empty constant, such as a scalar's shape, has no buffer to tell it by.
+        written = {*inputs, *graph.producers()}
+        for tensor in tensors:
+            if not tensor.size and tensor not in written and tensor.dtype in schema.NUMPY_DTYPES:
+                tensor.data = np.zeros(tensor.shape, tensor.dtype)
+        return graph
 
     def _op(self, stored: Any, tensors: list[Tensor]) -> Op:
-        code = self.model.operatorCodes[stored.opcodeIndex]
+        code = _entry(self.model.operatorCodes or [], stored.opcodeIndex, "operator code")
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
+        if number < 0:
+            raise ValueError(f"it has operator code {number}")
         inputs, outputs, intermediates = (
-            [ABSENT if index == -1 else tensors[index] for index in _items(indices)]
+            [ABSENT if index == -1 else _entry(tensors, index, "tensor") for index in self._items(indices)]
             for indices in (stored.inputs, stored.outputs, stored.intermediates)
         )
         op = Op(schema.OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), inputs, outputs, intermediates=intermediates)
         op.sources = tuple(tensor.name for tensor in outputs[:1])
         op.custom_code, op.version = _text(code.customCode), code.version
-        op.custom_options = bytes(_items(stored.customOptions))
+        op.custom_options = b"" if stored.customOptions is None else self._bytes(stored.customOptions)
         if (start := stored.largeCustomOptionsOffset) > 1:
             op.custom_options = self.content[start : start + stored.largeCustomOptionsSize]
-        op.extra = _fields(
-            stored, "customOptionsFormat", "mutatingVariableInputs", "builtinOptions2Type", "builtinOptions2"
-        )
+        op.extra = _fields(stored, "customOptionsFormat", "mutatingVariableInputs")
+        if stored.builtinOptions2 is not None:
+            op.extra |= _fields(stored, "builtinOptions2Type", "builtinOptions2")
         if (table := stored.builtinOptions) is not None:
             if type(table).__name__ == f"{schema.options_table(op.type)}T":
                 op.options = schema.options_to_dict(table)
+                self.content.spend(sum(len(value) for value in op.options.values() if isinstance(value, tuple)))
             else:
                 op.extra |= _fields(stored, "builtinOptionsType", "builtinOptions")
         return op
+
+
+def _apply_memory_plan(plan: bytes, main: Graph, tensors: list[Tensor]) -> None:
+    """The plan is a version, two counts, and an offset or -1 for each tensor of each subgraph."""
+    offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[3:].tolist()
+    for tensor, offset in zip(tensors, offsets, strict=False):
+        tensor.arena_offset = offset if offset >= 0 else None
+    if all(tensor.arena_offset is None for tensor in main.tensors()):
+        # A plan that places nothing still displaces Vela's, so it must stay visible.
+        for tensor in main.inputs:
+            tensor.arena_offset = -1

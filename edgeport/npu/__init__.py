@@ -1,6 +1,6 @@
 """Vela and table fusion. This package returns data and judges nothing."""
 
-from edgeport.npu.chains import Chain, find_chains
+from edgeport.npu.chains import chain_name, find_chains
 from edgeport.npu.compiled import Compiled, Footprint, Layer, footprint_of
 from edgeport.npu.compiler import compile_graph, without_memory_plan
 from edgeport.npu.payload import MEMORY_INPUTS, all_ops, compiled_for, is_npu_op
@@ -8,12 +8,12 @@ from edgeport.npu.vela import Optimise
 
 __all__ = [
     "MEMORY_INPUTS",
-    "Chain",
     "Compiled",
     "Footprint",
     "Layer",
     "Optimise",
     "all_ops",
+    "chain_name",
     "compile_graph",
     "compiled_for",
     "find_chains",

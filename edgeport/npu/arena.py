@@ -6,37 +6,63 @@ from edgeport.graph import Graph, Op, Tensor, schema
 from edgeport.npu.payload import all_ops, is_npu_op
 
 _ALIGNMENT = 16
-# TFLM keeps its own records at the arena's end. These cover what it takes on a 64-bit host, where pointers are
-# twice a Cortex-M's: the allocator and planner, a record for each tensor, and each operator's node and state.
-_FIXED_BYTES = 2048
-_TENSOR_BYTES = 64
-_OPERATOR_BYTES = 256
+# TFLM keeps its own records at the arena's end. Their sizes, in pointers:
+_ALLOCATOR_WORDS = 128
+_TENSOR_WORDS = 3  # TfLiteEvalTensor
+_PORT_WORDS = 16  # An input's or output's TfLiteTensor, with its quantization
+_NODE_WORDS = 8  # NodeAndRegistration
+_NPU_STATE_WORDS = 6  # The kernel's data, and two scratch buffer handles
+
+_KERNEL_STATE_BYTES = 192
+"""A CPU kernel's parsed options, and the constants that it prepares."""
+_STATELESS = {"RESHAPE", "TRANSPOSE"}
 _CHANNEL_BYTES = 12
 """A multiplier and a shift for each output channel of a layer on the CPU, and CMSIS-NN's sum of its weights."""
 _WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
-_ACCUMULATING = {"TRANSPOSE_CONV", "MEAN", "SUM"}
+_LEAST_OVERHEAD = 1536
+"""A margin for small models, since the records differ from one release of TFLM to the next."""
 
 
-def arena_bytes(compiled: Graph) -> int:
-    """Vela's memory plan, plus what the runtime adds to it."""
+def arena_bytes(compiled: Graph, pointer_bytes: int = 4) -> int:
+    """Vela's memory plan, plus what the runtime adds to it. Pointers have 4 bytes on a Cortex-M."""
     tensors = [tensor for part in (compiled, *compiled.subgraphs) for tensor in part.tensors()]
     ops = all_ops(compiled)
-    on_cpu = [op for op in ops if not is_npu_op(op)]
     planned = max((t.arena_offset + _bytes(t) for t in tensors if t.arena_offset is not None), default=0)
     unplanned = sum(_bytes(t) for t in tensors if t.arena_offset is None and not t.is_constant)
-    records = _FIXED_BYTES + _TENSOR_BYTES * len(tensors) + _OPERATOR_BYTES * len(ops)
-    channels = sum(op.output.shape[-1] for op in on_cpu if op.type in _WEIGHTED and op.output.shape)
-    scratch = max(map(_scratch_bytes, on_cpu), default=0)
-    return _aligned(planned + unplanned + records + _CHANNEL_BYTES * channels + scratch)
+    words = (
+        _ALLOCATOR_WORDS
+        + _TENSOR_WORDS * len(tensors)
+        + _PORT_WORDS * (len(compiled.inputs) + len(compiled.outputs))
+        + sum(_NODE_WORDS + _NPU_STATE_WORDS * is_npu_op(op) for op in ops)
+    )
+    overhead = pointer_bytes * words + sum(map(_state_bytes, ops)) + max(map(_scratch_bytes, ops), default=0)
+    return _aligned(planned + unplanned + max(overhead, _LEAST_OVERHEAD))
+
+
+def _state_bytes(op: Op) -> int:
+    if is_npu_op(op) or op.type in _STATELESS:
+        return 0
+    channels = op.output.shape[-1] if op.type in _WEIGHTED and op.output.shape else 0
+    return _KERNEL_STATE_BYTES + _CHANNEL_BYTES * channels
 
 
 def _scratch_bytes(op: Op) -> int:
-    """What a CPU kernel asks for while it runs."""
-    if op.type in _ACCUMULATING:
+    """What a kernel asks for while it runs."""
+    if is_npu_op(op):
+        # An address and a size for each of its tensors.
+        return _aligned(8 * len(op.inputs + op.outputs)) + _aligned(4 * len(op.inputs + op.outputs))
+    if op.type in ("TRANSPOSE_CONV", "MEAN", "SUM"):
+        # An accumulator for each result.
         return op.output.size * (8 if op.output.dtype == "int16" else 4)
-    if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D") and len(op.inputs) > 1 and op.inputs[1].size:
-        # CMSIS-NN unrolls up to four input patches.
+    if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D") and op.inputs[1].size and op.inputs[1].shape:
+        # CMSIS-NN unrolls up to four patches of the input.
         return 4 * _aligned(op.inputs[1].size // op.inputs[1].shape[0])
+    if op.type == "BATCH_MATMUL":
+        # Transposed copies of its operands.
+        return sum(map(_bytes, op.inputs))
+    if op.custom_code == "TFLite_Detection_PostProcess":
+        # Decoded boxes, scores and index lists, all of 32 bits.
+        return 16 * sum(tensor.size for tensor in op.inputs[:1]) + 4 * sum(tensor.size for tensor in op.inputs[1:2])
     return 0
 
 

@@ -5,45 +5,29 @@ x ─┬─ LOGISTIC ─┐
 """
 
 import heapq
-from dataclasses import dataclass
-
-import numpy as np
 
 from edgeport.graph import Graph, Op, Tensor
+from edgeport.graph.chains import Chain, is_uniform
+from edgeport.graph.shapes import BROADCASTING, UNARY
 
-_UNARY = """ABS CEIL COS DEQUANTIZE ELU EXP FLOOR GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC NEG QUANTIZE RELU RELU6
-    RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE TANH CAST LOGICAL_NOT"""
-_BINARY = """ADD DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM MUL POW PRELU SQUARED_DIFFERENCE SUB
-    EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR"""
-_OPERANDS = dict.fromkeys(_UNARY.split(), 1) | dict.fromkeys(_BINARY.split(), 2) | {"SELECT": 3, "SELECT_V2": 3}
+_OPERANDS = dict.fromkeys(UNARY, 1) | dict.fromkeys(BROADCASTING, 2) | {"SELECT": 3, "SELECT_V2": 3}
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
 
 
-@dataclass(frozen=True, eq=False)
-class Chain:
-    """Operators, in execution order, that read only `input` and scalars, and of whose results only `output` is used."""
-
-    input: Tensor
-    ops: tuple[Op, ...]
-
-    @property
-    def output(self) -> Tensor:
-        return self.ops[-1].output
-
-    @property
-    def name(self) -> str:
-        """ "SiLU", or the operators' types."""
-        types = [op.type for op in self.ops if op.type not in _CONVERSIONS] or ["QUANTIZE"]
-        negations = ("NEG", "MUL", "SUB")
-        if types == ["LOGISTIC", "MUL"] or (types[0] in negations and types[1:] == ["EXP", "ADD", "DIV"]):
-            product = next(op for op in reversed(self.ops) if op.type == types[-1])
-            if not any(tensor.is_constant for tensor in product.inputs) and len(set(product.inputs)) == 2:
-                return "SiLU"
-        return "+".join(types)
+def chain_name(chain: Chain) -> str:
+    """What to call a chain in a report: "SiLU", or its operators' types."""
+    steps = [op for op in chain.ops if op.type not in _CONVERSIONS] or chain.ops
+    types = [op.type for op in steps]
+    as_quotient = types[0] in ("NEG", "MUL", "SUB") and types[1:] == ["EXP", "ADD", "DIV"]
+    two_variables = len({tensor for tensor in steps[-1].inputs if not tensor.is_constant}) == 2
+    return "SiLU" if two_variables and (as_quotient or types == ["LOGISTIC", "MUL"]) else "+".join(types)
 
 
 def find_chains(graph: Graph) -> list[Chain]:
-    """The longest chains, in execution order and without overlap. A lone operator is a chain of one."""
+    """The longest chains, in execution order and without overlap. A lone operator is a chain of one.
+
+    Each starts and ends in the same 8-bit type, whatever it computes in. Its input may have other readers too.
+    """
     finder = _Finder(graph)
     chains: list[Chain] = []
     claimed: set[Op] = set()
@@ -102,16 +86,7 @@ class _Finder:
         return Chain(entry, (*scalars, *ops))
 
     def _variables(self, op: Op) -> list[Tensor]:
-        return [tensor for tensor in op.inputs if tensor not in self.scalars and not _is_uniform(tensor)]
-
-
-def _is_uniform(tensor: Tensor) -> bool:
-    """Whether a tensor is a constant that stands for one number, however often it is repeated."""
-    data, quant = tensor.data, tensor.quant
-    if data is None or not data.size or data.dtype.name != tensor.dtype or "sparsity" in tensor.extra:
-        return False
-    one_scale = quant is None or len(set(quant.scales)) == len(set(quant.zero_points)) == 1
-    return one_scale and bool(np.all(data == data.flat[0]))
+        return [tensor for tensor in op.inputs if tensor not in self.scalars and not is_uniform(tensor)]
 
 
 def _is_8_bit(tensor: Tensor) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from edgeport.graph import Graph, Op
+from edgeport.graph.chains import Chain
 from edgeport.npu.arena import arena_bytes
-from edgeport.npu.chains import Chain
 from edgeport.npu.payload import all_ops, is_npu_op
 from edgeport.targets import Target
 
@@ -84,12 +84,17 @@ class Compiled(Footprint):
     milliseconds: float
     macs: int
     layers: list[Layer] = field(repr=False)
-    """One for each operator of the graph that was compiled, in its order. Their cycles add up to `cycles`."""
+    """One for each operator of the graph that was compiled, in its order."""
     fused: list[Chain] = field(repr=False)
     unfused: list[Chain] = field(repr=False)
     """Chains that a table might improve, and that were left as they are."""
     vela_version: str
     log: str = field(repr=False)
+
+    @property
+    def unattributed_cycles(self) -> int:
+        """What the layers' cycles lack of the total: 0, except on the legacy core and for files with subgraphs."""
+        return self.cycles - sum(layer.cycles for layer in self.layers)
 
     @property
     def refusals(self) -> list[Layer]:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from edgeport.errors import ModelError, UnreadableModel, VelaFailed
 from edgeport.graph import Graph, Op, read_tflite, write_tflite
+from edgeport.graph.chains import Chain
 from edgeport.npu.arena import arena_bytes
-from edgeport.npu.chains import Chain, find_chains
+from edgeport.npu.chains import chain_name, find_chains
 from edgeport.npu.compiled import Compiled, Layer
-from edgeport.npu.estimates import read_layers, read_totals
+from edgeport.npu.estimates import Totals, read_layers, read_totals
 from edgeport.npu.payload import all_ops, constant_regions, is_npu_op
 from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
 from edgeport.npu.tables import reference_table
@@ -37,7 +38,7 @@ def compile_graph(
     chains = find_chains(graph)
     tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
     lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
-    failed: set[tuple[Chain, str]] = set()
+    failed = {(chain, type) for chain in chains for type in ("GELU", "ELU") if legacy_core}  # It has neither.
     while True:
         stand_ins = choose_stand_ins(graph, tables, [chain for chain in chains if chain not in tables], failed)
         if len(stand_ins) < len(tables):
@@ -46,15 +47,16 @@ def compile_graph(
             continue
         given = with_stand_ins(graph, stand_ins)
         run = run_vela(write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options)
-        compiled = _read_result(run)
+        compiled, totals = _read_result(run)
         layers = {layer.op: layer for layer in read_layers(run, given, compiled, _macs_per_cycle(target))}
         regions = constant_regions(compiled)
-        lost = [stand_in for stand_in in stand_ins if not layers[stand_in.op].on_npu] or unplaced(regions, stand_ins)
+        on_cpu = {stand_in.chain for stand_in in stand_ins if not layers[stand_in.op].on_npu}
+        lost = unplaced(regions, stand_ins)
         refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
-        if not lost and not refused:
+        if not (on_cpu or lost or refused):
             break
         failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
-        tables |= refused
+        tables = {chain: table for chain, table in tables.items() if chain not in on_cpu} | refused
     model = write_tables(run.model, regions, stand_ins)
     return Compiled(
         model=model,
@@ -69,7 +71,7 @@ def compile_graph(
         ],
         vela_version=run.version,
         log=run.log,
-        **read_totals(run)._asdict(),
+        **totals._asdict(),
     )
 
 
@@ -90,10 +92,10 @@ def without_memory_plan(graph: Graph) -> Graph:
     return bare
 
 
-def _read_result(run: VelaRun) -> Graph:
+def _read_result(run: VelaRun) -> tuple[Graph, Totals]:
     try:
-        return read_tflite(run.model)
-    except UnreadableModel as error:
+        return read_tflite(run.model), read_totals(run)
+    except (UnreadableModel, KeyError, ValueError) as error:
         raise VelaFailed(
             f"Vela {run.version} wrote a file that cannot be read.",
             "Check that the disk is not full, and try again.",
@@ -109,7 +111,7 @@ def _source_layers(graph: Graph, layers: dict[Op, Layer], stand_ins: Sequence[St
             layer.merged_into = originals[layer.merged_into]
     for stand_in in stand_ins:
         *earlier, last = stand_in.chain.ops
-        table = layers[last] = replace(layers[stand_in.op], op=last, fused=stand_in.chain.name)
+        table = layers[last] = replace(layers[stand_in.op], op=last, fused=chain_name(stand_in.chain))
         for op in earlier:
             layers.setdefault(op, Layer(op, fused=table.fused, merged_into=table.merged_into or last))
     return [layers[op] for op in graph.ops]

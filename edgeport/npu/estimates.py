@@ -13,7 +13,9 @@ from edgeport.npu.vela import VelaRun
 _REFUSAL = re.compile(
     r"^Warning \(supported operators\) operator: \S+, ofm: '(.*)'\nReason: (.*(?:\n.+)*)", re.MULTILINE
 )
-_LEGACY_REFUSAL = re.compile(r"^Warning: .*? '(.*)'.* CPU.*\n((?: +.*\n)+)", re.MULTILINE)
+_LEGACY_REFUSAL = re.compile(r"^(?:Warning|Info): .*? '(.*)'(?:.* CPU instead\n| is a )(.+(?:\n .+)*)", re.MULTILINE)
+_NAME_COLUMN = re.compile(r'^(\d+,[^,]*,[^,]*,"\w*"),.*?,(\d+(?:,\d+){5,})$', re.DOTALL | re.MULTILINE)
+"""Vela writes tensors' names into its CSV without escaping them."""
 
 
 class Totals(NamedTuple):
@@ -25,7 +27,7 @@ class Totals(NamedTuple):
 
 
 def read_totals(run: VelaRun) -> Totals:
-    row = next(csv.DictReader(run.summary_csv.splitlines()))
+    (row,) = csv.DictReader(run.summary_csv.splitlines())
     return Totals(
         npu_ops=sum(map(int, re.findall(r"^NPU operators = (\d+)", run.log, re.MULTILINE)[-1:])),
         cycles=round(float(row["cycles_total"])),
@@ -51,26 +53,28 @@ def _place(layers: list[Layer], log: str, graph: Graph, compiled: Graph) -> None
     names = unique_names(graph)
     reasons = dict(_REFUSAL.findall(log) + _LEGACY_REFUSAL.findall(log))
     on_cpu = {(op.type, op.output.name if op.outputs else None) for op in all_ops(compiled) if not is_npu_op(op)}
-    for layer in layers:
+    for index, layer in enumerate(layers):
         name = names.get(layer.op.output) if layer.op.outputs else None
         if (layer.op.type, name) in on_cpu:
             layer.on_npu = False
-            lines = [" ".join(line.split()).strip("-. ") for line in reasons.get(name, "").splitlines()]
+            reason = reasons.get(f"placeholder-for-{index}-OFM" if name is None else name, "")
+            lines = [" ".join(line.split()).strip("-. ") for line in reason.splitlines()]
             layer.reason = "; ".join(lines)
             layer.constraint = "; ".join(lines[1:]) or layer.reason
 
 
 def _add_estimates(layers: list[Layer], database: str) -> None:
     """One operator may take many passes of the NPU. `ext_key` is the operator's index in the input file."""
-    keys = {row["id"]: int(row["ext_key"] or -1) for row in _rows(database, "source")}
+    keys = _main_graph_keys(database)
     details = {row["id"]: row for row in _rows(database, "perf_debug")}
     groups = {row["id"]: row["group_id"] for row in _rows(database, "group")}
     owners: dict[str, Layer] = {}
     index = 0
     for row in _rows(database, "perf"):
         # A pass that Vela added goes to the operator before it.
-        key = keys.get(row["source_id"], -1)
-        index = key if 0 <= key < len(layers) else index
+        if (key := keys.get(row["source_id"], index)) is None:
+            continue
+        index = key
         layer = owners[row["id"]] = layers[index]
         layer.cycles += int(row["op_cycles"])
         layer.compute_cycles += int(row["npu_cycles"])
@@ -83,6 +87,15 @@ def _add_estimates(layers: list[Layer], database: str) -> None:
             owners[member].merged_into = owners[first].op
 
 
+def _main_graph_keys(database: str) -> dict[str, int | None]:
+    """`ext_key` by source id. It starts again from 0 in each further subgraph, whose operators get None."""
+    rows = [row for row in _rows(database, "source") if row["ext_key"].isdigit()]
+    return {row["id"]: place if int(row["ext_key"]) == place else None for place, row in enumerate(rows)}
+
+
 def _rows(database: str, table: str) -> Iterator[dict[str, str]]:
-    found = re.search(rf'<table name="{table}">\s*<!\[CDATA\[\s*(.*?)\]\]>\s*</table>', database, re.DOTALL)
-    return csv.DictReader(found[1].splitlines(keepends=True) if found else [])
+    found = re.search(
+        rf'^<table name="{table}">\n<!\[CDATA\[\n(.*?)^\]\]>\n</table>', database, re.DOTALL | re.MULTILINE
+    )
+    text = found[1] if found else ""
+    return csv.DictReader((_NAME_COLUMN.sub(r"\1,,\2", text) if table == "perf" else text).splitlines())

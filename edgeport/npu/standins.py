@@ -14,7 +14,8 @@ import numpy as np
 
 from edgeport.errors import FusionFailed
 from edgeport.graph import Array, Graph, Op
-from edgeport.npu.chains import Chain
+from edgeport.graph.chains import Chain
+from edgeport.npu.payload import all_ops
 from edgeport.npu.tables import every_value, reference_table
 
 _FEWEST_STEPS = 8
@@ -136,7 +137,9 @@ def _offsets(needle: bytes, haystack: bytes) -> list[int]:
 def _own_tables(graph: Graph, fused: Collection[Chain], others: Sequence[Chain]) -> Iterator[Array]:
     """The tables that Vela may make of the operators that stay."""
     replaced = {op for chain in fused for op in chain.ops}
-    tables = [_predict(op) for op in graph.ops if op not in replaced and op.type in {*_FUNCTIONS, *_FIXED_POINT_TABLES}]
+    tables = [
+        _predict(op) for op in all_ops(graph) if op not in replaced and op.type in {*_FUNCTIONS, *_FIXED_POINT_TABLES}
+    ]
     tables += [reference_table(chain) for chain in others if len(chain.ops) > 1]
     return (table.view(np.uint8) for table in tables if table is not None)
 
@@ -145,6 +148,8 @@ def _predict(op: Op) -> Array | None:
     """The table that Vela makes of an operator, or None if it makes none."""
     x, y = op.inputs[0], op.output
     if x.dtype not in ("int8", "uint8") or y.dtype != x.dtype or x.quant is None or y.quant is None:
+        return None
+    if op.type == "ELU" and x.dtype == "uint8":
         return None
     if op.type not in _FUNCTIONS:
         return reference_table(Chain(x, (op,))) if all(t.is_constant for t in op.inputs[1:]) else None

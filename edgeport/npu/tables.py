@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Quant, Tensor
-from edgeport.npu.chains import Chain
+from edgeport.graph.chains import Chain
 
 _DTYPES = {"int8", "uint8", "int16", "float32", "bool"}
 _SCALE_RANGE = 1e-12, 1e12
@@ -23,13 +23,14 @@ def reference_table(chain: Chain) -> Array | None:
     """None if LiteRT has no kernel for one of the operators, or the chain is not defined for every input."""
     from edgeport.runtime import Runner
 
-    probe = Graph([chain.input], [chain.output], list(chain.ops)).copy()
+    probe = chain.as_graph(256)
     if not _is_safe_to_run(probe):
         return None
     for tensor in probe.tensors():
-        tensor.shape, tensor.signature, tensor.arena_offset, tensor.extra = (256,), None, None, {}
+        tensor.arena_offset, tensor.extra = None, {}
         if tensor.data is not None:
-            tensor.data = np.full(256, tensor.data.flat[0])
+            # Not every kernel broadcasts.
+            tensor.shape, tensor.data = (256,), np.repeat(tensor.data, 256)
         if tensor.quant:
             tensor.quant = Quant.of(tensor.quant.scale, tensor.quant.zero_point)
     probe.ops = [replace(op, intermediates=[], extra={}) for op in probe.ops]

@@ -61,7 +61,7 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
         )
     if status != 0 or not compiled or not summary:
         raise _failure(version, status, log)
-    return VelaRun(compiled, summary.decode(errors="replace"), debug.decode(errors="replace"), log, version)
+    return VelaRun(compiled, _text(summary), _text(debug), log, version)
 
 
 def _command(executable: str) -> list[str]:
@@ -118,7 +118,11 @@ def _execute(command: list[str], folder: Path) -> tuple[int | None, str]:
         except OSError as error:
             raise VelaFailed(f"{command[0]} cannot be started: {error.strerror}.", f"Run: {_INSTALL}") from error
         log.seek(0)
-        return status, log.read().decode(errors="replace").replace("\r\n", "\n")
+        return status, _text(log.read())
+
+
+def _text(content: bytes) -> str:
+    return content.decode(errors="replace").replace("\r\n", "\n")
 
 
 def _ending(status: int | None) -> str:

@@ -10,7 +10,7 @@ from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
 from edgeport.npu import Compiled, Footprint, Layer, all_ops, compile_graph, compiled_for, footprint_of, is_npu_op
-from edgeport.preflight import compiled_files, fit, foreign, placement, precision, scales, scores, structure
+from edgeport.preflight import compiled_files, fit, foreign, placement, precision, scales, scores, structure, tflm
 from edgeport.preflight.subject import Subject
 from edgeport.targets import DEFAULT_TARGET, Target, all_targets, find_target
 
@@ -48,7 +48,9 @@ def check_file(path: Path, target: Target | None = None, strict: bool = False) -
     footprint = None
     if not fatal and any(map(is_npu_op, subject.ops)):
         footprint = footprint_of(graph, path.stat().st_size)
-        findings += _check_placement(subject, footprint, [Layer(op) for op in subject.ops if not is_npu_op(op)], None)
+        findings += _check_placement(
+            subject, footprint, [Layer(op, on_npu=False) for op in graph.ops if not is_npu_op(op)], None
+        )
     elif not fatal:
         try:
             footprint = compile_graph(graph, subject.target, fuse=False)
@@ -104,6 +106,7 @@ def _check_graph(subject: Subject) -> tuple[list[Finding], bool]:
 def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None) -> list[Finding]:
     return [
         *_check_placement(subject, compiled, compiled.refusals, fused),
+        *tflm.tflm_needs_npu([layer.op for layer in compiled.layers if layer.on_npu and not layer.fused]),
         *placement.unfused_activation(subject, compiled, fused),
         *placement.peak_sram(compiled),
     ]
@@ -112,7 +115,10 @@ def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None
 def _check_placement(
     subject: Subject, footprint: Footprint, on_cpu: Sequence[Layer], fused: Compiled | None
 ) -> list[Finding]:
+    ops = [layer.op for layer in on_cpu] + [op for part in footprint.graph.subgraphs for op in part.ops]
     return [
+        *tflm.tflm_cannot_run(subject, ops, fused),
+        *tflm.per_channel_dense_on_cpu(ops),
         *fit.arena_overflow(subject, footprint),
         *fit.flash_overflow(subject, footprint),
         *placement.float_island(subject, on_cpu, fused),

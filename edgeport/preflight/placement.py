@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
-from edgeport.npu import Compiled, Layer, is_npu_op
+from edgeport.npu import Compiled, Layer, chain_name, is_npu_op
 from edgeport.preflight.foreign import CONTROL_FLOW, is_unknown_custom
 from edgeport.preflight.precision import is_float_op, wrapping_ops
-from edgeport.preflight.subject import Subject, about, count, kib, kinds, listed, short
+from edgeport.preflight.subject import Subject, about, count, fix_by_fusing, kib, kinds, listed, short
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
 
@@ -29,7 +29,7 @@ def float_island(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
             ops,
             f"The model drops to float for {kinds(causes)}. Float tensors are missing quantization parameters, so "
             f"this island of {count(len(ops), 'operator')} runs on the CPU. {_NOT_COUNTED}",
-            _fix_by_fusing(subject, ops, fused)
+            fix_by_fusing(subject, ops, fused)
             or "Replace that layer with ones that have int8 kernels or, if it is post-processing, cut it off with "
             "`edgeport convert --cut-at`.",
         )
@@ -52,14 +52,16 @@ def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
             causes[layer.constraint].append(layer)
     for layers in causes.values():
         ops = [layer.op for layer in layers]
+        fix = "Change the layer to one that the NPU takes or, if it is post-processing, cut it off with "
+        fix += "`edgeport convert --cut-at`."
+        if any(map(is_npu_op, subject.ops)):
+            fix = "Compile the int8 file that this one was made from: a newer Vela may take them, or will say why not."
         reason = f' Vela\'s reason: "{layers[0].reason}".' if layers[0].reason else ""
         yield about(
             ops,
             f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'} on the CPU with "
             f"{subject.target.accelerator}.{reason} {_NOT_COUNTED}",
-            _fix_by_fusing(subject, ops, fused)
-            or "Change the layer to one that the NPU takes or, if it is post-processing, cut it off with "
-            "`edgeport convert --cut-at`.",
+            fix_by_fusing(subject, ops, fused) or fix,
             (f"{layer.op.kind} {layer.op.label}: {layer.reason}" for layer in layers if layer.reason),
         )
 
@@ -95,7 +97,7 @@ def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | N
     alone under `--no-fuse`, or if LiteRT cannot run the chain for every input.
     """
     chains = [chain for chain in compiled.unfused if len(chain.ops) > 1]
-    names = listed(f"{number} {name}" for name, number in Counter(chain.name for chain in chains).most_common())
+    names = listed(f"{number} {name}" for name, number in Counter(map(chain_name, chains)).most_common())
     message = f"Unfused activations ({names}) take a pass over their tensor for each operator."
     ops = [op for chain in chains for op in chain.ops]
     if chains and fused is None:
@@ -146,9 +148,3 @@ def _unexplained(subject: Subject, on_cpu: Sequence[Layer]) -> list[Layer]:
 
 def _is_in_float_island(op: Op) -> bool:
     return op.type != "CUSTOM" and is_float_op(op)
-
-
-def _fix_by_fusing(subject: Subject, ops: Sequence[Op], fused: Compiled | None) -> str | None:
-    if fused and {layer.op for layer in fused.refusals}.isdisjoint(ops):
-        return f"Put it on the NPU as a table, which changes no result: {subject.command('compile')}"
-    return None

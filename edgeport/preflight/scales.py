@@ -101,12 +101,12 @@ def wrong_fixed_scale(subject: Subject) -> Iterator[Observation]:
 def ignored_rescale(subject: Subject) -> Iterator[Observation]:
     """An operator that only moves values has different scales on its input and its output.
 
-    RESIZE_NEAREST_NEIGHBOR, RESHAPE, TRANSPOSE, the slices and their like copy stored values. Vela ignores the change
-    of scale, or stops with an error, and the CPU kernels ignore it, so every later layer sees wrong numbers.
+    RESIZE_NEAREST_NEIGHBOR, RESHAPE, TRANSPOSE, PAD, MAX_POOL_2D and their like copy stored values. The CPU kernels
+    ignore the change of scale, and so does Vela for most of them, so every later layer sees wrong numbers.
 
     Give both tensors the same parameters and rescale with a QUANTIZE, or convert the model from its float source.
     """
-    ops = [op for op in subject.ops if op.type in COPYING and changes_scale(op)]
+    ops = [op for op in subject.ops if op.type in COPYING | {"MAX_POOL_2D", "PAD", "PADV2"} and changes_scale(op)]
     lines = [f"{op.kind} {short(op.label)} goes from {_scale(data_input(op))} to {_scale(op.output)}" for op in ops]
     if ops:
         yield about(

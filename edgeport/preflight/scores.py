@@ -67,12 +67,17 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
     ceilings = {
         tensor: _range(tensor)[1] for tensor in logits if _range(tensor)[1] < math.log(_CONFIDENT / (1 - _CONFIDENT))
     }
+    # Name a range where it arises, not again at each operator that copies it.
+    copies = {
+        t for op in graph.ops if op.type in _KEEPING and not ceilings.keys().isdisjoint(op.inputs) for t in op.outputs
+    }
+    ceilings = {tensor: ceiling for tensor, ceiling in ceilings.items() if tensor not in copies}
     if ceilings:
-        lowest = min(ceilings.values())
+        highest = max(ceilings.values())
         yield about(
             [subject.producers[tensor] for tensor in ceilings if tensor in subject.producers],
             f"The range of the logits in {listed((short(tensor.name) for tensor in ceilings), most=2)} ends at "
-            f"{lowest:.2f}, so a score there can never be above {1 / (1 + math.exp(-lowest)):.2f}.",
+            f"{highest:.2f}, so a score there can never be above {1 / (1 + math.exp(min(-highest, 50))):.2f}.",
             "Convert the float model, on samples that hold objects of every size: "
             "`edgeport convert SOURCE --calib SAMPLES`",
             (f"{tensor.name}: logits up to {ceiling:.2f}" for tensor, ceiling in ceilings.items()),

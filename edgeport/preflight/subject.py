@@ -8,7 +8,7 @@ from functools import cached_property
 
 from edgeport.findings import Observation
 from edgeport.graph import ABSENT, Graph, Op, Tensor
-from edgeport.npu import all_ops
+from edgeport.npu import Compiled, all_ops
 from edgeport.targets import DEFAULT_TARGET, Target
 
 
@@ -43,6 +43,13 @@ def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()
     """An observation that concerns `ops`."""
     counts = Counter(op.kind for op in ops)
     return Observation(message, fix, dict(counts.most_common()), tuple(op.label for op in ops), tuple(details))
+
+
+def fix_by_fusing(subject: Subject, ops: Sequence[Op], fused: Compiled | None) -> str | None:
+    """The fix for operators on the CPU, if `fused`, the same model compiled with fusion, has none of them there."""
+    if fused and {layer.op for layer in fused.layers if layer.fused}.issuperset(ops):
+        return f"Put it on the NPU as a table, which changes no result: {subject.command('compile')}"
+    return None
 
 
 def operands(op: Op) -> list[Tensor]:
