@@ -11,9 +11,11 @@ from edgeport.rewrites.lowerings.mixing import is_selection
 from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
+from edgeport.rewrites.variants import VARIANTS
 from edgeport.targets import Target
 
 __all__ = [
+    "VARIANTS",
     "build_in_preprocessing",
     "channels_last",
     "channels_last_outputs",

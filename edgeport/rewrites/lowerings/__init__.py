@@ -13,7 +13,9 @@ from edgeport.rewrites.lowerings import (
     pixel_shuffle,
     pools,
     ranks,
+    residuals,
     resize,
+    separable_pools,
     softmax,
     split_convolution,
     strides,
@@ -30,6 +32,7 @@ INTO_WEIGHTS = (
     channel_order.fold_order_into_layer_below,
     focus.fold_space_to_depth,
     input_scaling.fold_into_layer_below,
+    residuals.fold_residual,
 )
 """These go first: what a layer's weights can do costs nothing, and the others would hide it."""
 
@@ -48,6 +51,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         transpose_conv.transpose_conv_by_phase,
         pools.max_pool_in_pieces,
         pools.average_pool_without_same,
+        separable_pools.separate_max_pool,
         means.reshape_mean,
         softmax.two_class_softmax_as_logistic,
         softmax.softmax_in_pieces,

@@ -25,17 +25,24 @@ def split_convolution(op: Op, edit: Editor) -> Tensor | None:
     if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS:
         return None
     readers = edit.readers(x)
-    parts = sorted(filter(None, map(channel_range, readers)), key=lambda part: part.start)
+    parts = sorted(filter(None, map(_channel_range, readers)), key=lambda part: part.start)
     if len(parts) != len(readers) or any(first.stop > second.start for first, second in pairwise(parts)):
         return None
     if len(parts) > 1 and any(len(part) % _BLOCK for part in parts):
         return None
-    joined = any(after.type == "CONCATENATION" for reader in readers for after in edit.readers(reader.output))
+    joined = any(_is_joined(reader.output, edit) for reader in readers)
     # Once one part has its own convolution, the rest no longer cover all channels, and follow.
     return with_channels(x, slice_ranges(op)[-1], edit) if joined or sum(map(len, parts)) < x.shape[-1] else None
 
 
-def channel_range(op: Op) -> range | None:
+def _is_joined(x: Tensor, edit: Editor) -> bool:
+    """Whether a concatenation reads a tensor, directly or once it is rescaled."""
+    readers = edit.readers(x)
+    rescaled = [after for op in readers if op.type == "QUANTIZE" for after in edit.readers(op.output)]
+    return any(op.type == "CONCATENATION" for op in (*readers, *rescaled))
+
+
+def _channel_range(op: Op) -> range | None:
     """The channels that an operator takes, if it is a slice of nothing but channels."""
     if op.type not in _SLICES or not is_static(op) or not keeps_values(op):
         return None

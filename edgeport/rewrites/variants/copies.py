@@ -1,0 +1,46 @@
+"""Do the copies that a concatenation needs with a depthwise convolution.
+
+x (read elsewhere too) -> CONCATENATION   =>   x -> DEPTHWISE_CONV_2D 1x1 with weights of 1 -> CONCATENATION
+QUANTIZE                                  =>   the same convolution, which rescales
+
+Vela copies with the pooling unit, for which it reckons a cycle for each value on the Ethos-U55-128; a convolution
+takes half of that, and costs flash for its scales.
+"""
+
+import numpy as np
+
+from edgeport.graph import Op, Quant, Tensor
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.weights import zero_bias
+
+_MIN_PIXELS = 64  # Below this, reading the convolution's scales from flash takes longer than the copy.
+
+
+@rewrite("CONCATENATION")
+def copy_by_convolution(op: Op, edit: Editor) -> Tensor | None:
+    y = op.output
+    copied = [x for x in op.inputs if _is_large_map(x) and x.quant == y.quant and _needs_copy(x, edit)]
+    return edit.redo(op, *(_copy(x, y, edit) if x in copied else x for x in op.inputs)) if copied else None
+
+
+@rewrite("QUANTIZE")
+def rescale_by_convolution(op: Op, edit: Editor) -> Tensor | None:
+    x, y = op.inputs[0], op.output
+    # One that alone reads its input may yet join an activation's table, and then costs nothing.
+    return _copy(x, y, edit) if _is_large_map(x) and _is_large_map(y) and _needs_copy(x, edit) else None
+
+
+def _is_large_map(x: Tensor) -> bool:
+    is_map = len(x.shape) == 4 and x.shape[0] == 1 and x.dtype == "int8" and x.quant is not None and not x.is_constant
+    return is_map and x.shape[1] * x.shape[2] >= _MIN_PIXELS
+
+
+def _needs_copy(x: Tensor, edit: Editor) -> bool:
+    return not edit.is_private(x) or edit.writer(x, "CONCATENATION", "SLICE", "STRIDED_SLICE") is not None
+
+
+def _copy(x: Tensor, like: Tensor, edit: Editor) -> Tensor:
+    ones = np.ones(x.shape[3], np.int8)
+    weights = edit.constant(ones[None, None, None], Quant.of(ones, axis=3), "weights")
+    return edit.conv(x, weights, zero_bias(x, weights, len(ones)), depthwise=True, quant=like.quant)

@@ -1,0 +1,32 @@
+"""Give a strided convolution on few channels pairs of pixels as channels: the NPU multiplies 8 channels at a time.
+
+x [H, W, 3] -> CONV_2D 3x3, stride 2   =>   RESHAPE to [H, W / 2, 6] -> CONV_2D 3x2, stride (2, 1)
+"""
+
+import numpy as np
+
+from edgeport.graph import Op, Tensor
+from edgeport.graph.shapes import window
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
+from edgeport.rewrites.windows import framed, unpadded
+
+_BLOCK = 8
+
+
+@rewrite("CONV_2D")
+def widen_first_layer(op: Op, edit: Editor) -> Tensor | None:
+    (x, margins), (_, (stride_h, stride), dilations) = unpadded(op, edit), window(op)
+    batch, height, width, channels = x.shape
+    if stride == 1 or stride * channels > _BLOCK or width % stride or dilations != (1, 1):
+        return None
+    if is_grouped(op) or not (own := parameters(op)):
+        return None
+    lead = -margins[1][0] % stride
+    weights = np.pad(own[0].value, [(0, 0), (0, 0), (lead, -(lead + own[0].shape[2]) % stride), (0, 0)])
+    weights = weights.reshape(*weights.shape[:2], -1, stride * channels)
+    spans = (op.output.shape[1] - 1) * stride_h + weights.shape[1], op.output.shape[2] - 1 + weights.shape[2]
+    pairs = edit.reshaped(x, (batch, height, width // stride, stride * channels))
+    source = framed(pairs, (margins[0][0], (margins[1][0] + lead) // stride), spans, edit)
+    return relayer(op, edit, source, holding(own[0], weights), own[1], padding="VALID", stride_w=1)
