@@ -32,17 +32,13 @@ class Program:
 
     def run(self, arena: Arena, inputs: Sequence[Array]) -> list[Array]:
         """Inputs and outputs have a leading axis of samples."""
-        self.start(arena, inputs)
-        return [arena.read(tensor) for tensor in self.graph.outputs]
-
-    def start(self, arena: Arena, inputs: Sequence[Array]) -> None:
-        """The same, leaving the outputs in the arena."""
         for tensor in self._states:
             arena.write(tensor, tensor.stored(np.zeros((arena.samples, *tensor.shape), np.float32)))
         for tensor, values in zip(self.graph.inputs, inputs, strict=True):
             arena.write(tensor, values)
         with closing(self._weights.decoder):
             self._run(self.graph, arena)
+        return [arena.read(tensor) for tensor in self.graph.outputs]
 
     def _run(self, graph: Graph, arena: Arena) -> None:
         for op in graph.ops:

@@ -10,19 +10,23 @@ from edgeport.simulate.hardware.bus import Bus, element_type, output_shape, zero
 from edgeport.simulate.hardware.commands import Command
 from edgeport.simulate.hardware.faults import NotModelled
 from edgeport.simulate.hardware.kernel import Kernel, load_input, pad
-from edgeport.simulate.hardware.weights import Weights
+from edgeport.simulate.hardware.scaling import has_global_scale
+from edgeport.simulate.hardware.weights import WeightCache, channel_scales
 
 _BAND_ELEMENTS = 2**22
 """How many elements of the unrolled input exist at a time."""
 
 
-def convolve(command: Command, bus: Bus, weights: Weights) -> Array:
+def convolve(command: Command, bus: Bus, cache: WeightCache) -> Array:
+    depthwise = command.kind == "DEPTHWISE"
+    values = load_input(command, bus, command["OFM_DEPTH_M1" if depthwise else "IFM_DEPTH_M1"] + 1, np.float32)
+    weights = cache.fetch(command, bus)
+    if not has_global_scale(command):
+        bus.probe.convolving(weights.values, channel_scales(command, bus)[0])
     limits, zero = np.iinfo(element_type(command, "IFM")), zero_point(command, "IFM")
     exact = np.float32 if weights.gain * max(limits.max - zero, zero - limits.min) < 2**24 else np.float64
-    outputs, _, _, inputs = weights.values.shape
-    depthwise = command.kind == "DEPTHWISE"
-    values = load_input(command, bus, outputs if depthwise else inputs, exact)
-    windows = Kernel.of(command).windows(pad(command, values))
+    outputs = len(weights.values)
+    windows = Kernel.of(command).windows(pad(command, values.astype(exact, copy=False)))
     if depthwise:
         taps = np.ascontiguousarray(np.moveaxis(weights.values[..., 0], 0, 2), exact)
         return np.asarray(np.einsum("nyxijc,ijc->nyxc", windows, taps), np.int64)

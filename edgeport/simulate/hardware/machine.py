@@ -18,7 +18,7 @@ from edgeport.simulate.hardware.memory import Region
 from edgeport.simulate.hardware.pooling import pool, pooling_mode
 from edgeport.simulate.hardware.probe import Probe
 from edgeport.simulate.hardware.resize import resize
-from edgeport.simulate.hardware.scaling import output_rounding, rescale, scale_by_register
+from edgeport.simulate.hardware.scaling import has_global_scale, output_rounding, rescale, scale_by_register
 from edgeport.simulate.hardware.weights import WeightCache, channel_scales
 
 _TRANSPOSITIONS = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
@@ -68,9 +68,7 @@ class Machine:
         elif command.kind == "CONV" and self._npu.is_u85 and command.mode & 1:
             sums = multiply_matrices(command, bus)
         else:
-            weights = self._weights.fetch(command, bus)
-            bus.probe.convolving(weights.values)
-            sums = convolve(command, bus, weights)
+            sums = convolve(command, bus, self._weights)
         if not self._npu.is_u85:
             command.choice("accumulator format", command["ACC_FORMAT"], {0: "32 bits", 1: "40 bits"})
             return sums
@@ -84,17 +82,12 @@ class Machine:
         return sums
 
 
-def _has_global_scale(command: Command) -> bool:
-    return bool(command.bits("OFM_PRECISION", 8))
-
-
 def _scale(command: Command, bus: Bus, sums: Array) -> Array:
     if command.kind == "POOL" and not command.npu.is_u85 and pooling_mode(command) in ("MAX", "AVERAGE"):
         return sums
-    if _has_global_scale(command):
+    if has_global_scale(command):
         return scale_by_register(sums, command, "OFM_SCALE", output_rounding(command))
     bias, multiplier, shift = channel_scales(command, bus)
-    bus.probe.biasing(bias)
     return rescale(sums + bias, multiplier, shift, output_rounding(command))
 
 

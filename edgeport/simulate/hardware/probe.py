@@ -13,11 +13,8 @@ class Probe:
     def load(self, source: FeatureMap) -> Array:
         return source.read()
 
-    def convolving(self, weights: Array) -> None:
-        """Called with decoded weights, as [out, height, width, in]."""
-
-    def biasing(self, bias: Array) -> None:
-        """Called with the bias of each output channel."""
+    def convolving(self, weights: Array, bias: Array) -> None:
+        """Called with decoded weights, as [out, height, width, in], and each output channel's bias."""
 
     def computed(self, values: Array, moved: bool) -> Array:
         """Called before a table or a transposition applies. `moved` says that the operation may be a mere copy."""

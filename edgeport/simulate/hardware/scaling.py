@@ -29,6 +29,11 @@ U85_ROUNDING = dict(
 )
 
 
+def has_global_scale(command: Command) -> bool:
+    """Whether OFM_SCALE scales the output, and not a stream with a bias and a scale for each channel."""
+    return bool(command.bits("OFM_PRECISION", 8))
+
+
 def output_rounding(command: Command) -> Rounding:
     if command.npu.is_u85:
         return command.choice("rounding mode", command.bits("OFM_SCALE", 45, 3), U85_ROUNDING)

@@ -1,0 +1,69 @@
+"""What the int8 model computes according to LiteRT's reference kernels, and how far from that Vela may round."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Op, Tensor, data_input
+from edgeport.runtime import Runner
+
+_MOVING = """BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS GATHER MIRROR_PAD PACK PAD PADV2
+    RESHAPE REVERSE_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TRANSPOSE UNPACK"""
+MOVING = frozenset(_MOVING.split())
+"""Operators that only move values. Vela often needs no operation for them."""
+_SELECTING = MOVING | {"MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "RESIZE_NEAREST_NEIGHBOR"}
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_RECURRENT = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+
+
+def allowance(op: Op) -> int:
+    """By how many steps Vela's result may differ from the reference's, for the same inputs."""
+    output = op.output
+    if output.quant is None or output.is_float:
+        return 0
+    if op.type in _SELECTING:
+        return int(any(t.quant and t.quant != output.quant for t in op.inputs))
+    if op.type == _RECURRENT:
+        return 4  # Its steps feed each other inside one operator.
+    if output.dtype == "int16":
+        return 2  # The NPU's multipliers for 16 bits have 15 bits.
+    return 0 if op.type in _CONVOLUTIONS and output.dtype == "int8" else 1
+
+
+def work(graph: Graph) -> tuple[int, int]:
+    """Multiply-accumulates and computed elements, for one sample."""
+    macs = 0
+    for op in graph.ops:
+        if op.type in (*_CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"):
+            weights = op.inputs[1].shape
+            depth = prod(weights[1:3]) if op.type == "DEPTHWISE_CONV_2D" else prod(weights[1:])
+            macs += op.output.size * (prod(data_input(op).shape[-1:]) if op.type == "BATCH_MATMUL" else depth)
+    return macs, sum(tensor.size for op in graph.ops for tensor in op.outputs)
+
+
+def loadable(graph: Graph) -> Graph:
+    """Old converters give a bias its weights' axis, which TFLite Micro ignores and LiteRT refuses."""
+    graph = graph.copy()
+    for tensor in graph.tensors():
+        if tensor.quant and tensor.quant.axis >= len(tensor.shape):
+            tensor.quant = replace(tensor.quant, axis=0)
+    return graph
+
+
+def reference_values(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+    """Every tensor that is not a constant, and every output, with a leading axis of samples."""
+    computed = (tensor for op in graph.ops for tensor in op.outputs if tensor.dtype not in ("resource", "variant"))
+    tensors = list(dict.fromkeys((*graph.inputs, *computed, *graph.outputs)))
+    stateful = any(op.type == "VAR_HANDLE" for op in graph.ops)
+    runner, results = None, []
+    for sample in zip(*inputs, strict=True):
+        if runner is None or stateful:
+            runner = Runner(graph, tensors, kernels="reference")
+        results.append(runner(*sample))
+    return {
+        tensor: np.stack(values)
+        for tensor, values in zip(tensors, zip(*results, strict=True), strict=True)
+        if len({value.shape for value in values}) == 1
+    }
