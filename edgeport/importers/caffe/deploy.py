@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 from edgeport.graph import Shape
-from edgeport.importers.caffe.prototxt import Message, Word
+from edgeport.importers.caffe.prototxt import Message, Word, parse
 
 _OLD_TYPES = {
     "ABSVAL": "AbsVal", "ARGMAX": "ArgMax", "BNLL": "BNLL", "HDF5_DATA": "HDF5Data", "LRN": "LRN", "MVN": "MVN",
     "RELU": "ReLU", "SOFTMAX_LOSS": "SoftmaxWithLoss", "TANH": "TanH",
 }  # fmt: skip
 _DEPTHWISE = ("ConvolutionDepthwise", "DepthwiseConvolution")
+DETECTION_DEFAULTS = parse("""
+    num_classes: 0  share_location: true  background_label_id: 0  code_type: CORNER  variance_encoded_in_target: false
+    keep_top_k: -1  confidence_threshold: 0.0  nms_param { nms_threshold: 0.3  top_k: -1 }
+""")
 _SCORING = ("Accuracy", "DetectionEvaluate", "Silence")
 
 
@@ -88,6 +92,10 @@ def _modern(old: Message) -> Message:
         [1],
     ):
         layer["pooling_param"] = [Message(settings, ceil_mode=[False])]
+    elif kind == "DetectionOutput":
+        settings = layer.part("detection_output_param")
+        settings["nms_param"] = [Message(DETECTION_DEFAULTS.part("nms_param") | settings.part("nms_param"))]
+        layer["detection_output_param"] = [Message(DETECTION_DEFAULTS | settings)]
     elif kind == "BatchNorm":
         layer["batch_norm_param"] = [Message(layer.part("batch_norm_param"), use_global_stats=[True])]
     return layer

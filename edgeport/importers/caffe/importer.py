@@ -16,8 +16,8 @@ from edgeport.importers.caffe.prototxt import Message, parse
 from edgeport.importers.caffe.reference import opencv, run_in_opencv
 from edgeport.importers.caffe.translate import translate
 from edgeport.importers.caffe.weights import read_weights
+from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.inputs import static_shapes
-from edgeport.importers.onnx.finite import require_finite_weights
 from edgeport.importers.source import ImportOptions, Source
 
 

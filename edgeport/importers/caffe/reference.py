@@ -43,7 +43,7 @@ def run_in_opencv(
         results = net.forwardAndRetrieve([layers[number].one("name") for number, _ in wanted])
     except cv2.error as error:
         raise CannotRun(
-            f"OpenCV cannot run the network, so its import cannot be checked: {' '.join(str(error.err).split())}.",
+            f"OpenCV cannot run the network, so its import cannot be checked: {' '.join(str(error.err).split()).rstrip('.')}.",
             "Cut before the layer that it names with --cut-at, or convert the network to ONNX.",
         ) from error
     finally:

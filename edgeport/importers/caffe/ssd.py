@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from edgeport.graph import Shape, Tensor
+from edgeport.importers.caffe.deploy import DETECTION_DEFAULTS
 from edgeport.importers.caffe.layer import Layer, layer
 
 
@@ -45,12 +46,7 @@ def _box_sizes(b: Layer) -> list[tuple[float, float]]:
 
 
 def detection_output(b: Layer, priors: Tensor) -> tuple[dict[str, Any], Shape]:
-    """DetectionOutput's settings, with Caffe's defaults, and the largest shape of its result."""
-    defaults = {
-        "num_classes": 0, "share_location": True, "background_label_id": 0, "code_type": "CORNER",
-        "variance_encoded_in_target": False, "keep_top_k": -1, "confidence_threshold": 0.0,
-    }  # fmt: skip
-    options: dict[str, Any] = {field: b.settings.one(field, default) for field, default in defaults.items()}
-    suppression = b.settings.part("nms_param")
-    options |= {"nms_threshold": suppression.one("nms_threshold", 0.3), "top_k": suppression.one("top_k", -1)}
+    """DetectionOutput's settings and the largest shape of its result."""
+    options = {field: b.settings.one(field) for field in DETECTION_DEFAULTS if field != "nms_param"}
+    options |= {field: values[-1] for field, values in b.settings.part("nms_param").items()}
     return options, (1, 1, options["keep_top_k"] if options["keep_top_k"] > 0 else priors.shape[-1] // 4, 7)

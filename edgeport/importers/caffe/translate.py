@@ -59,7 +59,7 @@ def translate(inputs: list[Tensor], messages: list[Message], weights: dict[str, 
 def _convert(b: Layer, bottoms: list[Tensor], unsized: set[Tensor]) -> list[Tensor]:
     try:
         if not unsized.isdisjoint(bottoms):
-            raise Unsupported("it follows a layer whose shape is not known")
+            raise Unsupported("it follows a layer that edgeport does not know")
         if b.kind not in LAYERS:
             raise Unsupported("edgeport does not know this Caffe layer")
         tops = LAYERS[b.kind](b, *bottoms)
@@ -83,6 +83,7 @@ def _opaque(b: Layer, bottoms: list[Tensor], reason: str, unsized: set[Tensor]) 
         options, op.output.shape = ssd.detection_output(b, bottoms[2])
         op.options |= options | {"reason": "the number of its results depends on the data"}
     else:
+        op.options["follows"] = not unsized.isdisjoint(bottoms)
         unsized.update(op.outputs)
     b.ops = [op]
     return op.outputs

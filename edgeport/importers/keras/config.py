@@ -64,6 +64,8 @@ def for_inference(node: Any) -> Any:
             cleaned[key] = None
         elif key.endswith("_initializer") and value:
             cleaned[key] = "zeros"  # The saved weights replace it.
+        elif key in ("dropout", "recurrent_dropout") and isinstance(value, float):
+            cleaned[key] = 0.0  # Keras 3 draws a recurrent layer's masks even where it does not use them.
         elif key == "training" and value is True:
             cleaned[key] = False
         elif key == "dtype" and _policy_name(value) in _HALF_PRECISION:
@@ -89,3 +91,10 @@ def definitions(architecture: Config) -> Iterator[tuple[str, Config]]:
         for key in ("activation", "recurrent_activation"):
             if isinstance(name := settings(item).get(key), str):
                 yield name, {"class_name": "function", "config": name}
+
+
+def mark_operations(architecture: Config) -> None:
+    """Keras 3 writes `x - 1` to HDF5 under the name of its Subtract layer, and then cannot load it."""
+    for item in objects(architecture):
+        if item.get("inbound_nodes") and not {"trainable", "layers"} & settings(item).keys():
+            item["class_name"] = f"operation>{item['class_name']}"

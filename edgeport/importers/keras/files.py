@@ -12,7 +12,7 @@ from typing import Any, Literal
 from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.keras.config import Config, for_inference
+from edgeport.importers.keras.config import Config, for_inference, mark_operations
 
 Loader = Literal["keras", "tf_keras", "saved_model"]
 
@@ -96,6 +96,8 @@ def _from_hdf5(path: Path, folder: Path) -> Staged:
                 f"{path.name} was saved by Keras {_text(version)}, whose layers today's Keras cannot read.",
                 "Load it in Keras 2.2 and save it again.",
             )
+        if _loader(version) == "keras":
+            mark_operations(architecture)
         if "model_weights" not in file:
             _nest_weights(file)
         file.attrs["model_config"] = json.dumps(architecture)

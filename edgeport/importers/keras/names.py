@@ -13,6 +13,10 @@ _CALL = re.compile(r"(Stateful)?PartitionedCall|Identity")
 
 def name_after_keras(file: Graph, inputs: Sequence[str], outputs: Sequence[str], layers: Sequence[str]) -> None:
     """Name the ports, and attribute each operator to its layers."""
+    for signature in file.signatures:  # Only the route that keeps variables writes one, and it shuffles the ports.
+        file.inputs, file.outputs = (
+            [ports[key] for key in sorted(ports)] for ports in (signature.inputs, signature.outputs)
+        )
     readers = file.consumers()
     for op in file.ops:
         weights = [tensor for tensor in op.inputs[1:2] if tensor.is_constant and len(readers[tensor]) == 1]

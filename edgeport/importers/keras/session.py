@@ -57,7 +57,7 @@ class Session:
         if not (line := process.stdout.readline()):
             raise ModelError(
                 f"TensorFlow stopped with status {process.wait()} while it was to {action} the model.",
-                "--verbose shows the end of its log. Check that `import tensorflow` works, or export the model to ONNX.",
+                "Check that `import tensorflow` works, or export the model to ONNX. --verbose shows its last words.",
                 details=log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES:],
             )
         reply = json.loads(line)

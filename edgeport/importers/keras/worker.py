@@ -32,21 +32,24 @@ class Worker:
         if code:
             sys.path.insert(0, str(Path(code).parent))
             self.custom = {name: item for name, item in runpy.run_path(code).items() if not name.startswith("__")}
-        prefixes = (f"{loader}.src.layers", f"{loader}.src.ops", f"{loader}.src.engine", f"{loader}.src.models")
-        builtin = {
-            name: item
-            for module in sorted(
-                name for name in sys.modules if name.startswith((*prefixes, f"{loader}.src.legacy.lay"))
-            )
-            for name, item in vars(sys.modules[module]).items()
-            if inspect.isclass(item)
-        }
+        layers = _classes(loader, "layers", "engine", "models", "legacy.layers")
+        operations = {f"operation>{name}": item for name, item in _classes(loader, "ops").items()}
         # An HDF5 file names no modules, and Keras looks only among its public layers.
-        self.custom = {n: builtin[n] for n in names if n in builtin and not hasattr(keras.layers, n)} | self.custom
-        self.custom.setdefault("relu6", tf.nn.relu6)  # MobileNets saved before Keras had a ReLU layer.
-        known = {*builtin, *self.custom, *dir(keras.layers), *dir(keras.activations), *dir(tf.nn)}
-        known |= {"DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape"}
-        return [name for name in names if name.rpartition(">")[2] not in known]
+        hidden = {name: item for name, item in layers.items() if not hasattr(keras.layers, name)} | operations
+        # TensorFlow's own functions, given as activations.
+        hidden |= {"relu6": tf.nn.relu6, "softmax_v2": tf.nn.softmax}
+        if not hasattr(keras.activations, "leaky_relu"):
+            hidden["leaky_relu"] = tf.nn.leaky_relu
+        own = {name: self.custom.get(name.rpartition(">")[2]) for name in names}
+        self.custom |= {name: item for name in names if (item := own[name] or hidden.get(name))}
+        known = {*layers, *_classes(loader, "ops"), *dir(keras.layers), *dir(keras.activations), *self.custom}
+        known |= {
+            "DTypePolicy",
+            "FloatDTypePolicy",
+            "Policy",
+            "TensorShape",
+        }
+        return [name for name in names if name not in known and name.removeprefix("Keras>") not in known]
 
     def load(self, loader: str, path: str, allow_code: bool) -> dict[str, Any]:
         outputs, layers = self._saved_model(path) if loader == "saved_model" else self._keras(loader, path, allow_code)
@@ -93,21 +96,44 @@ class Worker:
 
     def convert(self, shapes: list[list[int]], path: str) -> None:
         """Write a float TFLite file. Whatever has no builtin form stays, as a Flex or custom operator."""
-        specs = [tf.TensorSpec(shape, dtype) for shape, (_, _, dtype) in zip(shapes, self.ports, strict=True)]
-        self.function = tf.function(self.call, autograph=bool(self.custom.keys() - {"relu6"})).get_concrete_function(
-            *specs
-        )
-        # Without the model object the converter freezes the function itself, which keeps the order of its ports.
-        converter = tf.lite.TFLiteConverter.from_concrete_functions([self.function])
-        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
-        converter.allow_custom_ops = True
-        converter._experimental_lower_tensor_list_ops = False
-        Path(path).write_bytes(converter.convert())
+        specs = [
+            tf.TensorSpec(shape, port[2], f"port_{number:04}")
+            for number, (shape, port) in enumerate(zip(shapes, self.ports, strict=True))
+        ]
+
+        def numbered(*inputs: Any) -> dict[str, Any]:
+            return {f"port_{number:04}": output for number, output in enumerate(self.call(*inputs))}
+
+        self.function = tf.function(numbered).get_concrete_function(*specs)
+        try:
+            content = _to_tflite(self.function, None)
+        except ValueError:  # It writes to a variable, so cannot be frozen. The slower route keeps variables.
+            content = _to_tflite(self.function, self.model)
+        Path(path).write_bytes(content)
 
     def run(self, arrays: str) -> None:
         with np.load(arrays) as stored:
             inputs = [tf.cast(value, port[2]) for value, port in zip(stored.values(), self.ports, strict=True)]
-        np.savez(arrays, *(output.numpy() for output in self.function(*inputs)))
+        np.savez(arrays, *(output.numpy() for output in tf.nest.flatten(self.function(*inputs))))
+
+
+def _to_tflite(function: Any, owner: Any) -> Any:
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], owner)
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    converter.allow_custom_ops = True
+    converter._experimental_lower_tensor_list_ops = False
+    return converter.convert()
+
+
+def _classes(loader: str, *packages: str) -> dict[str, Any]:
+    prefixes = tuple(f"{loader}.src.{package}" for package in packages)
+    modules = [sys.modules[name] for name in sorted(sys.modules) if name.startswith(prefixes)]
+    return {
+        item.__name__: item
+        for module in modules
+        for item in vars(module).values()
+        if inspect.isclass(item) and item.__module__ == module.__name__
+    }
 
 
 def _marked(call: Callable[..., Any], number: int) -> Callable[..., Any]:

@@ -22,7 +22,7 @@ def fold_dilations(graph: Graph) -> None:
     graph.prune()
     for op in graph.ops:
         if op.type in _BLOCK_MOVES:
-            op.type, op.options = (opaque := make_opaque(op, op.inputs)).type, opaque.options
+            op.type, op.options = (opaque := make_opaque(op)).type, opaque.options
 
 
 def _fold(end: Op, producers: Mapping[Tensor, Op]) -> list[Op] | None:

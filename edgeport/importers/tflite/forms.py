@@ -18,7 +18,7 @@ Form = Callable[[SequenceBuilder, Op], Tensor | list[Tensor]]
 _PLAIN = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | {
     "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "BROADCAST_TO", "CONCATENATION", "CUMSUM", "DEPTH_TO_SPACE",
     "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX", "MIRROR_PAD", "PAD", "PADV2", "SLICE", "SOFTMAX",
-    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "TILE",
+    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V",
 }  # fmt: skip
 _SHAPED_BY_LATER_INPUTS = REDUCTIONS | RESIZES | {
     "ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE",
@@ -184,6 +184,19 @@ def _numpy_index(op: Op) -> list[slice | int | None]:
     place = len(index) if ellipsis is None else ellipsis
     index[place:place] = [slice(None)] * (len(op.inputs[0].shape) - len(index) + index.count(None))
     return index
+
+
+@_form("TILE")
+def _tile(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
+    """Keras 3 upsamples by tiling a new axis after the height, and then one after the width."""
+    x, times = op.inputs[0], op.inputs[1].value.tolist()
+    image, axis = b.unreshaped(x), int(np.argmax(times))
+    if len(image.shape) == 4 < len(x.shape) and x.shape[axis] == 1 and np.prod(times) == times[axis]:
+        for side in (2, 1):
+            if np.prod(x.shape[:axis]) == np.prod(image.shape[: side + 1]):
+                size = [image.shape[at] * (times[axis] if at == side else 1) for at in (1, 2)]
+                return b.view(b.upsample(image, size), output_shapes(op)[0])
+    return _as_it_is(b, op)
 
 
 @_form("ADD_N")

@@ -9,6 +9,7 @@ import numpy as np
 from edgeport.errors import ModelError, NonFiniteWeights, UnreadableModel
 from edgeport.graph import Array, Graph, Op, Tensor, unique_names
 from edgeport.graph.read import load_tflite
+from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.source import ImportOptions, Source
 from edgeport.importers.tflite.dequantize import dequantize
@@ -43,7 +44,6 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
     caller that will put its own runtime in LiteRT's place says so with `other_reference`.
     """
     _refuse_compiled(graph)
-    _refuse_non_finite(graph)
     file = _repaired(graph)
     open_shapes = {tensor.name: tensor.signature or tensor.shape for tensor in file.inputs}
     for tensor, shape in zip(file.inputs, static_shapes(open_shapes, options), strict=True):
@@ -54,6 +54,7 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
     runnable = file if integer else dequantize(file)
     unroll = not integer and (other_reference or all(_litert_runs(op, file) for op in file.ops))
     static, constants = make_static(unwrapped if integer else runnable, options.fixed_inputs, integer, unroll)
+    require_finite_weights(static)
 
     tensors = _computable(runnable) | {tensor.name: tensor for tensor in runnable.outputs}
 
@@ -72,26 +73,6 @@ def _refuse_compiled(graph: Graph) -> None:
         )
 
 
-def _refuse_non_finite(graph: Graph) -> None:
-    def is_broken(tensor: Tensor, reader: Op) -> bool:
-        if tensor.quant and not np.isfinite(tensor.quant.scales).all():
-            return True
-        if tensor.data is None or tensor.data.dtype.kind != "f":
-            return False
-        # An infinite bound, fill or mask is a way of saying "none", not a weight.
-        unbounded = reader.type in ("MAXIMUM", "MINIMUM", "PADV2", "SELECT", "SELECT_V2") or tensor.size == 1
-        return bool(np.isnan(tensor.data).any() or (not unbounded and np.isinf(tensor.data).any()))
-
-    ops = (op for own in (graph, *graph.subgraphs) for op in own.ops)
-    if layers := [op.label for op in ops if any(is_broken(tensor, op) for tensor in op.inputs)]:
-        others = f" and {len(layers) - 1} more" if layers[1:] else ""
-        raise NonFiniteWeights(
-            f"The weights of {layers[0]}{others} hold NaN or infinite values.",
-            "Export an earlier checkpoint, in float32.",
-            layers=layers,
-        )
-
-
 def _repaired(graph: Graph) -> Graph:
     """A copy that LiteRT accepts, in which a name identifies a tensor."""
     file = graph.copy()
@@ -101,6 +82,10 @@ def _repaired(graph: Graph) -> Graph:
     for tensor in (tensor for own in (file, *file.subgraphs) for tensor in own.tensors()):
         if tensor.is_float:
             tensor.quant = None
+        elif tensor.quant and not np.isfinite(tensor.quant.scales).all():
+            raise NonFiniteWeights(
+                f"The scale of {tensor.name} is NaN or infinite.", "Convert the model from its float source."
+            )
         elif tensor.quant and tensor.quant.axis >= len(tensor.shape):
             # Old converters give a 1-D bias its weights' axis.
             tensor.quant = replace(tensor.quant, axis=0)

@@ -5,26 +5,30 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from edgeport.graph import OPAQUE, Op, Shape, Tensor
+from edgeport.graph import OPAQUE, Op, Shape
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 
 _STATE = "it keeps state in a variable; make the state an input and an output of the model"
 _REASONS = {
     "WHILE": "it is a loop that cannot be unrolled",
+    **dict.fromkeys(
+        ("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL"),
+        "it draws random numbers; export the model with training=False, or from before its sampling",
+    ),
     "IF": "it is a branch on a computed value",
     **dict.fromkeys(("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), _STATE),
 }
 
 
-def make_opaque(op: Op, inputs: list[Tensor], reason: str | None = None) -> Op:
-    """A copy of `op` that reads `inputs`. It keeps its own options, and a custom operator its code and bytes."""
+def make_opaque(op: Op, reason: str = "") -> Op:
+    """The copy keeps its own options, and a custom operator its code and bytes."""
     options = {**op.options, **_custom_options(op), "kind": op.kind, "reason": reason or _reason(op)}
     outputs = [replace(tensor, extra=dict(tensor.extra)) for tensor in op.outputs]
     if op.custom_code == DETECTION_POSTPROCESS:
         for tensor, shape in zip(outputs, _detection_shapes(options), strict=True):
             tensor.shape, tensor.signature = shape, None
-    return replace(op, type=OPAQUE, inputs=inputs, outputs=outputs, options=options)
+    return replace(op, type=OPAQUE, outputs=outputs, options=options)
 
 
 def _reason(op: Op) -> str:

@@ -15,10 +15,20 @@ class SequenceBuilder(Builder):
         self._items: dict[tuple[Tensor, int, int], Tensor] = {}
         self._views: dict[Tensor, tuple[Tensor, list[int], int | None]] = {}
         self._unreshaped: dict[Tensor, Tensor] = {}
+        self._upsampled: dict[Tensor, Tensor] = {}
+
+    def unreshaped(self, x: Tensor) -> Tensor:
+        return self._unreshaped.get(x, x)
+
+    def upsample(self, image: Tensor, size: Sequence[int]) -> Tensor:
+        """Repeat pixels by whole factors. Doing so twice takes one operator."""
+        origin = self._upsampled.get(image, image)
+        self._upsampled[y := self.op("RESIZE_NEAREST_NEIGHBOR", origin, self.indices(size))] = origin
+        return y
 
     def view(self, x: Tensor, shape: Shape) -> Tensor:
         """Reshape, unless that changes nothing or undoes an earlier reshape."""
-        origin = self._unreshaped.get(x, x)
+        origin = self.unreshaped(x)
         if shape in (x.shape, origin.shape):
             return x if shape == x.shape else origin
         if origin.is_constant:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgeport.graph import Op, Tensor
+from edgeport.importers.tflite.opaque import make_opaque
 from edgeport.importers.tflite.sequences import SequenceBuilder
 
 
@@ -17,22 +18,19 @@ class TensorLists:
         self._stacked: dict[Tensor, Tensor] = {}
         self._writes: dict[Tensor, tuple[Tensor, int, Tensor]] = {}
 
-    def __contains__(self, tensor: Tensor) -> bool:
-        return tensor in self._lengths
-
     def apply(self, op: Op) -> Tensor:
         """The result of a FlexTensorList operator. Raises NotImplementedError if it is known only at run time."""
         action, (first, *rest) = op.custom_code.removeprefix("FlexTensorList"), op.inputs
         numbered = bool(rest) and rest[0].is_constant and rest[0].size == 1
         if action == "Reserve" and numbered:
-            return self._new(rest[0].value.item())
+            return self._new(op, rest[0].value.item())
         if action == "FromTensor":
-            self._stacked[handle := self._new(first.shape[0])] = first
+            self._stacked[handle := self._new(op, first.shape[0])] = first
             return handle
-        if first in self:
+        if first in self._lengths:
             if action == "SetItem" and numbered:
                 index = rest[0].value.item()
-                self._writes[handle := self._new(max(self._lengths[first], index + 1))] = first, index, rest[1]
+                self._writes[handle := self._new(op, max(self._lengths[first], index + 1))] = first, index, rest[1]
                 return handle
             if action == "GetItem" and numbered:
                 return self._items(first, [rest[0].value.item()])[0]
@@ -42,8 +40,10 @@ class TensorLists:
                 return self.b.constant(np.int32(self._lengths[first]))
         raise NotImplementedError("it works on a list whose length or items are known only at run time")
 
-    def _new(self, length: int) -> Tensor:
-        handle = Tensor("list", (), "variant")
+    def _new(self, op: Op, length: int) -> Tensor:
+        """The operator stays too, in case a loop that cannot be unrolled reads the list."""
+        self.b.ops.append(make_opaque(op))
+        handle = self.b.ops[-1].output
         self._lengths[handle] = length
         return handle
 

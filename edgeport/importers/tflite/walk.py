@@ -17,6 +17,7 @@ from edgeport.importers.tflite.tensor_lists import TensorLists
 from edgeport.runtime import Runner
 
 _NEVER_FOLDED = ("CUSTOM", "WHILE", "IF", "VAR_HANDLE", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL")
+_FOLLOWS = "the shape of its input is known only at run time"
 _SIZED_AT_RUN_TIME = "its shape is known only at run time"
 
 
@@ -42,9 +43,18 @@ def make_static(
     free = [port for port in inputs if not port.is_constant]
     graph = Graph(free, outputs, walk.b.ops, file.name, metadata=dict(file.metadata))
     fold_dilations(graph)
+    _drop_unread_state(graph)
     if any(option.endswith("subgraph_index") for op in graph.ops for option in op.options):
         graph.subgraphs = file.subgraphs
     return graph, constants
+
+
+def _drop_unread_state(graph: Graph) -> None:
+    """Keras advances its random seeds even in inference. Variables that reach no output can go."""
+    stateless = replace(graph, ops=[op for op in graph.ops if op.outputs])
+    stateless.prune()
+    if not any(op.kind == "VAR_HANDLE" or "body_subgraph_index" in op.options for op in stateless.ops):
+        graph.ops = stateless.ops
 
 
 class _Walk:
@@ -79,21 +89,18 @@ class _Walk:
     def _apply(self, stored: Op, op: Op) -> list[Tensor]:
         try:
             if not self._unsized.isdisjoint(op.inputs):
-                raise NotImplementedError(_SIZED_AT_RUN_TIME)
+                raise NotImplementedError(_FOLLOWS if op.type in FORMS or op.type in ("FILL", "RANGE") else "")
             if op.inputs and op.outputs and op.type not in _NEVER_FOLDED and all(t.is_constant for t in op.inputs):
                 if (key := (stored, *op.inputs)) not in self._folded:
                     self._folded[key] = _fold(op)
                 return self._folded[key]
             return self._convert(op)
         except NotImplementedError as refusal:
-            opaque = make_opaque(op, [self._as_data(tensor) for tensor in op.inputs], str(refusal))
+            opaque = make_opaque(op, str(refusal))
+            opaque.options["follows"] = str(refusal) == _FOLLOWS
             self.b.ops.append(opaque)
             self._unsized.update(t for t in opaque.outputs if -1 in (t.signature or ()) or t.dtype not in NUMPY_DTYPES)
             return opaque.outputs
-
-    def _as_data(self, tensor: Tensor) -> Tensor:
-        """A list that was followed here has no operator that writes it, so an opaque reader gets a placeholder."""
-        return self.b.indices(0) if tensor in self.lists else tensor
 
     def _convert(self, op: Op) -> list[Tensor]:
         if self.unroll and op.type in ("WHILE", "IF"):
