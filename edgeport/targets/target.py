@@ -1,7 +1,29 @@
 """What a model is compiled for and must fit in."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from edgeport.targets.ini import MEMORY, SYSTEM, Sections, settings
+
+
+@dataclass(frozen=True)
+class StockFirmware:
+    """What a board's ready-made firmware takes. None means that it takes anything, or that this is not known."""
+
+    operators: tuple[str, ...] | None = None
+    """What its resolver registers, besides the NPU's operator."""
+    types: tuple[str, ...] | None = None
+    """The element types that it handles in inputs and outputs."""
+    layout: str | None = None
+    """The entry of `heads.LAYOUTS` in which it reads a detector's outputs."""
+    resize: Literal["letterbox", "stretch"] | None = None
+    """How it brings a camera frame to the input's size."""
+
+    def lacks(self, kinds: Iterable[str]) -> list[str]:
+        """Those of a compiled model's operators that it cannot run."""
+        known = self.operators
+        return [] if known is None else [kind for kind in dict.fromkeys(kinds) if kind not in (*known, "ethos-u")]
 
 
 @dataclass(frozen=True)
@@ -11,11 +33,70 @@ class Target:
     """Vela's name for the NPU, such as `ethos-u55-128`."""
     system_config: str
     memory_mode: str
-    vela_ini: Path | None = None
-    """The file that holds those two sections; None for Arm's own `vela.ini`."""
+    sections: Sections = field(default_factory=dict, hash=False, repr=False)
+    """Vela sections of its own. Any other is looked up in Arm's `vela.ini`."""
     arena_limit: int | None = None
     """Bytes of tensor arena that the firmware has."""
     flash_limit: int | None = None
     """Bytes that the compiled file may take."""
-    layout: str | None = None
-    """The output layout that the board's stock firmware reads."""
+    total_limit: int | None = None
+    """Bytes for the arena and the compiled file together, where both lie in one RAM."""
+    stock: StockFirmware = StockFirmware()
+    vendor_runs_vela: bool = False
+    """Whether the vendor's own build compiles the int8 file, which loses fusion."""
+    linux: bool = False
+    description: str = ""
+    deploy: str = "Link {vela} into your firmware; --firmware writes the C sources for that."
+    """Which file to deploy, and how. `{int8}` and `{vela}` stand for the two files."""
+    sources: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    """Where each figure comes from, by its key in the preset."""
+    options: tuple[str, ...] = field(default=(), compare=False)
+    """The command-line options that select it, for the commands that messages suggest."""
+
+    @property
+    def layout(self) -> str | None:
+        return self.stock.layout
+
+    @property
+    def clock_hertz(self) -> float:
+        """The NPU's clock, as Vela's estimates assume it; 0 if its section gives none."""
+        return float(settings(self.sections, SYSTEM, self.system_config).get("core_clock", 0))
+
+    @property
+    def vela_ini(self):  # type: ignore[no-untyped-def]  # TEMPORARY, until npu/vela.py writes vela_config itself
+        import hashlib, os, pathlib, tempfile
+
+        path = pathlib.Path(
+            tempfile.gettempdir(), f"edgeport-{os.getpid()}-{hashlib.md5(self.vela_config.encode()).hexdigest()}.ini"
+        )
+        path.exists() or path.write_text(self.vela_config)
+        return path
+
+    @property
+    def vela_config(self) -> str:
+        """The text of a configuration file that has just its two sections."""
+        return "".join(
+            f"[{section}]\n" + "".join(f"{key}={value}\n" for key, value in values.items())
+            for section, values in self._vela_settings().items()
+        )
+
+    def holds(self, arena_bytes: int, flash_bytes: int) -> bool:
+        needs = (arena_bytes, flash_bytes, arena_bytes + flash_bytes)
+        limits = (self.arena_limit, self.flash_limit, self.total_limit)
+        return all(limit is None or need <= limit for need, limit in zip(needs, limits, strict=True))
+
+    def with_own_firmware(self) -> "Target":
+        """The same board under `--firmware`, whose sources take the place of the stock firmware's."""
+        return replace(self, stock=StockFirmware())
+
+    def next_step(self, int8_file: str, vela_file: str) -> str:
+        return vela_file.join(part.replace("{int8}", int8_file) for part in self.deploy.split("{vela}"))
+
+    def to_json(self) -> dict[str, Any]:
+        record = {key: value for key, value in asdict(self).items() if key not in ("sections", "options")}
+        stock = {key: list(value) if isinstance(value, tuple) else value for key, value in record["stock"].items()}
+        return record | {"stock": stock, "vela_settings": self._vela_settings()}
+
+    def _vela_settings(self) -> Sections:
+        chosen = ((SYSTEM, self.system_config), (MEMORY, self.memory_mode))
+        return {f"{kind}.{name}": settings(self.sections, kind, name) for kind, name in chosen}

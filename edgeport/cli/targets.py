@@ -1,0 +1,80 @@
+"""`edgeport targets`."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from edgeport.targets import Target
+
+
+def command(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="One target, or a preset's .toml file, in full.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the NPUs and boards that --target takes."""
+    from edgeport.targets import all_targets, find_target
+
+    if name is not None:
+        target = find_target(name)
+        typer.echo(json.dumps(target.to_json(), indent=2) if as_json else _details(target))
+    elif as_json:
+        typer.echo(json.dumps([target.to_json() for target in all_targets()], indent=2))
+    else:
+        typer.echo(_listing(all_targets()))
+
+
+def _listing(targets: "list[Target]") -> str:
+    from edgeport.targets import DEFAULT_TARGET
+
+    rows = [("NAME", "NPU", "CLOCK", "ARENA", "FLASH", "OUTPUTS")]
+    for target in targets:
+        limits = (_size(target.arena_limit, "-"), _size(target.flash_limit, "-"))
+        rows.append((target.name, target.accelerator, _clock(target), *limits, target.layout or "-"))
+    return (
+        f"{_columns(rows)}\n\nThe default is {DEFAULT_TARGET}. `edgeport targets NAME` shows how to deploy to a board, "
+        "and the source of each figure.\nFor another board, give --target a preset's .toml file, or use --vela-ini, "
+        "--arena-limit and --flash-limit."
+    )
+
+
+def _details(target: "Target") -> str:
+    from edgeport.cli.findings import printable
+    from edgeport.heads import LAYOUTS
+
+    stock = target.stock
+    rows = {
+        "NPU": f"{target.accelerator} at {_clock(target)}",
+        "Vela": f"{target.system_config}, {target.memory_mode}",
+        "arena": _size(target.arena_limit, "no limit"),
+        "flash": _size(target.flash_limit, "no limit"),
+        "both together": _size(target.total_limit, ""),
+        "CPU operators": "" if stock.operators is None else ", ".join(stock.operators) or "none",
+        "types": ", ".join(stock.types or ()),
+        "outputs": f"{stock.layout}: {LAYOUTS[stock.layout].description}" if stock.layout else "",
+        "resize": stock.resize or "",
+        "deploy": target.next_step("NAME_int8.tflite", "NAME_vela.tflite"),
+    }
+    parts = [f"{target.name}: {target.description}", _columns([("", *row) for row in rows.items() if row[1]])]
+    if target.sources:
+        parts += ["Sources", _columns([("", *row) for row in target.sources.items()])]
+    return "\n".join(map(printable, "\n\n".join(parts).split("\n")))
+
+
+def _columns(rows: Sequence[tuple[str, ...]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _clock(target: "Target") -> str:
+    return f"{target.clock_hertz / 1e6:g} MHz" if target.clock_hertz else "an unknown clock"
+
+
+def _size(size: int | None, unlimited: str) -> str:
+    if size is None:
+        return unlimited
+    return f"{size >> 20} MiB" if size % (1 << 20) == 0 else f"{size / 1024:.0f} KiB"

@@ -1,0 +1,107 @@
+"""Read a board's preset: one of boards/, or a user's own file. docs/boards.md describes the keys."""
+
+import difflib
+import tomllib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edgeport.errors import UsageError
+from edgeport.graph import schema
+from edgeport.targets.ini import MEMORY, SYSTEM
+from edgeport.targets.overrides import check_settings, resolve
+from edgeport.targets.sizes import parse_size
+from edgeport.targets.target import Target
+
+_LIMITS = ("arena_limit", "flash_limit", "total_limit")
+_PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool}
+_KEYS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("base", "vela_ini", "system_config", "memory_mode"), str),
+    **dict.fromkeys(_LIMITS, (int, str)),
+    **dict.fromkeys(("stock", "sources", SYSTEM, MEMORY), dict),
+    **_PLAIN,
+}
+_STOCK_KEYS: dict[str, type | tuple[type, ...]] = {"operators": list, "types": list, "layout": str, "resize": str}
+_WORDS = {str: "text in quotes", bool: "true or false", dict: "a table", list: "a list", (int, str): 'a size: "2MiB"'}
+LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
+"""The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
+
+
+def read_preset(path: Path, find: Callable[[str], Target]) -> Target:
+    """`find` looks up the target that the preset names as its `base`."""
+    try:
+        return _target(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), find)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Name a preset's .toml file.") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is not a TOML file: {error}.", "Correct it, and save it as UTF-8.") from error
+    except UsageError as error:
+        raise UsageError(f"In {path}: {error.message}", error.fix) from error
+
+
+def _target(path: Path, record: dict[str, Any], find: Callable[[str], Target]) -> Target:
+    _check_keys(record, _KEYS)
+    if "base" not in record:
+        raise UsageError("There is no `base`.", 'Name the NPU or board to start from, as in base = "ethos-u55-128".')
+    base = find(record["base"])
+    own = {
+        f"{kind}.{name}": _section(kind, name, values)
+        for kind in (SYSTEM, MEMORY)
+        for name, values in record.get(kind, {}).items()
+    }
+    target = resolve(
+        replace(base, sections={**base.sections, **own}),
+        vela_ini=path.parent / record["vela_ini"] if "vela_ini" in record else None,
+        system_config=record.get("system_config"),
+        memory_mode=record.get("memory_mode"),
+    )
+    check_settings(target)
+    inherited = {key: source for key, source in target.sources.items() if key not in record}
+    changes = {key: record[key] for key in _PLAIN if key in record}
+    changes |= {key: _limit(record[key]) for key in _LIMITS if key in record}
+    return replace(
+        target,
+        name=path.stem,
+        stock=replace(base.stock, **_stock(record.get("stock", {}))),
+        sources=inherited | {key: str(source) for key, source in record.get("sources", {}).items()},
+        **changes,
+    )
+
+
+def _limit(value: int | str) -> int | None:
+    return None if value == "none" else parse_size(str(value))
+
+
+def _section(kind: str, name: str, values: object) -> dict[str, str]:
+    if not isinstance(values, dict):
+        raise UsageError(f"[{kind}] has the key {name!r}.", f"Put settings under a name, as in [{kind}.My_Board].")
+    return {key: str(value) for key, value in values.items()}
+
+
+def _stock(record: dict[str, Any]) -> dict[str, Any]:
+    _check_keys(record, _STOCK_KEYS)
+    choices: dict[str, Collection[str]] = {
+        "operators": [*schema.OPERATOR_CODES, "TFLite_Detection_PostProcess"],
+        "types": ("int8", "uint8", "int16", "int32", "float32"),
+        "layout": LAYOUT_NAMES,
+        "resize": ("letterbox", "stretch"),
+    }
+    for key, value in record.items():
+        for word in value if isinstance(value, list) else [value]:
+            _check_choice(str(word), choices[key], f"a choice for `{key}`")
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+
+
+def _check_keys(record: dict[str, Any], types: dict[str, type | tuple[type, ...]]) -> None:
+    for key, value in record.items():
+        _check_choice(key, types, "a key")
+        if not isinstance(value, types[key]):
+            raise UsageError(f"`{key}` is {value!r}.", f"Make it {_WORDS[types[key]]}.")
+
+
+def _check_choice(word: str, choices: Collection[str], what: str) -> None:
+    if word not in choices:
+        close = difflib.get_close_matches(word, choices, 1) or difflib.get_close_matches(word.upper(), choices, 1)
+        fix = f"Did you mean {close[0]}?" if close else f"Choose one of: {', '.join(choices)}."
+        raise UsageError(f"{word!r} is not {what}.", fix)
