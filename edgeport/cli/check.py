@@ -18,16 +18,30 @@ def command(
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="An NPU or a board: see `edgeport targets`.")
     ] = None,
+    vela_ini: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own Vela configuration.")] = None,
+    system_config: Annotated[str | None, typer.Option(metavar="NAME", help="Its System_Config section.")] = None,
+    memory_mode: Annotated[str | None, typer.Option(metavar="NAME", help="Its Memory_Mode section.")] = None,
+    arena_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The firmware's tensor arena.")] = None,
+    flash_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The flash for the model.")] = None,
     strict: options.Strict = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Say what keeps a model off the NPU, why, and how to fix it."""
     from edgeport.preflight import check_file
-    from edgeport.targets import find_target
+    from edgeport.targets import find_target, parse_size
 
     try:
-        result = check_file(model, None if target is None else find_target(target), strict)
+        result = check_file(
+            model,
+            None if target is None else find_target(target),
+            strict,
+            vela_ini=vela_ini,
+            system_config=system_config,
+            memory_mode=memory_mode,
+            arena_limit=None if arena_limit is None else parse_size(arena_limit),
+            flash_limit=None if flash_limit is None else parse_size(flash_limit),
+        )
     except Exception as error:
         if as_json:
             failure = error if isinstance(error, EdgeportError) else EdgeportError(repr(error), "Run with --debug.")
@@ -56,10 +70,18 @@ def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
     if compiled:
         console.print(f"Plain Vela {compiled.vela_version} ({target.system_config}, {target.memory_mode}) estimates:")
         console.print(f"  time       {compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms on the NPU")
+    elif footprint:
+        console.print("As it was compiled:")
     if footprint:
         console.print(f"  operators  {footprint.npu_ops:,} on the NPU, {footprint.cpu_ops:,} on the CPU")
-        memory = {"SRAM": footprint.sram_bytes, "arena": footprint.arena_bytes, "flash": footprint.flash_bytes}
-        console.print(f"  memory     {', '.join(f'{name} {kib(size)}' for name, size in memory.items())}\n")
+        for name, size, limit in (
+            ("SRAM", footprint.sram_bytes, None),
+            ("arena", footprint.arena_bytes, target.arena_limit),
+            ("flash", footprint.flash_bytes, target.flash_limit),
+        ):
+            fit = "" if limit is None else f" of {kib(limit)}: {'fits' if size <= limit else 'does not fit'}"
+            console.print(f"  {name:<11}{kib(size)}{fit}")
+        console.print()
     severities = [finding.severity for finding in result.findings]
     tally = f"{count(severities.count('error'), 'error')}, {count(severities.count('warning'), 'warning')}."
     more = f" For more: edgeport explain {result.findings[0].code}" if result.findings else ""

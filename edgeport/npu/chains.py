@@ -38,6 +38,12 @@ def find_chains(graph: Graph) -> list[Chain]:
     return chains[::-1]
 
 
+def has_one_type(op: Op) -> bool:
+    """Whether an elementwise operator's numbers are all of one type, unless it is there to change the type."""
+    numbers = {tensor.dtype for tensor in (*op.inputs, *op.outputs)} - {"bool"}
+    return op.type in (*_CONVERSIONS, "CAST") or len(numbers) <= 1
+
+
 class _Finder:
     def __init__(self, graph: Graph) -> None:
         self.ops = graph.ops

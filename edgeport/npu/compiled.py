@@ -58,8 +58,8 @@ class Footprint:
         return None
 
     def fits(self, target: Target) -> bool:
-        sizes = (self.arena_bytes, target.arena_limit), (self.flash_bytes, target.flash_limit)
-        return all(limit is None or size <= limit for size, limit in sizes)
+        lacking = target.stock.lacks(op.kind for op in all_ops(self.graph))
+        return target.holds(self.arena_bytes, self.flash_bytes) and not lacking
 
     def summary(self, target: Target) -> dict[str, Any]:
         """The `npu` object of `NAME.json` and of `check --json`."""

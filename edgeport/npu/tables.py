@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.errors import CannotRun
-from edgeport.graph import Array, Graph, Quant, Tensor
+from edgeport.graph import Array, Graph, Op, Quant, Tensor
 from edgeport.graph.chains import Chain
+from edgeport.npu.chains import has_one_type
 
 _DTYPES = {"int8", "uint8", "int16", "float32", "bool"}
 _SCALE_RANGE = 1e-12, 1e12
-_WIDEST_RESCALE = {"int8": 2**18, "uint8": 2**18, "int16": 2**13}
-"""How much finer than its inputs a sum's output may be. Past about twice this, LiteRT aborts the process."""
 
 
 def every_value(dtype: str) -> Array:
@@ -42,14 +41,18 @@ def reference_table(chain: Chain) -> Array | None:
 
 def _is_safe_to_run(probe: Graph) -> bool:
     """LiteRT runs in our process, and its kernels assert what a damaged file need not keep to."""
-    if not all(map(_is_sound, probe.tensors())):
-        return False
-    for op in probe.ops:
-        if op.type in ("ADD", "SUB") and op.output.quant and op.output.dtype in _WIDEST_RESCALE:
-            coarsest = max(tensor.quant.scale if tensor.quant else np.inf for tensor in op.inputs)
-            if coarsest > op.output.quant.scale * _WIDEST_RESCALE[op.output.dtype]:
-                return False
-    return True
+    return all(map(_is_sound, probe.tensors())) and all(has_one_type(op) and _can_rescale(op) for op in probe.ops)
+
+
+def _can_rescale(op: Op) -> bool:
+    """These kernels widen their operands by some bits, and abort unless the step to the output's scale narrows them."""
+    if op.type not in ("ADD", "SUB", "SQUARED_DIFFERENCE") or "int" not in op.output.dtype:
+        return True
+    *inputs, output = (tensor.quant.scale for tensor in (*op.inputs, op.output) if tensor.quant)
+    wide = op.output.dtype == "int16"
+    if op.type == "SQUARED_DIFFERENCE":
+        return (2 * max(inputs)) ** 2 < 0.99 * output * 2 ** (0 if wide else 14)
+    return 2 * max(inputs) < 0.99 * output * 2 ** (15 if wide else 20)
 
 
 def _is_sound(tensor: Tensor) -> bool:

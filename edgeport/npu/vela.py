@@ -44,7 +44,7 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
         "model.tflite",
         "--output-dir=.",
         f"--accelerator-config={target.accelerator}",
-        f"--config={target.vela_ini.resolve() if target.vela_ini else 'Arm/vela.ini'}",
+        "--config=./target.ini",
         f"--system-config={target.system_config}",
         f"--memory-mode={target.memory_mode}",
         f"--optimise={'Size' if optimise == 'size' else 'Performance'}",
@@ -54,6 +54,7 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
     with tempfile.TemporaryDirectory(prefix="edgeport-") as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(model)
+        (folder / "target.ini").write_text(target.vela_config, "utf-8")
         status, log = _execute([*_command(executable), *arguments], folder)
         compiled, summary, debug = (
             b"".join(path.read_bytes() for path in folder.glob(pattern))

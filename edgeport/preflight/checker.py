@@ -10,9 +10,20 @@ from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
 from edgeport.npu import Compiled, Footprint, Layer, all_ops, compile_graph, compiled_for, footprint_of, is_npu_op
-from edgeport.preflight import compiled_files, fit, foreign, placement, precision, scales, scores, structure, tflm
+from edgeport.preflight import (
+    boards,
+    compiled_files,
+    fit,
+    foreign,
+    placement,
+    precision,
+    scales,
+    scores,
+    structure,
+    tflm,
+)
 from edgeport.preflight.subject import Subject
-from edgeport.targets import DEFAULT_TARGET, Target, all_targets, find_target
+from edgeport.targets import DEFAULT_TARGET, Target, all_targets, find_target, resolve
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,13 @@ class CheckResult:
         return {"target": self.target.name, "findings": [f.to_json() for f in self.findings], "npu": self.npu}
 
 
-def check_file(path: Path, target: Target | None = None, strict: bool = False) -> CheckResult:
-    """Check anyone's `.tflite`. Without a `target`, a compiled file is checked for the NPU that it was compiled for."""
+def check_file(path: Path, target: Target | None = None, strict: bool = False, **overrides: Any) -> CheckResult:
+    """Check anyone's `.tflite`. Without a `target`, a compiled file is checked for the NPU that it was compiled for.
+
+    `overrides` are the keywords of `targets.resolve`.
+    """
     graph = load_tflite(path)
-    subject = Subject(graph, target or _implied_target(graph), str(path))
+    subject = Subject(graph, resolve(target or _implied_target(graph), **overrides), str(path))
     findings, fatal = _check_graph(subject)
     footprint = None
     if not fatal and any(map(is_npu_op, subject.ops)):
@@ -70,6 +84,13 @@ def check_graph(graph: Graph, target: Target, path: str = "MODEL") -> list[Findi
 def check_compiled(graph: Graph, compiled: Compiled, target: Target, path: str = "MODEL") -> list[Finding]:
     """What follows from Vela's result. `graph` is the one that was compiled, and has passed `check_graph`."""
     return _by_severity(_check_compiled(Subject(graph, target, path), compiled, None))
+
+
+def check_vendor_build(
+    graph: Graph, fused: Compiled, unfused: Compiled, target: Target, path: str = "MODEL"
+) -> list[Finding]:
+    """For a board whose vendor runs Vela: `unfused` is the same graph under plain Vela."""
+    return boards.check_vendor_build(Subject(graph, target, path), fused, unfused)
 
 
 def promote_warnings(findings: Sequence[Finding]) -> list[Finding]:
@@ -104,9 +125,10 @@ def _check_graph(subject: Subject) -> tuple[list[Finding], bool]:
 
 
 def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None) -> list[Finding]:
+    on_npu = [layer.op for layer in compiled.layers if layer.on_npu and not layer.fused]
     return [
         *_check_placement(subject, compiled, compiled.refusals, fused),
-        *tflm.tflm_needs_npu([layer.op for layer in compiled.layers if layer.on_npu and not layer.fused]),
+        *([] if subject.target.linux else tflm.tflm_needs_npu(on_npu)),
         *placement.unfused_activation(subject, compiled, fused),
         *placement.peak_sram(compiled),
     ]
@@ -116,11 +138,14 @@ def _check_placement(
     subject: Subject, footprint: Footprint, on_cpu: Sequence[Layer], fused: Compiled | None
 ) -> list[Finding]:
     ops = [layer.op for layer in on_cpu] + [op for part in footprint.graph.subgraphs for op in part.ops]
+    # Under Linux the runtime is full TFLite.
+    in_tflm = [] if subject.target.linux else ops
     return [
-        *tflm.tflm_cannot_run(subject, ops, fused),
-        *tflm.per_channel_dense_on_cpu(ops),
+        *tflm.tflm_cannot_run(subject, in_tflm, fused),
+        *tflm.per_channel_dense_on_cpu(in_tflm),
         *fit.arena_overflow(subject, footprint),
         *fit.flash_overflow(subject, footprint),
+        *boards.check_board(subject, footprint),
         *placement.float_island(subject, on_cpu, fused),
         *placement.cpu_operator(subject, on_cpu, fused),
         *placement.npu_islands(footprint.graph),

@@ -1,6 +1,7 @@
 """Rules for files that have been through Vela, or another memory planner, before."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from edgeport.findings import Observation, rule
 from edgeport.npu import compiled_for, is_npu_op
@@ -44,7 +45,8 @@ def wrong_npu(subject: Subject) -> Iterator[Observation]:
             ops,
             f"The file is already compiled for {npus}, and the target {has} {target.accelerator}. The driver would "
             "refuse it with an NPU config mismatch.",
-            f"Compile the int8 file that it was made from: `edgeport compile MODEL_int8.tflite --target {target.name}`",
+            f"Compile the int8 file that it was made from: "
+            f"{replace(subject, path='MODEL_int8.tflite').command('compile')}",
         )
 
 

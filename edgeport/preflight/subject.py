@@ -9,7 +9,7 @@ from functools import cached_property
 from edgeport.findings import Observation
 from edgeport.graph import ABSENT, Graph, Op, Tensor
 from edgeport.npu import Compiled, all_ops
-from edgeport.targets import DEFAULT_TARGET, Target
+from edgeport.targets import Target
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class Subject:
 
     def command(self, verb: str, *options: str) -> str:
         """A command line for this model and target, to be pasted into a shell."""
-        target = [] if self.target.name == DEFAULT_TARGET else ["--target", self.target.name]
-        return f"`{shlex.join(['edgeport', verb, self.path, *options, *target])}`"
+        return f"`{shlex.join(['edgeport', verb, self.path, *options, *self.target.options])}`"
 
 
 def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()) -> Observation:

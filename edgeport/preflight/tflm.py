@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
-from edgeport.npu import Compiled
+from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.npu import Compiled, has_one_type
 from edgeport.preflight.precision import WEIGHTED
 from edgeport.preflight.scales import changes_scale, has_scale
 from edgeport.preflight.subject import Subject, about, fix_by_fusing, kinds, operands
@@ -133,6 +134,8 @@ def _quantization_problem(op: Op) -> str | None:
 
 
 def _limit_problem(op: Op) -> str | None:
+    if op.type in ELEMENTWISE and not has_one_type(op):
+        return "needs one type for its inputs and its output"
     if op.type == "CONCATENATION" and len(op.inputs) > _MOST_CONCATENATED:
         return f"joins at most {_MOST_CONCATENATED} tensors"
     if op.type == "STRIDED_SLICE" and len(op.inputs[0].shape) > 4:

@@ -27,9 +27,9 @@ class Net(Builder):
         weights = self.random.integers(-127, 128, (channels, kernel, kernel, x.shape[3]))
         if x.is_float:
             return self.conv(x, weights / 127, **options)
-        quant = quant or q(0.06, -5)
-        scale = quant.scale / x.quant.scale / 73 / np.sqrt(weights[0].size)
         shift = 128 if x.dtype == "uint8" else 0
+        quant = quant or q(0.06, shift - 5)
+        scale = quant.scale / x.quant.scale / 73 / np.sqrt(weights[0].size)
         weights = self.constant((weights + shift).astype(x.dtype), q(scale, shift), "weights")
         bias = self.constant(np.zeros(channels, np.int32), q(scale * x.quant.scale), "bias")
         return self.conv(x, weights, bias, quant=quant, **options)
@@ -41,7 +41,7 @@ class Net(Builder):
         return self.op("LOGISTIC", x, quant=PROBABILITY if x.dtype == "int8" else q(1 / 256))
 
     def swish(self, x, quant=None, **options):
-        return self.op("MUL", x, self.sigmoid(x), quant=quant or q(0.03, -118), **options)
+        return self.op("MUL", x, self.sigmoid(x), quant=quant or q(0.03, -118 if x.dtype == "int8" else 10), **options)
 
     def real(self, x):
         return self.op("DEQUANTIZE", x, dtype="float32")

@@ -226,9 +226,18 @@ def test_a_converted_scalar_outlives_the_chain_if_something_else_reads_it():
     assert_exact(graph, compiled)
 
 
-@pytest.mark.parametrize("quant", [q(1e-9), q(0), q(np.nan), q(0.1, 4000)], ids=["tiny", "zero", "nan", "zero point"])
-def test_parameters_that_would_abort_litert_give_no_table(quant):
-    (chain,) = find_chains(side_by_side(lambda n, x: n.op("ADD", n.sigmoid(x), x, quant=quant)))
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda n, x: n.op("ADD", x, x, quant=q(1e-9)),
+        lambda n, x: n.op("ADD", x, x, quant=q(0)),
+        lambda n, x: n.op("ADD", x, x, quant=q(np.nan)),
+        lambda n, x: n.op("SQUARED_DIFFERENCE", x, x, quant=q(1e-7)),
+        lambda n, x: n.stored(n.op("ADD", x, x, dtype="float32")),
+    ],
+)
+def test_a_chain_that_would_abort_litert_has_no_table(build):
+    (chain,) = find_chains(side_by_side(build))
     assert reference_table(chain) is None
 
 

@@ -97,6 +97,7 @@ def test_the_types_that_each_kernel_takes(type):
     [
         ("int8", lambda n: n.concat([n.x, n.x], quant=q(0.1))),
         ("int8", lambda n: n.concat([n.x] * 11)),
+        ("int8", lambda n: n.op("MUL", n.x, 2.0)),
         ("int8", lambda n: n.op("PADV2", n.x, n.indices(BORDER), n.number(1))),
         ("int8", lambda n: n.slice(n.reshape(n.x, (1, *SHAPE)), 3, 0, 2)),
         ("int8", lambda n: n.op("ARG_MAX", n.x, n.indices([3]), dtype="int64", output_type=4)),
