@@ -42,8 +42,9 @@ def run_in_opencv(
             net.setInput(np.asarray(value, np.float32).reshape(tensor.shape), tensor.name)
         results = net.forwardAndRetrieve([layers[number].one("name") for number, _ in wanted])
     except cv2.error as error:
+        cause = " ".join(str(error.err).split()).rstrip(".")
         raise CannotRun(
-            f"OpenCV cannot run the network, so its import cannot be checked: {' '.join(str(error.err).split()).rstrip('.')}.",
+            f"OpenCV cannot run the network, so its import cannot be checked: {cause}.",
             "Cut before the layer that it names with --cut-at, or convert the network to ONNX.",
         ) from error
     finally:

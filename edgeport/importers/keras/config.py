@@ -8,7 +8,19 @@ Config = dict[str, Any]
 
 _TRUSTED_MODULES = ("builtins", "keras", "tf_keras")
 _SIDE_EFFECTS = re.compile(r"\b(io|raw_ops|summary|debugging|data|saved_model|train)\.|func|print|load_|_file")
-_HALF_PRECISION = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "float64")
+_TENSORFLOW_ACTIVATIONS = (
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "softmax_v2",
+    "swish",
+    "tanh",
+)
+_OTHER_PRECISIONS = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "float64")
 
 
 def objects(node: Any) -> Iterator[Config]:
@@ -58,6 +70,8 @@ def for_inference(node: Any) -> Any:
         return [for_inference(child) for child in node]
     if not isinstance(node, dict):
         return node
+    if str(node.get("module")).startswith("tensorflow.") and str(node.get("config")) in _TENSORFLOW_ACTIVATIONS:
+        return node["config"].removesuffix("_v2")
     cleaned: Config = {}
     for key, value in node.items():
         if key == "compile_config" or key.endswith(("_regularizer", "_constraint")):
@@ -68,10 +82,8 @@ def for_inference(node: Any) -> Any:
             cleaned[key] = 0.0  # Keras 3 draws a recurrent layer's masks even where it does not use them.
         elif key == "training" and value is True:
             cleaned[key] = False
-        elif key == "dtype" and _policy_name(value) in _HALF_PRECISION:
+        elif key == "dtype" and _policy_name(value) in _OTHER_PRECISIONS:
             cleaned[key] = "float32"
-        elif key in ("batch_input_shape", "batch_shape") and isinstance(value, list) and len(value) > 1:
-            cleaned[key] = [None, *value[1:]]
         else:
             cleaned[key] = for_inference(value)
     return cleaned

@@ -63,7 +63,8 @@ class Worker:
         layers = list(model._flatten_layers(include_self=False))
         for number, layer in enumerate(layers):
             layer.call = _marked(layer.call, number)
-        self.ports = [_port(tensor._keras_history[0].name, tensor) for tensor in model.inputs]
+        # Layers take any batch, whichever the model was built with.
+        self.ports = [_port(x._keras_history[0].name, (None, *x.shape[1:]), x.dtype) for x in model.inputs]
         structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
         results = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
 
@@ -83,9 +84,11 @@ class Worker:
             raise ValueError("it has no serving signature")
         signature = signatures.get("serving_default") or signatures[min(signatures)]
         input_order, output_order = _keras_order(Path(path))
+        served = getattr(getattr(self.model, "serve", None), "input_signature", None)  # What Keras 3 exports.
+        input_order += [spec.name for spec in tf.nest.flatten(served or [])]
         specs = signature.structured_input_signature[1]
         inputs, outputs = _ordered(specs, input_order), _ordered(signature.structured_outputs, output_order)
-        self.ports = [_port(name, specs[name]) for name in inputs]
+        self.ports = [_port(name, specs[name].shape, specs[name].dtype) for name in inputs]
 
         def call(*values: Any) -> Any:
             results = signature(**dict(zip(inputs, values, strict=True)))
@@ -146,10 +149,10 @@ def _marked(call: Callable[..., Any], number: int) -> Callable[..., Any]:
     return marked
 
 
-def _port(name: str, tensor: Any) -> Port:
-    shape = tf.TensorShape(tensor.shape)
+def _port(name: str, shape: Any, dtype: Any) -> Port:
+    shape = tf.TensorShape(shape)
     sizes = None if shape.rank is None else [-1 if size is None else size for size in shape.as_list()]
-    return name, sizes, tf.as_dtype(tensor.dtype).name
+    return name, sizes, tf.as_dtype(dtype).name
 
 
 def _is_flat_dict(structure: Any) -> bool:

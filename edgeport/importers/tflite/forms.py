@@ -156,7 +156,7 @@ def _strided_slice(b: SequenceBuilder, op: Op) -> Tensor:
         for size, part in zip(x.shape, parts, strict=True)
     ]
     cut = [axis for axis, span in enumerate(spans) if span != range(x.shape[axis])]
-    if len(cut) == 1 and len(spans[cut[0]]) == 1 and b.is_stack(x, cut[0]):
+    if len(cut) == 1 and len(spans[cut[0]]) == 1:
         x = b.item(x, cut[0], spans[cut[0]].start)
     elif cut:
         # A backward slice that includes index 0 must end before it, where -1 would count from the far end.

@@ -9,7 +9,6 @@ from edgeport.graph import OPAQUE, Op, Shape
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 
-_STATE = "it keeps state in a variable; make the state an input and an output of the model"
 _REASONS = {
     "WHILE": "it is a loop that cannot be unrolled",
     **dict.fromkeys(
@@ -17,7 +16,6 @@ _REASONS = {
         "it draws random numbers; export the model with training=False, or from before its sampling",
     ),
     "IF": "it is a branch on a computed value",
-    **dict.fromkeys(("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"), _STATE),
 }
 
 

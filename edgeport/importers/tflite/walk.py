@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport import limits
-from edgeport.errors import CannotRun, UsageError
-from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.errors import CannotRun, UnsupportedOperator, UsageError
+from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
 from edgeport.graph.schema import NUMPY_DTYPES
 from edgeport.importers.tflite.dilation import fold_dilations
 from edgeport.importers.tflite.forms import FORMS, shape_parameters
@@ -43,18 +43,31 @@ def make_static(
     free = [port for port in inputs if not port.is_constant]
     graph = Graph(free, outputs, walk.b.ops, file.name, metadata=dict(file.metadata))
     fold_dilations(graph)
-    _drop_unread_state(graph)
+    _settle_state(graph)
     if any(option.endswith("subgraph_index") for op in graph.ops for option in op.options):
         graph.subgraphs = file.subgraphs
     return graph, constants
 
 
-def _drop_unread_state(graph: Graph) -> None:
-    """Keras advances its random seeds even in inference. Variables that reach no output can go."""
+def _settle_state(graph: Graph) -> None:
+    """Variables that reach no output go: Keras advances its random seeds even in inference."""
     stateless = replace(graph, ops=[op for op in graph.ops if op.outputs])
     stateless.prune()
-    if not any(op.kind == "VAR_HANDLE" or "body_subgraph_index" in op.options for op in stateless.ops):
+    if not (reads := [op for op in stateless.ops if op.kind == "VAR_HANDLE"]):
         graph.ops = stateless.ops
+    elif draws := [op.label for op in stateless.ops if "Random" in op.kind]:
+        raise UnsupportedOperator(
+            f"The model draws random numbers in {draws[0]}: it was exported with its training layers active.",
+            "Convert its .keras file, or export it without its augmentation and dropout layers.",
+            layers=draws,
+        )
+    elif reads[0].type == OPAQUE:
+        raise UnsupportedOperator(
+            f"The model keeps state between calls, in the variable {reads[0].label}, which cannot be calibrated.",
+            "Make the state an input and an output of the model, or give a file that is int8 already.",
+            ops={"VAR_HANDLE": len(reads)},
+            layers=[op.label for op in reads],
+        )
 
 
 class _Walk:
@@ -99,7 +112,9 @@ class _Walk:
             opaque = make_opaque(op, str(refusal))
             opaque.options["follows"] = str(refusal) == _FOLLOWS
             self.b.ops.append(opaque)
-            self._unsized.update(t for t in opaque.outputs if -1 in (t.signature or ()) or t.dtype not in NUMPY_DTYPES)
+            for tensor in opaque.outputs:
+                if opaque.options["follows"] or -1 in (tensor.signature or ()) or tensor.dtype not in NUMPY_DTYPES:
+                    self._unsized.add(tensor)
             return opaque.outputs
 
     def _convert(self, op: Op) -> list[Tensor]:

@@ -133,7 +133,8 @@ def test_layers_of_forks(write):
 
 def test_old_form_as_windows_saves_it(write):
     text = """input: "data" input_dim: 10 input_dim: 4 input_dim: 10 input_dim: 7
-    layers { name: "fc" type: INNER_PRODUCT bottom: "data" top: "fc" blobs_lr: 1 inner_product_param: { num_output: 5 } }
+    layers { name: "fc" type: INNER_PRODUCT bottom: "data" top: "fc"
+             blobs_lr: 1 inner_product_param: { num_output: 5 } }
     layers { name: 'act' type: RELU bottom: "fc" top: "fc" }  # A comment with a { in it, by José
     """
     weights = {"fc": [(1, 1, 5, 280), (1, 1, 1, 5)]}
