@@ -88,7 +88,11 @@ def _sheet(
         table = build.join(parts)
         if sheet.anchors_first:
             table = build.transpose(table, (0, 2, 1, 3), quant=table.quant)
-        tables.append(build.shaped(table, (1, cells * anchors, table.shape[3])))
+        tables.append(
+            build.shaped(
+                table, (1, cells, table.size // cells) if sheet.axes == "grid" else (1, cells * anchors, table.shape[3])
+            )
+        )
     table = build.join(tables, 1)
     if sheet.channels_first and min(table.shape[1:]) > 1:
         table = build.transpose(table, (0, 2, 1), quant=table.quant)

@@ -8,11 +8,10 @@ import numpy as np
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
 from edgeport.graph.shapes import COMPARISONS
 from edgeport.heads.ssd import CAFFE, TFLITE
-from edgeport.heads.tail import ARITHMETIC, CLIPS, LAYER_KINDS, MOVES, body, holds_reals, is_learned
+from edgeport.heads.tail import ARITHMETIC, CLIPS, LOOPS, MOVES, body, holds_reals, inside, is_learned
 from edgeport.runtime import Runner
 
-_LOOPS = frozenset({"If", "IF", "Loop", "Scan", "WHILE"})
-_SELECTION = _LOOPS | {
+_SELECTION = LOOPS | {
     "ARG_MAX", "ARG_MIN", "ArgMax", "ArgMin", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "Compress", "EfficientNMS_TRT",
     "FlexCombinedNonMaxSuppression", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NonMaxSuppression", "NonZero",
     "TOPK_V2", "TopK", "Unique", "UNIQUE", "WHERE", CAFFE, TFLITE,
@@ -70,11 +69,7 @@ def _selects(op: Op, graph: Graph) -> bool:
 
 def _hides_layers(op: Op, graph: Graph) -> bool:
     """A loop or branch with layers inside is part of the network, as a recurrent one is."""
-    if op.kind not in _LOOPS:
-        return False
-    nodes = (node for option in op.options.values() for node in getattr(option, "node", ()))
-    inside = (inner for subgraph in graph.subgraphs for inner in subgraph.ops)
-    return any(node.op_type in LAYER_KINDS | {"MatMul"} for node in nodes) or any(map(is_learned, inside))
+    return any(map(is_learned, inside(op, graph)))
 
 
 def _has_constant_operand(op: Op) -> bool:

@@ -42,10 +42,12 @@ def find_roles(table: Table, coefficients: int) -> Roles:
         dimensions = 3 if points[0] + 2 in rest and not moving[points[0] + 2] else 2
         extra = list(range(points[0], points[0] + len(points) // 2 * dimensions))
     elif coefficients:
-        extra = rest[-coefficients:]
+        extra = [column for column in rest if table.function(np.array([column])) == "none"][-coefficients:]
     scores = np.array([column for column in rest if column not in extra])
-    if not len(scores) or not set(extra) <= set(rest):
+    if not len(scores):
         raise Unrecognised("it gives boxes and no scores")
+    if not set(extra) <= set(rest) or (coefficients and len(extra) != coefficients):
+        raise Unrecognised("the values beside its boxes are neither keypoints nor mask coefficients")
     columns: Columns = {"box": box, "classes": scores}
     box_map, first_map, last_map = table.maps.owner(table.lowest[0, [box[2], scores[0], scores[-1]]])
     single = sources[scores[0]][0] == sources[scores[0]][1]

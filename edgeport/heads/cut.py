@@ -18,7 +18,7 @@ def cut_raw(graph: Graph, found: Recognised) -> tuple[Graph, Detector]:
     parts: dict[int, list[Part]] = {}
     ranks: dict[int, tuple[int, int]] = {}
     strides: dict[int, int] = {}
-    for number, (level, table) in enumerate(zip(head.levels, found.tables, strict=True)):
+    for number, (level, table) in enumerate(zip(head.levels, found.reading.tables, strict=True)):
         for part, view in level.views():
             parts.setdefault(view.output, []).append(part)
             shown = found.reading.columns[number].get(part, np.zeros(1, int))

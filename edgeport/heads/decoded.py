@@ -63,7 +63,7 @@ def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: floa
         levels=tuple(levels),
         extra=extra,
     )
-    return Reading(head, [columns] * len(tables), replace(form, probabilities=probabilities), shown_extra)
+    return Reading(head, tables, [columns] * len(tables), replace(form, probabilities=probabilities), shown_extra)
 
 
 def _order(table: Table, columns: Array) -> Order:

@@ -23,7 +23,7 @@ class Sheet:
     anchors_first: bool = False
     """Whether rows go anchor by anchor, not cell by cell."""
     axes: Axes = "rows"
-    """The axes that count rows: [N], [height, width], or those two and one for anchors."""
+    """The axes that count rows: [N]; [height, width], with anchors side by side; or those two and one for anchors."""
     rank: int = 3
     """Axes of length 1 are added at the front to reach it."""
 
@@ -34,7 +34,7 @@ class Sheet:
             "grid": first.grid,
             "anchor_grid": (first.anchors, *first.grid) if self.anchors_first else (*first.grid, first.anchors),
         }[self.axes]
-        width = sum(widths[part] for part in self.parts)
+        width = sum(widths[part] for part in self.parts) * (first.anchors if self.axes == "grid" else 1)
         shape = (width, *rows) if self.channels_first else (*rows, width)
         return (1,) * (self.rank - len(shape)) + shape
 
@@ -42,7 +42,9 @@ class Sheet:
         """Where each part of each level lies in the flattened output, as [cells, anchors, count]."""
         bounds = np.cumsum([widths[part] for part in self.parts])
         counts = np.cumsum([levels[index].cells * levels[index].anchors for index in self.levels])
-        table = np.arange(counts[-1] * bounds[-1]).reshape(counts[-1], -1, order="F" if self.channels_first else "C")
+        rows = levels[self.levels[0]].cells if self.axes == "grid" else counts[-1]
+        table = np.arange(counts[-1] * bounds[-1]).reshape(rows, -1, order="F" if self.channels_first else "C")
+        table = table.reshape(counts[-1], -1)
         found = {}
         for index, block in zip(self.levels, np.split(table, counts[:-1]), strict=True):
             cells, anchors = levels[index].cells, levels[index].anchors
@@ -57,8 +59,8 @@ class Form:
     """A set of outputs, and how far the graph decodes what they hold."""
 
     sheets: tuple[Sheet, ...] = ()
-    boxes: Literal["raw", "centre", "corners"] = "raw"
-    """Decoded boxes bring decoded keypoints and angles."""
+    boxes: Literal["raw", "sigmoid", "centre", "corners"] = "raw"
+    """The last two are decoded, and bring decoded extras. "sigmoid" is YOLOv5's raw values after theirs."""
     order: Order = "xy"
     keypoint_order: Order = "xy"
     pixels: bool = False

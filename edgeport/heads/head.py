@@ -13,7 +13,7 @@ from edgeport.manifest import Json
 Size = tuple[int, int]
 """(height, width)"""
 Task = Literal["detect", "segment", "pose", "obb", "classify"]
-Function = Literal["none", "sigmoid", "softmax", "tanh", "exp", "sigmoid_squared"]
+Function = Literal["none", "sigmoid", "softmax", "tanh", "exp", "square", "sigmoid_squared"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ def apply(function: Function, values: Array) -> Array:
         return values
     if function == "tanh":
         return np.asarray(np.tanh(values))
+    if function == "square":
+        return values**2
     if function == "exp":
         return np.asarray(np.exp(np.minimum(values, 30)))
     if function == "softmax":

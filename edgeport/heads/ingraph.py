@@ -52,8 +52,8 @@ class LevelDecoder:
         view, rule = getattr(self._level, part), self._head.scores
         self._build.sources = self._producers[self._maps[view.output]].sources
         if part in ("box", "extra"):
-            if self._form.boxes == "raw":
-                return self._take(view)
+            if self._form.boxes in ("raw", "sigmoid"):
+                return self._build.function("none" if self._form.boxes == "raw" else "sigmoid", self._take(view))
             return self._box() if part == "box" else self._extra(view)
         if not self._form.probabilities:
             return self._take(view)
@@ -96,7 +96,9 @@ class LevelDecoder:
         return self._by_cell(build.mix(box, _CENTRE_TO_CORNERS, self._unit) if self._form.boxes == "corners" else box)
 
     def _place(self, shift: Tensor, points: Array) -> Tensor:
-        return self._build.combine("ADD", shift, points, self._unit, self._unit)
+        """The points are stored in the result's own steps, from their lowest, which may lie before the edge."""
+        steps = Quant.of(self._unit.scale, -128 - min(np.floor(points.min() / self._unit.scale), 0))
+        return self._build.combine("ADD", shift, points, self._unit, steps)
 
     def _from_distances(self) -> tuple[Tensor, Tensor]:
         build, bins, anchors = self._build, self._head.boxes.bins, self._level.anchors

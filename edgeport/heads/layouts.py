@@ -40,17 +40,6 @@ def _nuvoton(levels: tuple[int, ...]) -> Form:
     return Form(tuple(Sheet(_map_name(part, level), (part,), (level,)) for part, level in order))
 
 
-def _sscma(levels: tuple[int, ...]) -> Form:
-    parts: tuple[Part, ...] = ("box", "classes")
-    return Form(
-        tuple(
-            Sheet(_map_name(part, level), (part,), (level,), channels_first=True, axes="grid", rank=4)
-            for part in parts
-            for level in levels
-        )
-    )
-
-
 def _any_detector(head: Detector) -> Iterator[str]:
     if head.extra:
         yield f"plain boxes, and this is a {head.task} model"
@@ -70,27 +59,17 @@ def _yolov8_maps(head: Detector) -> Iterator[str]:
         yield "YOLOv8's head, with 16 bins for each side"
 
 
-def _square_input(head: Detector) -> Iterator[str]:
-    if head.size[0] != head.size[1] or head.size[0] % 32:
-        yield f"a square input that is a multiple of 32, not {head.size[0]}x{head.size[1]} (see --input-size)"
-
-
 def _seeed(head: Detector) -> Iterator[str]:
     yield from _three_strides(head)
-    yield from _square_input(head)
+    if head.size[0] != head.size[1] or head.size[0] % 32:
+        yield f"a square input that is a multiple of 32, not {head.size[0]}x{head.size[1]} (see --input-size)"
     if len(head.names) > 80:
         yield f"at most 80 classes, not {len(head.names)} (see --classes)"
-
-
-def _sscma_head(head: Detector) -> Iterator[str]:
-    yield from _yolov8_maps(head)
-    yield from _square_input(head)
 
 
 LAYOUTS = {
     "himax": Layout("[1,4,N] normalised centres and sizes, then [1,N,C] probabilities", _himax, _any_detector),
     "seeed": Layout("one [1,4+C,N], normalised, for a square input and up to 80 classes", _one_output, _seeed),
-    "sscma": Layout("three [1,64,h,w] of bins, then three [1,C,h,w] of logits", _sscma, _sscma_head),
     "openmv": Layout("one [1,4+C,N], normalised", _one_output, _any_detector),
     "nuvoton": Layout("six of [1,hw,64] bins and [1,hw,C] logits, in the sample's order", _nuvoton, _yolov8_maps),
 }

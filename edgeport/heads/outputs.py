@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from edgeport.graph import Graph, Tensor
+from flatbuffers import flexbuffers
+
+from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.heads.classifier import recognise_classifier
 from edgeport.heads.detector import Detector
@@ -40,7 +42,7 @@ def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
         found = recognise(graph, metadata)
         head = found.head_for_ends()
         return head and head.renumbered([graph.outputs.index(tensor) for tensor in found.ends])
-    return recognise_classifier(graph, metadata)
+    return _by_shape(graph, metadata, size) or recognise_classifier(graph, metadata)
 
 
 def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
@@ -54,19 +56,25 @@ def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detecto
             "classes": View(score, 1, 0, 1),
             "label": View(label, 1, 0, 1),
         }
-        rows = decoder.outputs[2].size if decoder.outputs[2].shape else 0
-        head = _rows("ssd", names, size, rows, views, Boxes("corners", order="yx"), pixels=False) if rows else None
+        rows = _most_detections(decoder)
+        head = _rows("ssd", names, size, rows, views, Boxes("corners", order="yx"), pixels=False)
     elif len(graph.outputs) == 1 and graph.outputs[0].shape[::2] == (1, 6) and graph.outputs[0].shape[1] <= 1000:
         views = {"box": View(0, 4, 0, 6), "classes": View(0, 1, 4, 6), "label": View(0, 1, 5, 6)}
         pixels = any(op.kind in ("NonMaxSuppression", "TopK") for op in graph.ops)
         head = _rows("yolov8", names, size, graph.outputs[0].shape[1], views, Boxes("corners"), pixels=pixels)
     else:
         return None
-    return head and replace(head, selection=Selection(suppress=False))
+    return replace(head, selection=Selection(suppress=False))
+
+
+def _most_detections(decoder: Op) -> int:
+    """Files leave the outputs' shapes for the kernel to set."""
+    options = flexbuffers.Loads(decoder.custom_options)
+    return int(options["max_detections"] * options["max_classes_per_detection"])
 
 
 def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
-    """A compiled graph hides its tail. Only the count of anchors at strides 8, 16 and 32 shows what it is."""
+    """Where the tail is compiled or unfamiliar, the count of anchors at strides 8, 16 and 32 shows a YOLO."""
     rows = sum((size[0] // stride) * (size[1] // stride) for stride in _STRIDES)
     tables = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 3]
     maps = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 4]
@@ -96,7 +104,9 @@ def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector
             views["extra"] = View(index, count, (4 + classes) * rows, 1, 0, rows)
     else:
         return None
-    pixels = table.quant is not None and table.quant.scale >= _NORMALISED_SCALE
+    if table.quant is None:
+        return None
+    pixels = table.quant.scale >= _NORMALISED_SCALE
     names = class_names(metadata, views["classes"].count)
     head = _rows(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
     prototypes = prototypes_in(maps[0][0], maps[0][1], maps[0][1].shape) if maps else None

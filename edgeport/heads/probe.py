@@ -87,9 +87,9 @@ def _as_maxima(tail: Graph) -> Graph:
             source, axes = _summed(op)
             greatest = build.reduce("REDUCE_MAX", source, axes)
             if greatest.size != op.output.size:
-                build.ops.append(_copy(build.constant(np.full(op.output.shape, _NOTHING)), op.output))
-            else:
-                build.ops.append(Op("RESHAPE", [greatest, build.indices(op.output.shape)], op.outputs))
+                columns = op.output.size // greatest.size
+                greatest = build.op("MAXIMUM", build.reshape(greatest, (-1, 1)), np.full(columns, _NOTHING))
+            build.ops.append(Op("RESHAPE", [greatest, build.indices(op.output.shape)], op.outputs))
         elif len(op.inputs) == 2 and not (op.type == "DIV" and not any(t.is_constant for t in op.inputs)):
             build.ops.append(Op("MAXIMUM", op.inputs, op.outputs))
         else:

@@ -19,6 +19,7 @@ Columns = dict[Part, Array]
 class Reading:
     head: Detector
     """Reads the tail's inputs."""
+    tables: list[Table]
     columns: list[Columns]
     """For each level, the columns of its table that show each part."""
     form: Form
@@ -32,7 +33,9 @@ def shown(head: Detector, form: Form, views: Sequence[Mapping[Part, View]], extr
     """The head that reads outputs of a `form`, given where each level's parts lie in them."""
     levels = [level.with_views(parts) for level, parts in zip(head.levels, views, strict=True)]
     boxes, scores = head.boxes, head.scores
-    if form.boxes != "raw":
+    if form.boxes == "sigmoid":
+        boxes = replace(boxes, centre="none", size="square")
+    elif form.boxes != "raw":
         units = (1.0, 1.0) if form.pixels else (float(head.size[1]), float(head.size[0]))
         boxes = Boxes(form.boxes, order=form.order)
         levels = [

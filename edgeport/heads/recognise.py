@@ -8,7 +8,7 @@ from typing import get_args
 import numpy as np
 
 from edgeport.errors import CannotRun
-from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.heads.columns import placed
 from edgeport.heads.decoded import read_decoded
@@ -18,12 +18,13 @@ from edgeport.heads.head import Size
 from edgeport.heads.names import class_names
 from edgeport.heads.probe import in_float
 from edgeport.heads.reading import Reading, shown
-from edgeport.heads.record import Part, Prototypes, View
-from edgeport.heads.selection import read_selection
-from edgeport.heads.ssd import CAFFE, TFLITE, prior_count, read_ssd
-from edgeport.heads.table import Table, Unrecognised, tabulate
+from edgeport.heads.record import Part, Prototypes, Selection, View
+from edgeport.heads.selection import is_end_to_end, read_selection
+from edgeport.heads.ssd import CAFFE, TFLITE, has_detections, prior_count, read_ssd, run_tflite_decoder
+from edgeport.heads.table import Unrecognised, tabulate
 from edgeport.heads.tail import before_moves, ends, holds_reals, tail
 from edgeport.heads.undecoded import read_undecoded
+from edgeport.heads.yolov5 import read_raw_yolov5
 from edgeport.runtime import Runner
 
 
@@ -36,15 +37,16 @@ class Recognised:
     ends: list[Tensor]
     """The tail's outputs, then any prototypes."""
     reading: Reading
-    tables: list[Table]
     slack: float
     """How exact the graph's constants are, as a share of the input's size."""
+    decoder: Op | None
+    """The operator that holds the priors, for an SSD that ends in one."""
 
     def rows_shown(self, outputs: Sequence[Array]) -> Rows:
         """What the values of `ends` say, read as the source's own user would."""
         gathered: list[Array] = []
         views: list[dict[Part, View]] = []
-        for table, columns in zip(self.tables, self.reading.columns, strict=True):
+        for table, columns in zip(self.reading.tables, self.reading.columns, strict=True):
             values = table.gather(outputs)
             views.append({})
             for part, at in columns.items():
@@ -55,7 +57,7 @@ class Recognised:
     def head_for_ends(self) -> Detector | None:
         """The head that reads `ends` as they are; None if a part is split between them."""
         views: list[dict[Part, View]] = []
-        for table, columns in zip(self.tables, self.reading.columns, strict=True):
+        for table, columns in zip(self.reading.tables, self.reading.columns, strict=True):
             views.append({})
             for part, at in columns.items():
                 view = View.spanning(int(table.outputs[at[0]]), table.positions[..., at])
@@ -79,17 +81,23 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     part = tail(graph, [tensor for tensor in outputs if tensor not in shown_prototypes])
     # Quantized constants are coarse: a stride of 8 is stored as 8.03.
     slack = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
+    decoder = next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None)
     try:
-        tables, reading = _read(part, source, size, sum(tensor.shape[3] for tensor in prototypes), slack)
-        selection = read_selection(source)
-        if metadata.get("end2end") == "True":
-            selection = replace(selection, suppress=False)
-        head = replace(reading.head, names=class_names(metadata, len(reading.head.names)), selection=selection)
-        if head.family == "yolov8" and not selection.suppress:
-            head = replace(head, family="yolo-end-to-end")
+        tables = tabulate(part, decoder and prior_count(decoder))
+        coefficients = sum(tensor.shape[3] for tensor in prototypes)
+        if decoder:
+            reading = read_ssd(decoder, tables, size, slack)
+        elif placed(tables[0]).any():
+            reading = read_decoded(tables, size, coefficients, slack)
+        else:
+            reading = read_undecoded(tables, size, coefficients) or read_raw_yolov5(tables, size, metadata)
+        names = class_names(metadata, len(reading.head.names))
+        head = replace(reading.head, names=names, selection=read_selection(source))
+        if head.family == "yolov8" and is_end_to_end(source, metadata):
+            head = replace(head, family="yolo-end-to-end", selection=Selection(suppress=False))
         if prototypes:
             head = replace(head, prototypes=prototypes_in(len(part.inputs), prototypes[0], prototypes[0].shape))
-        found = Recognised(head, part.inputs + prototypes, part.outputs + shown_prototypes, reading, tables, slack)
+        found = Recognised(head, part.inputs + prototypes, part.outputs + shown_prototypes, reading, slack, decoder)
         _prove(found, part)
     except CannotRun as error:
         raise Unrecognised("its last operators cannot be run") from error
@@ -119,16 +127,6 @@ def _same(graph: Graph, source: Graph) -> bool:
     return [tensor.name for tensor in graph.outputs] == [tensor.name for tensor in source.outputs]
 
 
-def _read(part: Graph, source: Graph, size: Size, coefficients: int, slack: float) -> tuple[list[Table], Reading]:
-    if decoder := next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None):
-        tables = tabulate(part, prior_count(decoder))
-        return tables, read_ssd(decoder, tables, size, slack)
-    tables = tabulate(part)
-    if placed(tables[0]).any():
-        return tables, read_decoded(tables, size, coefficients, slack)
-    return tables, read_undecoded(tables, size, coefficients)
-
-
 def _find_prototypes(graph: Graph, outputs: list[Tensor]) -> list[Tensor]:
     """An output that is one feature map, finer than all that the other outputs come from."""
     for output in outputs if 1 < len(outputs) <= 16 else ():
@@ -144,8 +142,13 @@ def _prove(found: Recognised, part: Graph) -> None:
     """Compare on values that the fit has not seen, under which every anchor scores."""
     rng = np.random.default_rng(1)
     maps = [rng.normal(0, 1.5, tensor.shape).astype(np.float32) for tensor in part.inputs]
-    theirs = found.rows_shown(Runner(in_float(part, clipping=True), kernels="reference")(*maps))
-    if disagreement(found.head.rows(maps), theirs, found.head.size) > 3 * found.slack:
+    shown_values = Runner(in_float(part, clipping=True), kernels="reference")(*maps)
+    theirs = found.rows_shown(shown_values)
+    ours = found.head.rows(maps)
+    agrees = disagreement(ours, theirs, found.head.size) <= 3 * found.slack
+    if found.decoder and found.decoder.kind == TFLITE:
+        agrees &= has_detections(ours, run_tflite_decoder(found.decoder, shown_values), found.head.size, found.slack)
+    if not agrees:
         raise Unrecognised("edgeport's decoding does not reproduce its outputs")
 
 
@@ -172,7 +175,7 @@ def _sheet(found: Recognised, index: int) -> Sheet | None:
     widths = {part: len(at) for part, at in found.reading.columns[0].items()}
     held = {
         (number, part): table.positions[..., at]
-        for number, (table, columns) in enumerate(zip(found.tables, found.reading.columns, strict=True))
+        for number, (table, columns) in enumerate(zip(found.reading.tables, found.reading.columns, strict=True))
         for part, at in columns.items()
         if (table.outputs[at] == index).all()
     }

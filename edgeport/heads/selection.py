@@ -1,11 +1,13 @@
 """Read the thresholds of the NMS that a graph ends in."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from edgeport.graph import Graph, Op
 from edgeport.heads.record import Selection
 from edgeport.heads.ssd import CAFFE, TFLITE
+from edgeport.heads.tail import LOOPS, inside
 
 # Where each kind of NMS has its limit, IoU and score: inputs by number, options by name.
 _PLACES: dict[str, tuple[int | str, int | str, int | str]] = {
@@ -16,18 +18,24 @@ _PLACES: dict[str, tuple[int | str, int | str, int | str]] = {
     TFLITE: ("max_detections", "nms_iou_threshold", "nms_score_threshold"),
     CAFFE: ("keep_top_k", "nms_threshold", "confidence_threshold"),
 }
-_LOOPS = frozenset({"Loop", "Scan", "WHILE", "If", "IF"})
 _LARGEST_LIMIT = 1000
 # Below this, a source's threshold is there to measure mAP, and would flood a board with boxes.
 _LOWEST_SCORE = 0.01
 
 
+def is_end_to_end(graph: Graph, metadata: Mapping[str, str]) -> bool:
+    """Whether a YOLO needs no NMS: its exporter says so, or it ends in TopK and nothing that filters."""
+    if "end2end" in metadata:
+        return metadata["end2end"].lower() == "true"
+    kinds = {op.kind for op in graph.ops}
+    return bool(kinds & {"TopK", "TOPK_V2"}) and kinds.isdisjoint({*_PLACES, *LOOPS, "NonZero", "WHERE"})
+
+
 def read_selection(graph: Graph) -> Selection:
-    ops = [op for part in (graph, *graph.subgraphs) for op in part.ops]
-    kinds = {op.kind for op in ops}
+    ops = [each for op in graph.ops for each in (op, *inside(op, graph))]
     nms = next((op for op in ops if op.kind in _PLACES), None)
     if nms is None:
-        return Selection(suppress=bool(kinds & _LOOPS) or not kinds & {"TopK", "TOPK_V2"})
+        return Selection()
     limit, iou, score = (_setting(nms, place) for place in _PLACES[nms.kind])
     filters = [_setting(op, 1) for op in ops if op.kind in ("Greater", "GREATER", "GreaterOrEqual", "GREATER_EQUAL")]
     found: dict[str, Any] = {}

@@ -1,15 +1,19 @@
 """SSDs that end in one operator which holds the priors and does all decoding: TFLite's and Caffe's."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from flatbuffers import flexbuffers
 
-from edgeport.graph import Array, Op
+from edgeport.graph import Array, Builder, Op, Tensor
+from edgeport.heads.detector import Rows
 from edgeport.heads.head import Size
 from edgeport.heads.reading import Columns, Reading
 from edgeport.heads.record import Boxes, Scores
 from edgeport.heads.table import Table, Unrecognised
 from edgeport.heads.undecoded import Convention, follow
+from edgeport.runtime import Runner
 
 TFLITE, CAFFE = "TFLite_Detection_PostProcess", "DetectionOutput"
 
@@ -40,6 +44,38 @@ def read_ssd(op: Op, tables: list[Table], size: Size, slack: float) -> Reading:
     rows = [table.positions[..., 0].ravel() // len(box) for table in tables]
     convention = Convention("ssd", coder, rule, [columns] * len(tables), [priors[at] for at in rows])
     return follow(convention, tables, size, slack)
+
+
+def run_tflite_decoder(op: Op, values: Sequence[Array]) -> Array:
+    """What LiteRT's own kernel finds with no score threshold, as rows of class, score, x1, y1, x2 and y2."""
+    build, options = Builder(), flexbuffers.Loads(op.custom_options) | {"nms_score_threshold": 0.0}
+    inputs = [build.input(tensor.name, tensor.shape) for tensor in op.inputs[:2]]
+    inputs.append(build.constant(op.inputs[2].real(op.inputs[2].value)))
+    outputs = [Tensor(tensor.name, ()) for tensor in op.outputs]
+    build.ops.append(
+        Op("CUSTOM", inputs, outputs, custom_code=TFLITE, custom_options=bytes(flexbuffers.Dumps(options)))
+    )
+    boxes, classes, scores, count = Runner(build.graph(*outputs), kernels="reference")(*values)
+    return np.asarray(np.c_[classes[0], scores[0], boxes[0][:, [1, 0, 3, 2]]][: int(count[0])])
+
+
+def caffe_detections(op: Op, output: Array) -> Array:
+    """DetectionOutput's result in the same rows, without its padding."""
+    rows = output.reshape(-1, 7)[:, 1:]
+    rows, background = rows[rows[:, 1] > 0], op.options.get("background_label_id", 0)
+    rows[:, 0] -= (rows[:, 0] > background) & (background >= 0)
+    return rows
+
+
+def has_detections(ours: Rows, detections: Array, size: Size, slack: float) -> bool:
+    """Whether each of an operator's detections is one of our rows, clipped to the picture or not."""
+    boxes = ours.boxes / np.tile(size[::-1], 2)
+    for label, score, *box in detections.tolist():
+        near = boxes[np.abs(ours.scores[:, int(label)] - score) < slack]
+        errors = np.abs(np.vstack([near, np.clip(near, 0, 1)]) - box).max(axis=1)
+        if errors.min(initial=np.inf) > 3 * slack * (1 + np.ptp(box)):
+            return False
+    return True
 
 
 def _tflite_priors(op: Op) -> tuple[Boxes, Array]:

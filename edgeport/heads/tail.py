@@ -17,24 +17,38 @@ CLIPS = frozenset({"MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N
 FUNCTIONS = frozenset({"COS", "EXP", "LOGISTIC", "NEG", "SIN", "SOFTMAX", "SQRT", "SQUARE", "TANH"})
 ARITHMETIC = frozenset({"ADD", "DIV", "MUL", "POW", "SUB"})
 SUMS = frozenset({"BATCH_MATMUL", "CONV_2D", "FULLY_CONNECTED", "SUM"})
+LOOPS = frozenset({"If", "IF", "Loop", "Scan", "WHILE"})
 _TAIL = MOVES | RETYPES | CLIPS | FUNCTIONS | ARITHMETIC | SUMS
-LAYER_KINDS = CONVOLUTIONS | {
+_LAYERS = CONVOLUTIONS | {
     "BIDIRECTIONAL_SEQUENCE_LSTM", "CONV_3D", "Conv", "Convolution", "ConvTranspose", "Deconvolution", "DeformConv",
     "FULLY_CONNECTED", "Gemm", "GRU", "InnerProduct", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM",
 }  # fmt: skip
 
 
 def is_learned(op: Op) -> bool:
-    """Whether this is a layer of the network. The ramp 0, 1, 2... that takes a distribution's mean is not."""
+    """Whether this is a layer of the network. Two kinds of product with constants are decoding instead.
+
+    They are the ramp 0, 1, 2... that takes a distribution's mean, and the halves that turn centres into corners.
+    """
     if op.kind == "MatMul":
         return any(tensor.is_constant for tensor in op.inputs)
     if op.type not in ("CONV_2D", "FULLY_CONNECTED"):
-        return op.kind in LAYER_KINDS
+        return op.kind in _LAYERS
     weights = op.inputs[1]
+    if weights.is_constant and weights.size == 16 and weights.shape[0] == weights.shape[-1] == 4:
+        halves = 2 * weights.real(weights.value)
+        return not (np.abs(halves).max() < 2.1 and np.allclose(halves, np.rint(halves), atol=0.02))
     if not weights.is_constant or weights.size != weights.shape[-1] or weights.size < 4 or op.output.shape[-1] != 1:
         return True
     ramp = weights.real(weights.value).ravel()
     return not np.allclose(ramp, np.linspace(0, ramp[-1], ramp.size), rtol=0, atol=abs(ramp[-1]) / 100)
+
+
+def inside(op: Op, graph: Graph) -> list[Op]:
+    """The operators that a loop or branch holds. For one from TFLite, those of all the file's subgraphs."""
+    if op.kind not in LOOPS:
+        return []
+    return [*op.options.get("inner", ()), *(inner for subgraph in graph.subgraphs for inner in subgraph.ops)]
 
 
 def body(graph: Graph) -> set[Op]:
@@ -64,7 +78,15 @@ def ends(graph: Graph) -> list[Tensor]:
             computed.update(op.outputs)
         else:
             read += live
+    producers = graph.producers()
+    read = [_before_flattening(tensor, producers[tensor]) for tensor in read if tensor in computed]
     return [tensor for tensor in dict.fromkeys([*read, *graph.outputs]) if tensor in computed]
+
+
+def _before_flattening(end: Tensor, op: Op) -> Tensor:
+    """A table that is flattened for TopK no longer shows its rows."""
+    ranks = [sum(size > 1 for size in tensor.shape) for tensor in (op.inputs[0], end)]
+    return op.inputs[0] if op.type == "RESHAPE" and ranks == [2, 1] else end
 
 
 def tail(graph: Graph, outputs: list[Tensor]) -> Graph:

@@ -12,7 +12,7 @@ from edgeport.heads.form import Form
 from edgeport.heads.head import Function, Size
 from edgeport.heads.reading import Columns, Reading, level_of
 from edgeport.heads.record import Boxes, Extra, Scores
-from edgeport.heads.table import Table, Unrecognised
+from edgeport.heads.table import Table
 
 
 class Run(NamedTuple):
@@ -41,7 +41,7 @@ def runs_of(table: Table) -> list[Run]:
     return [Run(table.function(columns), columns) for columns in runs]
 
 
-def read_undecoded(tables: list[Table], size: Size, coefficients: int) -> Reading:
+def read_undecoded(tables: list[Table], size: Size, coefficients: int) -> Reading | None:
     runs = [runs_of(table) for table in tables]
     kinds = [sorted((str(run.function), len(run.columns)) for run in level) for level in runs]
     if all(kind == kinds[0] for kind in kinds):
@@ -51,7 +51,7 @@ def read_undecoded(tables: list[Table], size: Size, coefficients: int) -> Readin
             found = family(tables, runs, size)
             if found and (found.family != "yolov8" or len(found.columns[0].get("extra", ())) == coefficients):
                 return follow(found, tables, size, 1e-5)
-    raise Unrecognised("its graph does not decode boxes, and no known family has such outputs")
+    return None
 
 
 def follow(convention: Convention, tables: list[Table], size: Size, slack: float) -> Reading:
@@ -68,21 +68,23 @@ def follow(convention: Convention, tables: list[Table], size: Size, slack: float
         levels=levels,
         extra=convention.extra,
     )
-    return Reading(head, convention.columns, Form(probabilities=convention.probabilities), assumed=convention.assumed)
+    return Reading(
+        head, tables, convention.columns, Form(probabilities=convention.probabilities), assumed=convention.assumed
+    )
 
 
-def _stride(table: Table, size: Size) -> float:
+def stride_of(table: Table, size: Size) -> float:
     return float(2 ** np.round(np.log2(max(size) / max(table.grid))))
 
 
-def _grid(
+def grid_priors(
     table: Table, size: Size, offset: float, shapes: Sequence[Sequence[float]] | None = None, *, tiling: bool = False
 ) -> Array:
     """Priors `offset` of the way into each cell. `shapes` has each anchor's gains and size, by default the stride.
 
     With `tiling`, the cells divide the input evenly even where it is no multiple of the stride.
     """
-    stride = _stride(table, size)
+    stride = stride_of(table, size)
     steps = np.divide(size, table.grid) if tiling else stride
     points = ((np.indices(table.grid).reshape(2, -1).T + offset) * steps)[:, ::-1]
     rest = np.broadcast_to(stride if shapes is None else shapes, (table.cells, table.anchors, 4)).reshape(-1, 4)
@@ -91,7 +93,7 @@ def _grid(
 
 def _is_pyramid(tables: list[Table], size: Size) -> bool:
     """Two or more levels with one anchor to a cell, each with twice the stride of the last."""
-    strides = np.array([_stride(table, size) for table in tables])
+    strides = np.array([stride_of(table, size) for table in tables])
     return len(tables) > 1 and all(table.anchors == 1 for table in tables) and (strides[1:] == 2 * strides[:-1]).all()
 
 
@@ -116,7 +118,7 @@ def _yolov8(tables: list[Table], runs: list[list[Run]], size: Size) -> Conventio
         Boxes("distances", 16),
         Scores(),
         [parts | ({"extra": rest[1].columns} if rest[1:] else {})] * len(tables),
-        [_grid(table, size, 0.5) for table in tables],
+        [grid_priors(table, size, 0.5) for table in tables],
         Extra("mask") if rest[1:] else None,
         rest[0].function == "sigmoid",
         assumed="YOLOv8's box decoding",
@@ -131,7 +133,7 @@ def _yolox(tables: list[Table], runs: list[list[Run]], size: Size) -> Convention
         Boxes("centre", size="exp"),
         Scores("sigmoid", "sigmoid"),
         [{"box": box.columns, "objectness": there.columns, "classes": which.columns} for box, there, which in runs],
-        [_grid(table, size, 0) for table in tables],
+        [grid_priors(table, size, 0) for table in tables],
         assumed="YOLOX's box decoding",
     )
 
@@ -141,13 +143,13 @@ def _fastestdet(tables: list[Table], runs: list[list[Run]], size: Size) -> Conve
         return None
     if not _matches(runs[0], ("sigmoid", 1), ("none", 4), ("softmax", None)):
         return None
-    (there, box, which), stride = runs[0], _stride(tables[0], size)
+    (there, box, which), stride = runs[0], stride_of(tables[0], size)
     return Convention(
         "fastestdet",
         Boxes("centre", centre="tanh", size="sigmoid"),
         Scores("softmax", "sigmoid", class_power=0.4, objectness_power=0.6),
         [{"box": box.columns, "objectness": there.columns, "classes": which.columns}],
-        [_grid(tables[0], size, 0, [(stride, stride, size[1], size[0])])],
+        [grid_priors(tables[0], size, 0, [(stride, stride, size[1], size[0])])],
         assumed="FastestDet's box decoding",
     )
 
@@ -165,7 +167,7 @@ def _yunet(tables: list[Table], runs: list[list[Run]], size: Size) -> Convention
             {"box": box.columns, "objectness": there.columns, "classes": which.columns, "extra": points.columns}
             for which, there, box, points in runs
         ],
-        [_grid(table, size, 0) for table in tables],
+        [grid_priors(table, size, 0) for table in tables],
         Extra("keypoints", dimensions=2),
         assumed="YuNet's box and landmark decoding",
     )
@@ -186,7 +188,7 @@ def _blazeface(tables: list[Table], runs: list[list[Run]], size: Size) -> Conven
         Boxes("centre"),
         Scores(),
         [{"box": at.columns[:4], "classes": there.columns, "extra": at.columns[4:]} for there, at in runs],
-        [_grid(table, size, 0.5, [(1, 1, 1, 1)]) for table in tables],
+        [grid_priors(table, size, 0.5, [(1, 1, 1, 1)]) for table in tables],
         Extra("keypoints", dimensions=2),
         score.function == "sigmoid",
         assumed="MediaPipe's anchors and box decoding",
@@ -196,7 +198,7 @@ def _blazeface(tables: list[Table], runs: list[list[Run]], size: Size) -> Conven
 def _ultraface(tables: list[Table], runs: list[list[Run]], size: Size) -> Convention | None:
     sides = ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))
     runs = [sorted(level, key=lambda run: len(run.columns)) for level in runs]
-    if [(table.anchors, _stride(table, size)) for table in tables] != [(3, 8), (2, 16), (2, 32), (3, 64)]:
+    if [(table.anchors, stride_of(table, size)) for table in tables] != [(3, 8), (2, 16), (2, 32), (3, 64)]:
         return None
     if not _matches(runs[0], ("softmax", 2), ("none", 4)):
         return None
@@ -207,7 +209,7 @@ def _ultraface(tables: list[Table], runs: list[list[Run]], size: Size) -> Conven
         Scores("softmax", background=0),
         [{"box": box.columns, "classes": which.columns} for which, box in runs],
         [
-            _grid(table, size, 0.5, np.hstack([0.1 * shape, shape]).tolist(), tiling=True)
+            grid_priors(table, size, 0.5, np.hstack([0.1 * shape, shape]).tolist(), tiling=True)
             for table, shape in zip(tables, shapes, strict=True)
         ],
         assumed="UltraFace's default prior boxes",

@@ -15,6 +15,7 @@ from edgeport.heads.boundary import post_processing, tensors_before
 from edgeport.heads.classifier import recognise_classifier
 from edgeport.heads.cut import cut_raw
 from edgeport.heads.recognise import disagreement, recognise
+from edgeport.heads.ssd import CAFFE, caffe_detections, has_detections
 from edgeport.heads.table import Unrecognised
 from edgeport.heads.tail import body, ends
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
@@ -25,6 +26,7 @@ from edgeport.runtime import Kernels, Runner
 
 _EXACT = 1e-3
 _DECODING_TOLERANCE = 0.01
+_MOST_ANCHOR_VALUES = 64
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,18 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
     if all(len(tensor.shape) < 3 for tensor in outputs) and len(outputs) == 1:
         raise Unrecognised("it has no table of anchors")
     simplified, fed = _simplified(source.graph, outputs, inputs)
-    found = recognise(simplified, source.metadata, source.graph)
+    found = recognise(simplified, _metadata(source), source.graph)
     graph, head = cut_raw(simplified, found)
     if all(tensor.is_float for tensor in found.maps):
         theirs = dict(zip(simplified.outputs, _truth(source, outputs, inputs), strict=True))
         shown = found.rows_shown([theirs[tensor] for tensor in found.ends])
         results = Runner(graph).real(*fed)
-        tolerance = _DECODING_TOLERANCE + 2 * found.slack
-        if disagreement(head.rows(results), shown, head.size) > tolerance:
+        rows = head.rows(results)
+        agrees = disagreement(rows, shown, head.size) <= _DECODING_TOLERANCE + 2 * found.slack
+        if found.decoder and found.decoder.kind == CAFFE and found.decoder.output.name in source.reference_tensors:
+            detections = caffe_detections(found.decoder, *source.reference(inputs, [found.decoder.output.name]))
+            agrees &= has_detections(rows, detections, head.size, found.slack)
+        if not agrees:
             raise Unrecognised("edgeport's decoding does not reproduce its outputs")
         if head.prototypes:
             maps, channels_first = theirs[found.ends[-1]], found.ends[-1].shape != results[-1].shape
@@ -92,6 +98,12 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
         _require_same(source, outputs, inputs, simplified, fed)
     return Network(graph, head, assumed=found.reading.assumed)
+
+
+def _metadata(source: Source) -> dict[str, str]:
+    """Some YOLOv5 exports give their anchors as an output of its own."""
+    anchors = [str(value.ravel().tolist()) for value in source.constants.values() if value.size <= _MOST_ANCHOR_VALUES]
+    return ({"anchors": anchors[0]} if anchors else {}) | source.metadata
 
 
 def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Network:
