@@ -5,13 +5,15 @@ amplifies: a tie in an ArgMax, a division by almost nothing, the steps of a quan
 on the source's own values for its inputs. Only a node that differs even so is an error.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import sqrt
 
 import numpy as np
 
 from edgeport.errors import ImportMismatch, NonFiniteWeights
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.graph.shapes import CONVOLUTIONS
 from edgeport.importers.source import Source
 from edgeport.runtime import Runner
 
@@ -98,9 +100,9 @@ def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results
             shapes = f"the shape {list(tensor.shape)}, and {list(theirs[tensor].shape)} in {source.runtime}"
             raise _mismatch(producers[tensor], f"its result has {shapes}", source)
 
-    sizes = {feeds[tensor]: _rms(theirs[tensor]) for tensor in operands}
+    terms = {feeds[tensor]: _rms(theirs[tensor]) for tensor in operands}
     for op in nodes.ops:
-        sizes |= dict.fromkeys(op.outputs, max((sizes.get(tensor, 0.0) for tensor in op.inputs), default=0.0))
+        terms |= dict.fromkeys(op.outputs, _term_size(op, terms))
     for tensor, ours in zip(results, Runner(nodes).real(*(theirs[tensor] for tensor in operands)), strict=True):
         op = producers[tensor]
         if np.isnan(theirs[tensor]).all():
@@ -110,11 +112,21 @@ def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results
                 layers=[op.label],
             )
         error, size = _error(tensor, ours, theirs[tensor]), _rms(theirs[tensor])
-        # A small result of large terms, such as a difference, keeps their rounding. That excuses a tenth at most.
-        noise = max(min(_FLOAT_NOISE * sizes[tensor], size / 10), _FLOAT_NOISE / 10)
-        if error > source.tolerance * size + noise:
+        # A small result of large terms, such as a difference, keeps their rounding.
+        if error > source.tolerance * size + _FLOAT_NOISE * terms[tensor]:
             found = f"its result is off by {error:.3g} (RMS), where {source.runtime} gives values of about {size:.3g}"
             raise _mismatch(op, found, source)
+
+
+def _term_size(op: Op, known: Mapping[Tensor, float]) -> float:
+    """How large the values are whose rounding reaches an operator's result. It is never above the largest input."""
+    largest = max((known.get(tensor, 0.0) for tensor in op.inputs), default=0.0)
+    if op.type in ("LOGISTIC", "SOFTMAX", "TANH"):
+        return min(largest, 1.0)
+    if op.type in CONVOLUTIONS | {"FULLY_CONNECTED", "MUL"} and (factor := op.inputs[1]).is_constant:
+        depth = 1 if op.type == "MUL" else factor.size / op.output.shape[-1]
+        return largest * min(_rms(factor.real(factor.value)) * sqrt(depth), 1.0)
+    return largest
 
 
 def _close(ours: Array, theirs: Array, tolerance: float) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto, helper, inliner
 
+from edgeport.importers.onnx.operators import REFUSALS
 from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, all_graphs, opset
 from edgeport.importers.onnx.registry import OPERATORS
 
@@ -12,7 +13,9 @@ from edgeport.importers.onnx.registry import OPERATORS
 def expand_functions(model: ModelProto) -> ModelProto:
     """Replace each such operator by its definition. Where ONNX cannot, the node stays, and will become opaque."""
     kinds = {node.op_type for graph in all_graphs(model.graph) for node in graph.node if node.domain in DEFAULT_DOMAINS}
-    defined = [("", kind) for kind in sorted(kinds - OPERATORS.keys()) if _has_definition(kind, opset(model))]
+    defined = [
+        ("", kind) for kind in sorted(kinds - OPERATORS.keys() - REFUSALS.keys()) if _has_definition(kind, opset(model))
+    ]
     if not defined:
         return model
     try:

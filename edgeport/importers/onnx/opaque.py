@@ -1,13 +1,13 @@
 """Stand-ins for the nodes that have no TFLite form. A cut may yet drop them, so they are not errors here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgeport.graph import ABSENT, OPAQUE, Op, Tensor
-from edgeport.importers.onnx.proto import attributes, dimensions, label, numpy_type, reads
+from edgeport.importers.onnx.proto import attributes, dimensions, label, numpy_type, reads, subgraphs
 
 _SHAPE_LIKE_SIZE = 64
 _OPEN = (-1,)
@@ -26,10 +26,19 @@ def computed_type(element_type: int) -> str:
 def opaque_op(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor], reason: str, follows: bool) -> Op:
     """Inputs are the node's (ABSENT where left out), then what its subgraphs read. Options hold its attributes.
 
-    `follows` marks a node that is opaque only because an input is. An output whose shape is not known has the shape
-    () and the signature (-1,).
+    `follows` marks a node that is opaque only because an input is, and `inner` outlines its subgraphs. An output whose
+    shape is not known has the shape () and the signature (-1,).
     """
     names = [*node.input, *(name for name in reads(node) if name not in node.input)]
+    options = attributes(node) | {"kind": node.op_type, "reason": reason, "follows": follows}
+    if inner := tuple(op for body in subgraphs(node) for op in _outline(body, values)):
+        options["inner"] = inner
+    inputs = [values[name] if name else ABSENT for name in names]
+    return Op(OPAQUE, inputs, inferred_outputs(model, node, values), options, (label(node),))
+
+
+def inferred_outputs(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor]) -> list[Tensor]:
+    """With shapes for its outputs, the nodes after an opaque one convert, or show that they cannot."""
     inferred = _infer(model, node, values)
     outputs = []
     for name in filter(None, node.output):
@@ -38,12 +47,24 @@ def opaque_op(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor], 
         shape = tuple(size for size in declared or () if size)
         dtype = computed_type(value.type.tensor_type.elem_type)
         outputs.append(Tensor(name, shape, dtype) if shape == declared else Tensor(name, (), dtype, signature=_OPEN))
-    options = attributes(node) | {"kind": node.op_type, "reason": reason, "follows": follows}
-    return Op(OPAQUE, [values[name] if name else ABSENT for name in names], outputs, options, (label(node),))
+    return outputs
+
+
+def _outline(body: GraphProto, outer: Mapping[str, Tensor]) -> Iterator[Op]:
+    """A body's nodes with their kinds and constant inputs, and nothing else."""
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in body.initializer}
+    for node in body.node:
+        if node.op_type == "Constant":
+            arrays.update(zip(node.output, map(np.asarray, attributes(node).values()), strict=False))
+    known = {**outer, **{name: Tensor(name, data.shape, data.dtype.name, data) for name, data in arrays.items()}}
+    for node in body.node:
+        inputs = [known.get(name, Tensor(name, ())) if name else ABSENT for name in node.input]
+        yield Op(OPAQUE, inputs, [], attributes(node) | {"kind": node.op_type}, (label(node),))
+        for nested in subgraphs(node):
+            yield from _outline(nested, known)
 
 
 def _infer(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor]) -> dict[str, ValueInfoProto]:
-    """With shapes for its outputs, the nodes after an opaque one convert, or show that they cannot."""
     alone = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     alone.graph.node.append(node)
     for name in reads(node):

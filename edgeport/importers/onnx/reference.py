@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Tensor
@@ -134,6 +134,17 @@ def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:
     return twin
 
 
+def _use_unsigned_weights(graph: GraphProto) -> None:
+    """On many x86 processors onnxruntime saturates products of uint8 with int8. With uint8 weights it is exact."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in (node for node in graph.node if node.op_type in ("QGemm", "QLinearConv", "QLinearMatMul")):
+        types = [stored[name].data_type if name in stored else None for name in (*node.input[2:4], *node.input[5:6])]
+        for position in (3, 5) if types == [TensorProto.UINT8, TensorProto.INT8, TensorProto.INT8] else ():
+            shifted = (numpy_helper.to_array(stored[node.input[position]]).astype(np.int16) + 128).astype(np.uint8)
+            node.input[position] = f"{node.output[0]}/unsigned_{position}"
+            graph.initializer.append(numpy_helper.from_array(shifted, node.input[position]))
+
+
 @cache
 def _runnable_opset(version: int) -> int:
     """onnxruntime trails ONNX, and refuses a newer opset even where the model's operators have not changed in it."""
@@ -162,4 +173,5 @@ def _model_file(
     model.graph.input.extend(inputs)
     model.graph.output.extend(outputs)
     model.graph.initializer.extend(weights)
+    _use_unsigned_weights(model.graph)
     return bytes(model.SerializeToString())

@@ -121,7 +121,17 @@ class Node(Builder):
 
     def concat(self, tensors: Sequence[Tensor], axis: int = -1, **options: Any) -> Tensor:
         filled = [tensor for tensor in tensors if tensor.size] or tensors[:1]
+        if len(filled) > 1 and all(tensor.is_constant for tensor in filled):
+            return self.constant(np.concatenate([tensor.value for tensor in filled], axis))
         return filled[0] if len(filled) == 1 else super().concat(filled, axis, **options)
+
+    def stack(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        shape = np.expand_dims(np.broadcast_to(0, tensors[0].shape), axis).shape
+        return self.concat([self.reshape(tensor, shape) for tensor in tensors], axis)
+
+    def unstack(self, x: Tensor, axis: int) -> list[Tensor]:
+        shape = np.delete(x.shape, axis).tolist()
+        return [self.reshape(self.slice(x, axis, index, index + 1), shape) for index in range(x.shape[axis])]
 
     def take(self, x: Tensor, axis: int, positions: range) -> Tensor:
         if not positions:

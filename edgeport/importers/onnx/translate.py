@@ -1,26 +1,30 @@
 """Walk an ONNX graph once: evaluate what is constant, convert the rest, and leave opaque what cannot be converted."""
 
 import inspect
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from math import prod
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
-from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.onnx import operators
-from edgeport.importers.onnx.finite import require_finite_weights
+from edgeport.importers.onnx.control import CONTROL_FLOW
 from edgeport.importers.onnx.history import Encoding, History
-from edgeport.importers.onnx.opaque import computed_type, has_open_shape, opaque_op
+from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
 from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, opset, reads, static_shape
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
 from edgeport.importers.onnx.registry import OPERATORS, Node, Operator, Unsupported
 from edgeport.importers.onnx.wiring import needed_nodes
 
 _signature = cache(inspect.signature)
+_CAN_GROW = frozenset({"Expand", "Range", "Tile"})
 
 
 @dataclass
@@ -41,19 +45,18 @@ class _Translator:
     def __init__(self, model: ModelProto) -> None:
         self.model = model
         self.opset = opset(model)
-        self.values: dict[str, Tensor] = {}
+        self.values: ChainMap[str, Tensor] = ChainMap()
         self.ops: list[Op] = []
         self.history = History.before(model.graph)
 
     def translate(self) -> Translation:
-        source = self.model.graph
+        source, inputs = self.model.graph, []
         for value in source.input:
             element_type = value.type.tensor_type.elem_type
             # Bytes are pixels or quantized values: real numbers, where other integers are indices.
             dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
-            self.values[value.name] = Tensor(value.name, static_shape(value), dtype)
-        inputs = list(self.values.values())
-        results = dict(zip((value.name for value in source.output), self._graph(source), strict=True))
+            inputs.append(Tensor(value.name, static_shape(value), dtype))
+        results = dict(zip((value.name for value in source.output), self._graph(source, inputs), strict=True))
         if lists := [name for name, tensor in results.items() if tensor in self.history.sequences]:
             raise UsageError(f"Output {lists[0]} is a list of tensors.", "Export the model with tensor outputs.")
         constants = {name: tensor.data for name, tensor in results.items() if tensor.data is not None}
@@ -67,7 +70,8 @@ class _Translator:
         named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
         return Translation(graph, named, self.history.encodings, constants)
 
-    def _graph(self, graph: GraphProto) -> list[Tensor]:
+    def _graph(self, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self.values = self.values.new_child(dict(zip((value.name for value in graph.input), inputs, strict=False)))
         for stored in graph.initializer:
             try:
                 self._bind_constants([stored.name], [numpy_helper.to_array(stored)])
@@ -77,32 +81,34 @@ class _Translator:
                 ) from error
         for node in needed_nodes(graph, [value.name for value in graph.output]):
             self._node(node)
-        return [self.values[value.name] for value in graph.output]
+        outputs = [self.values[value.name] for value in graph.output]
+        self.values = self.values.parents
+        return outputs
 
     def _node(self, node: NodeProto) -> None:
         kind = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         operator = OPERATORS.get(kind)
         read = {name: self.values[name] for name in reads(node)}
         constant = all(tensor.is_constant and tensor not in self.history.sequences for tensor in read.values())
+        first = len(self.ops)
         try:
-            if kind == "If" and (condition := self.values[node.input[0]].data) is not None:
-                wanted = "then_branch" if condition.item() else "else_branch"
-                branch = next(attribute.g for attribute in node.attribute if attribute.name == wanted)
-                self.values.update(zip(node.output, self._graph(branch), strict=True))
-            elif constant and (operator is None or operator.folds):
+            if constant and (operator is None or operator.folds):
                 self._fold(node, read)
-            elif operator is None:
+            elif operator is None and kind not in CONTROL_FLOW:
                 raise Unsupported(operators.REFUSALS.get(kind, "edgeport has no TFLite form for it"))
             elif any(map(has_open_shape, read.values())):
                 self._leave_opaque(node, "the shape of its input is not known", follows=True)
             else:
                 self._convert(node, operator)
         except Unsupported as reason:
+            del self.ops[first:]
             self._leave_opaque(node, str(reason), follows=False)
 
     def _fold(self, node: NodeProto, read: dict[str, Tensor]) -> None:
-        if node.op_type.startswith("Random"):
+        if node.op_type.startswith(("Random", "Multinomial")):
             raise Unsupported("it draws random numbers")
+        for tensor in inferred_outputs(self.model, node, read) if node.op_type in _CAN_GROW else ():
+            _require_moderate(tensor.name, tensor.shape)
         try:
             results = evaluate(self.model, node, {name: tensor.value for name, tensor in read.items()})
         except RuntimeFailure as error:
@@ -111,18 +117,16 @@ class _Translator:
             raise Unsupported("its result is not a tensor")
         self._bind_constants(filter(None, node.output), results)
 
-    def _convert(self, node: NodeProto, operator: Operator) -> None:
-        builder = Node(label(node), node.op_type, self.opset, node.input, node.output, self.history)
+    def _convert(self, node: NodeProto, operator: Operator | None) -> None:
+        """Control flow has no `operator`."""
+        b = Node(label(node), node.op_type, self.opset, node.input, node.output, self.history)
         inputs = [self.values[name] if name else None for name in node.input]
-        options = attributes(node)
+        first = len(self.ops)
         try:
-            _signature(operator.convert).bind(builder, *inputs, **options)
-        except TypeError as error:
-            raise Unsupported(f"edgeport does not know this form of it: {error}") from error
-        try:
-            operators.quantized.pass_encoding_on(builder)
-            with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
-                result = operator.convert(builder, *inputs, **options)
+            if operator:
+                results = _apply(operator, b, inputs, node)
+            else:
+                results = CONTROL_FLOW[node.op_type](b, node, inputs, partial(self._body, b))
         except (ValueError, IndexError, ZeroDivisionError) as error:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in inputs if tensor)
             raise UsageError(
@@ -130,35 +134,40 @@ class _Translator:
                 "If the input's size is open, choose another with --input-size or --input-shape (detectors usually "
                 "need multiples of 32). Otherwise export the model again.",
             ) from error
-        results = [result] if isinstance(result, Tensor) else result
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {'output is' if len(results) == 1 else 'outputs are'} supported")
-        fresh = {tensor for op in builder.ops for tensor in op.outputs}
+        self._take_ops(b)
+        fresh = {tensor for op in self.ops[first:] for tensor in op.outputs}
         for name, tensor in zip(node.output, results, strict=False):
-            what = f"The number of values in {name}"
-            limits.require_within(what, tensor.size, limits.TENSOR_ELEMENTS, "Use a smaller input.")
+            _require_moderate(name, tensor.shape)
             if name and tensor in fresh:
                 tensor.name = name
                 fresh.remove(tensor)
             # An empty tensor has no values to depend on the input.
-            self.values[name] = tensor if tensor.size else builder.constant(np.zeros(tensor.shape, tensor.dtype))
-        operators_so_far = len(self.ops) + len(builder.ops)
-        limits.require_within(
-            "The number of TFLite operators", operators_so_far, limits.OPERATORS, "Shorten the model."
-        )
-        self.ops += builder.ops
+            self.values[name] = tensor if tensor.size else b.constant(np.zeros(tensor.shape, tensor.dtype))
+
+    def _body(self, b: Node, body: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
+        self._take_ops(b)
+        first = len(self.ops)
+        outputs = self._graph(body, inputs)
+        opaque = next((op for op in self.ops[first:] if op.type == OPAQUE), None)
+        if opaque and b.kind != "If":
+            raise Unsupported(f"it cannot be unrolled, because of the {opaque.kind} in it: {opaque.options['reason']}")
+        return outputs
 
     def _output(self, name: str, tensor: Tensor) -> Tensor:
         """An Identity leaves its input under another name, and an output needs its own."""
         if tensor.name == name:
             return tensor
-        if has_open_shape(tensor):
-            tensor.name = name
-            return tensor
-        builder = Node(name, "Identity", self.opset, [tensor.name], [name], self.history)
-        output = builder.reshape(tensor, tensor.shape, name=name, quant=tensor.quant)
-        self.ops += builder.ops
+        b = Node(name, "Identity", self.opset, [tensor.name], [name], self.history)
+        output = b.reshape(tensor, tensor.shape, name=name, quant=tensor.quant)
+        self._take_ops(b)
         return output
+
+    def _take_ops(self, b: Node) -> None:
+        self.ops += b.ops
+        b.ops.clear()
+        limits.require_within("The number of TFLite operators", len(self.ops), limits.OPERATORS, "Shorten the model.")
 
     def _bind_constants(self, names: Iterable[str], arrays: Iterable[Array]) -> None:
         for name, data in zip(names, arrays, strict=True):
@@ -167,3 +176,21 @@ class _Translator:
     def _leave_opaque(self, node: NodeProto, reason: str, follows: bool) -> None:
         self.ops.append(opaque_op(self.model, node, self.values, reason, follows))
         self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
+
+
+def _apply(operator: Operator, b: Node, inputs: Sequence[Tensor | None], node: NodeProto) -> list[Tensor]:
+    options = attributes(node)
+    try:
+        _signature(operator.convert).bind(b, *inputs, **options)
+    except TypeError as error:
+        raise Unsupported(f"edgeport does not know this form of it: {error}") from error
+    operators.quantized.pass_encoding_on(b)
+    with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
+        result = operator.convert(b, *inputs, **options)
+    return [result] if isinstance(result, Tensor) else list(result)
+
+
+def _require_moderate(name: str, shape: Sequence[int]) -> None:
+    limits.require_within(
+        f"The number of values in {name}", prod(shape), limits.TENSOR_ELEMENTS, "Use a smaller input."
+    )

@@ -49,7 +49,5 @@ REFUSALS = {
         ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"),
         "the model was quantized dynamically, which the NPU cannot do; convert its float original",
     ),
-    **dict.fromkeys(("Loop", "Scan"), "the NPU has no loops; export the model with the loop unrolled"),
-    "If": "its condition depends on an input; if that input is a setting, give it a value with --fix-input",
 }
 """Why some common operators are missing from the registry."""

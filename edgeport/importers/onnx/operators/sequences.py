@@ -10,12 +10,11 @@ from edgeport.importers.onnx.registry import Node, Unsupported, integers, known,
 
 @operator("SplitToSequence", limits="Constant sizes", folds=False)
 def split_to_sequence(b: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
+    if not (sizes or keepdims):
+        return construct(b, *b.unstack(x, axis))
     length, lengths = x.shape[axis], integers(sizes or [1], "its sizes")
     bounds = [0, *accumulate(lengths)] if sizes and sizes.shape else [*range(0, length, lengths[0]), length]
-    parts = [b.slice(x, axis, begin, end) for begin, end in pairwise(bounds)]
-    if not (sizes or keepdims):
-        parts = [b.reshape(part, np.delete(x.shape, axis).tolist()) for part in parts]
-    return construct(b, *parts)
+    return construct(b, *(b.slice(x, axis, begin, end) for begin, end in pairwise(bounds)))
 
 
 @operator("SequenceConstruct", "SequenceEmpty", folds=False)
@@ -44,12 +43,7 @@ def length(b: Node, sequence: Tensor) -> Tensor:
 
 @operator("ConcatFromSequence", folds=False)
 def join(b: Node, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
-    items = _items(b, sequence)
-    if new_axis:
-        items = [b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), axis).shape) for x in items]
-    if all(x.is_constant for x in items):
-        return b.constant(np.concatenate([x.value for x in items], axis))
-    return b.concat(items, axis)
+    return (b.stack if new_axis else b.concat)(_items(b, sequence), axis)
 
 
 def _items(b: Node, sequence: Tensor) -> list[Tensor]:
