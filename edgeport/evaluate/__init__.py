@@ -2,9 +2,10 @@
 
 from edgeport.evaluate.agreement import Agreement, agreement
 from edgeport.evaluate.drawing import draw
+from edgeport.evaluate.found import Found
 from edgeport.evaluate.model import Model
 from edgeport.evaluate.options import ModelArguments, ModelOptions
-from edgeport.evaluate.running import Found, Run, run_model
+from edgeport.evaluate.running import Run, run_model
 from edgeport.evaluate.scores import Evaluation, Scores
 from edgeport.evaluate.scoring import evaluate_model, score_graph
 

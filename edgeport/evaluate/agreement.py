@@ -100,12 +100,21 @@ def agreement(
             task.add(expected, got)
         progress("Comparing with float", done, len(samples))
 
-    ruined = [output.name for output in outputs if output.ruined]
-    # One of a detector's many raw outputs may be noise where there is nothing to find.
-    if isinstance(head, Detector) and 2 * len(ruined) < len(outputs):
-        ruined = []
+    groups = _unscored_parts(head) if isinstance(head, Detector) else [[index] for index in range(len(outputs))]
+    ruined = [outputs[group[0]].name for group in groups if group and all(outputs[index].ruined for index in group)]
     ruin = (task.ruin if task else "") or (f"its output `{ruined[0]}` is mostly error" if ruined else "")
     snr = {output.name: output.decibels for output in outputs}
     if task and task.total:
         return Agreement(task.measure, len(samples), task.agreed, task.total, snr, ruin, not generated)
     return Agreement("snr", len(samples), 0, 0, snr, ruin, not generated)
+
+
+def _unscored_parts(head: Detector) -> list[list[int]]:
+    """The outputs for boxes, for extras, and for prototypes. One level alone may be noise where nothing is found.
+
+    Scores are judged once they are decoded, so outputs that hold any are left out.
+    """
+    scores = {view.output for level in head.levels for view in (level.classes, level.objectness) if view}
+    parts = [[level.box for level in head.levels], [level.extra for level in head.levels]]
+    parts.append([head.prototypes.view if head.prototypes else None])
+    return [sorted({view.output for view in views if view} - scores) for views in parts]

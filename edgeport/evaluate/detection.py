@@ -37,7 +37,8 @@ def boxes_only(task: str) -> Iterator[Observation]:
 def score_detector(model: Model, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
     shape, feeding = picture_shape(model.intake), from_pictures([], model.intake)
     preprocessing = model.intake.preprocessing()
-    points = _keypoint_count(model, head)
+    extra, first = head.extra, head.levels[0].extra
+    points = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
     labelled = read_scenes(data, points, limit)
     if not (things := [thing for scene in labelled.scenes for thing in scene.things if not thing.ignored]):
         raise BadSamples(f"The labels of {data} hold no objects.", "Give data with at least one labelled object.")
@@ -75,14 +76,6 @@ def score_detector(model: Model, head: Detector, data: Path, limit: int | None, 
         metrics |= {f"{prefix}map": float(table.mean()), f"{prefix}map50": float(table[:, 0].mean())}
     rows = [ClassScore(head.names[index], counts[index], float(row.mean())) for index, row in precisions[""].items()]
     return Scores(samples=len(labelled.scenes), metrics=metrics, classes=rows, findings=findings)
-
-
-def _keypoint_count(model: Model, head: Detector) -> int:
-    if head.task != "pose":
-        return 0
-    nothing = [np.zeros(tensor.shape, np.float32) for tensor in model.graph.outputs]
-    points = head.decode(nothing, model.size, score=1).keypoints
-    return 0 if points is None else int(points.shape[1])
 
 
 def _labelled_points(thing: Thing, points: int) -> int:
@@ -139,7 +132,12 @@ def _precision(
     scoring = COCOeval_faster(data_set(truths), data_set(guesses), kind, kpt_oks_sigmas=sigmas)
     scoring.params.areaRng, scoring.params.areaRngLbl = [[0, 1e12]], ["all"]
     scoring.params.maxDets = scoring.params.maxDets[-1:]
-    scoring.evaluate()
+    try:
+        scoring.evaluate()
+    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+        raise BadSamples(
+            f"The labels cannot be scored: {error!r}.", "Check that each `segmentation` is polygons or COCO's RLE."
+        ) from error
     scoring.accumulate()
     table = 100 * np.asarray(scoring.eval["precision"])[..., 0, 0].mean(axis=1)
     return {index: row for index, row in zip(classes, table.T, strict=True) if row.min() >= 0}

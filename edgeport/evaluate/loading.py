@@ -1,5 +1,6 @@
 """Open any model for running: a source model, or anyone's `.tflite` file."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +8,32 @@ from edgeport import importers
 from edgeport.errors import ImportMismatch, UnsupportedOperator, UsageError
 from edgeport.evaluate.model import Model, is_quantized
 from edgeport.evaluate.options import ModelOptions
+from edgeport.findings import Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
-from edgeport.heads import Detector, Head, head_from_json
+from edgeport.heads import Detector, Head, head_from_json, recognise_outputs
+from edgeport.importers.network import load_network
+from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import Usage
+from edgeport.rewrites import resize
 from edgeport.runtime import Kernels
 from edgeport.samples import Overrides
 from edgeport.samples.labels import read_names
+
+
+@rule("info")
+def raw_outputs(resized: bool) -> Iterator[Observation]:
+    """`outputs.npz` holds the outputs of the network as edgeport converts it, and not the source model's own.
+
+    A source model normally runs in its own runtime. That cannot take a size other than the one that it was exported
+    at, nor run without inputs that only its post-processing reads, such as NMS thresholds.
+    """
+    yield Observation(
+        f"The model's own runtime {'cannot take this size' if resized else 'needs more inputs'}, "
+        "so the outputs are those of the network as edgeport converts it.",
+        "Leave --input-size out for its own." if resized else "Set the others with --fix-input NAME=VALUE for its own.",
+    )
 
 
 def load_model(path: Path, options: ModelOptions, kernels: Kernels, must_decode: bool = True) -> Model:
@@ -41,9 +60,6 @@ def load_source_of(model: Model, path: Path, options: ModelOptions) -> Model:
 
 
 def _load_quantized(path: Path, graph: Graph, options: ModelOptions, kernels: Kernels) -> Model:
-    from edgeport.heads import recognise_outputs
-    from edgeport.importers.tflite.metadata import read_metadata
-
     metadata, usage = read_metadata(path, graph), Usage.from_metadata(graph.metadata)
     head = head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, metadata)
     model = Model.inferred(graph, head, metadata, options.preprocessing, kernels)
@@ -56,9 +72,6 @@ def _load_quantized(path: Path, graph: Graph, options: ModelOptions, kernels: Ke
 
 
 def _load_source(path: Path, options: ModelOptions, kernels: Kernels, must_decode: bool) -> Model:
-    from edgeport.importers.network import load_network
-    from edgeport.rewrites import resize
-
     source = importers.load(path, options.importing)
     try:
         network = load_network(source, options.cut_at, keep_outputs=True)
@@ -74,13 +87,18 @@ def _load_source(path: Path, options: ModelOptions, kernels: Kernels, must_decod
         head = head.resized([tensor.shape for tensor in graph.outputs], size) if isinstance(head, Detector) else head
     model = Model.inferred(graph, head, source.metadata, options.preprocessing, kernels)
     same_inputs = [tensor.name for tensor in graph.inputs] == [tensor.name for tensor in source.graph.inputs]
-    model.source = source if same_inputs and not resized else None
+    if same_inputs and not resized:
+        model.source = source
+    elif not must_decode:
+        model.findings += raw_outputs(resized)
     return model
 
 
 def with_names(head: Head | None, path: Path) -> Head:
     names = read_names(path)
-    if head is None or len(names) != len(head.names):
+    # After NMS, a model gives its classes as numbers, and nothing shows how many there are.
+    any_count = isinstance(head, Detector) and head.levels[0].label is not None
+    if head is None or not names or (len(names) != len(head.names) and not any_count):
         classes = f"has {len(head.names)}" if head else "has none that edgeport knows of"
         raise UsageError(
             f"{path} names {len(names)} classes, and the model {classes}.",

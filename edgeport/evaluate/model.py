@@ -1,15 +1,19 @@
 """A graph with all that it takes to feed it and to read its outputs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from edgeport.findings import Finding
 from edgeport.graph import Array, Graph
+from edgeport.graph.layout import image_shape
 from edgeport.heads import Head
 from edgeport.importers import Source
 from edgeport.manifest import Preprocessing, Usage
 from edgeport.runtime import Kernels, Runner
 from edgeport.samples import Intake, Overrides, Sample, input_values
+from edgeport.simulate import Simulator
+from edgeport.simulate.reference import loadable
 
 
 @dataclass
@@ -20,6 +24,7 @@ class Model:
     kernels: Kernels = "fast"
     source: Source | None = None
     """The model that `graph` was cut from, if its own runtime can take the same inputs."""
+    findings: list[Finding] = field(default_factory=list)
 
     @classmethod
     def of(
@@ -42,7 +47,8 @@ class Model:
     @property
     def size(self) -> tuple[int, int]:
         """The input's height and width, as a head wants them; a classifier of other data needs none."""
-        return self.intake.shape[:2] if self.intake.shape else (1, 1)
+        shape = image_shape(self.graph.inputs[0].shape)
+        return shape[:2] if shape else (1, 1)
 
     def store(self, sample: Sample, preprocessing: Preprocessing | None) -> Sample:
         """A `SampleSet`'s sample as the graph's inputs store it."""
@@ -61,10 +67,8 @@ class Model:
     def call(self) -> Callable[..., list[Array]]:
         """Stored inputs to stored outputs."""
         if self.is_compiled:
-            from edgeport.simulate import Simulator
-
             return Simulator(self.graph)
-        return Runner(self.graph, kernels=self.kernels if is_quantized(self.graph) else "fast")
+        return Runner(loadable(self.graph), kernels=self.kernels if is_quantized(self.graph) else "fast")
 
     @property
     def output_names(self) -> list[str]:

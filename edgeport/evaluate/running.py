@@ -2,62 +2,33 @@
 
 import io
 import json
-import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from edgeport.errors import BadSamples
 from edgeport.evaluate.drawing import draw
+from edgeport.evaluate.found import Found, describe
+from edgeport.evaluate.inputs import read_inputs
 from edgeport.evaluate.loading import load_model
-from edgeport.evaluate.model import Model
 from edgeport.evaluate.options import ModelArguments, ModelOptions
-from edgeport.evaluate.placing import corners, to_picture
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
 from edgeport.graph import Array
-from edgeport.heads import Detections, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress, silent
 from edgeport.samples import (
     Placement,
-    Sample,
-    arrays,
-    doubts,
-    fit,
-    from_arrays,
-    from_pictures,
-    picture_shape,
-    read_picture,
 )
 from edgeport.samples.calibration import sample_files
-from edgeport.samples.files import readable_pictures, require_exists
+from edgeport.samples.files import require_exists
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
 _ANNOTATED = "_annotated"
-
-
-@dataclass(frozen=True)
-class Found:
-    """One object or, for a classifier, one of the five likeliest classes. Positions are in the picture's pixels."""
-
-    index: int
-    name: str
-    score: float
-    box: list[float] | None = None
-    """x1, y1, x2, y2; for an oriented box, the upright one around it."""
-    corners: list[list[float]] | None = None
-    """An oriented box's four."""
-    keypoints: list[list[float]] | None = None
-    """x, y and visibility."""
-
-    def to_json(self) -> Json:
-        record = {"class" if key == "index" else key: value for key, value in vars(self).items()}
-        return {key: value for key, value in record.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -82,13 +53,6 @@ class Run:
         }
 
 
-class _Input(NamedTuple):
-    name: str
-    stored: Sample
-    placement: Placement | None = None
-    picture: Array | None = None
-
-
 def run_model(
     model: Path | str,
     input: Path | str,
@@ -109,7 +73,7 @@ def run_model(
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
         )
-    inputs, count, findings = (_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _pictures)(files, loaded)
+    inputs, findings = read_inputs(files, loaded)
 
     names, results, found, contents = [], [], [], {}
     for done, item in enumerate(inputs, 1):
@@ -119,60 +83,19 @@ def run_model(
             computed = loaded.call(*item.stored) if loaded.source else results[-1]
             detections = loaded.head.decode(loaded.real(computed), loaded.size, score=score, iou=iou)
             placement = item.placement or Placement(loaded.size[::-1], (1, 1), (0, 0))
-            found.append(_describe(detections, placement, loaded.head))
+            found.append(describe(detections, placement, loaded.head))
             if item.picture is not None and output is not None:
                 contents[item.name] = draw(item.picture, detections, placement, loaded.head)
-        progress("Running", done, count)
+        progress("Running", done, len(inputs))
 
     outputs = [_join(values) for values in zip(*results, strict=True)]
     contents = dict(zip(_picture_names(list(contents)), contents.values(), strict=True))
     if loaded.head:
         contents = {DETECTIONS: (json.dumps(_results(names, found), indent=1) + "\n").encode(), **contents}
     written = write_files(Path(output), {OUTPUTS: _npz(outputs), **contents}, files) if output is not None else []
-    return Run(outputs, loaded.output_names, names, found if loaded.head else None, written, findings)
-
-
-def _pictures(files: Sequence[Path], model: Model) -> tuple[Iterator[_Input], int, list[Finding]]:
-    shape, feeding = picture_shape(model.intake), from_pictures([], model.intake)
-    preprocessing = model.intake.preprocessing()
-    readable, skipped = readable_pictures(files)
-    root = Path(os.path.commonpath([file.absolute().parent for file in files]))
-
-    def read(file: Path) -> _Input:
-        picture = read_picture(file)
-        pixels, placement = fit(picture, shape, preprocessing)
-        name = file.absolute().relative_to(root).as_posix()
-        return _Input(name, model.store([pixels], preprocessing), placement, picture)
-
-    return map(read, readable), len(readable), [*doubts.skipped_samples(skipped), *feeding.findings]
-
-
-def _arrays(files: Sequence[Path], model: Model) -> tuple[Iterator[_Input], int, list[Finding]]:
-    """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
-    samples = arrays.read_samples(files, model.graph.inputs)
-    pairs = zip(model.graph.inputs, samples[0], strict=True)
-    findings: list[Finding] = []
-    stored = ([np.asarray(a, t.dtype) for t, a in zip(model.graph.inputs, sample, strict=True)] for sample in samples)
-    if not all(array.dtype.kind == "f" if t.is_float else array.dtype == t.dtype for t, array in pairs):
-        read = from_arrays(samples, model.intake)
-        stored, findings = (model.store(sample, read.preprocessing) for sample in read.samples), read.findings
-    return (_Input(f"sample {index}", sample) for index, sample in enumerate(stored)), len(samples), findings
-
-
-def _describe(detections: Detections, placement: Placement, head: Head) -> list[Found]:
-    def rounded(values: Array) -> Any:
-        return np.round(values.astype(np.float64), 2).tolist()
-
-    placed, found = to_picture(detections, placement), []
-    for row, index in enumerate(placed.classes.tolist()):
-        one = Found(index, head.names[index], round(float(placed.scores[row]), 4))
-        if placed.angles is not None:
-            turned = placement.to_picture(corners(detections.boxes[row], placed.angles[row]))
-            one = replace(one, box=rounded(np.hstack([turned.min(0), turned.max(0)])), corners=rounded(turned))
-        elif head.task != "classify":
-            one = replace(one, box=rounded(placed.boxes[row]))
-        found.append(one if placed.keypoints is None else replace(one, keypoints=rounded(placed.keypoints[row])))
-    return found
+    return Run(
+        outputs, loaded.output_names, names, found if loaded.head else None, written, [*findings, *loaded.findings]
+    )
 
 
 def _results(inputs: Sequence[str], found: Sequence[Sequence[Found]]) -> list[Json]:

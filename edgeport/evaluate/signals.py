@@ -41,7 +41,7 @@ class Signal:
         spread, between_samples = power - float(means.mean()) ** 2, power - float((means**2).mean())
         # Much of the spread can be a fixed pattern, such as biases, that a model blind to its input still gets right.
         blind = self._samples >= _ENOUGH_SAMPLES and damage > max(0.6 * between_samples, spread / 20)
-        return blind or damage > spread / 2
+        return blind or damage > spread / (3 if self._probabilities else 2)
 
     def _comparable(self, values: Array) -> Array:
         if not self._probabilities:

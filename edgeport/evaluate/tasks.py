@@ -13,6 +13,7 @@ from edgeport.heads.head import apply
 
 _SAME_OBJECT = 0.5
 _BEST_ANCHORS = 10
+_PROBABILITY_STEP = 1 / 256
 _CLEAR_LEAD = 0.2
 _ENOUGH_CLEAR = 8
 
@@ -55,7 +56,7 @@ class DetectionComparison:
 
 
 class ClassComparison:
-    """A class that ties for first place in int8 counts as its answer only if it comes first, as on the device."""
+    """Classes that the float model itself rates within an int8 step of each other are the same answer."""
 
     measure: Final = "top1"
 
@@ -65,8 +66,9 @@ class ClassComparison:
         self._clear = self._clear_agreed = 0
 
     def add(self, expected: Sequence[Array], got: Sequence[Array]) -> None:
-        agrees = bool(expected[0].argmax() == got[0].argmax())
-        second, first = np.sort(apply(self._head.function, expected[0].ravel()))[-2:]
+        probabilities = apply(self._head.function, expected[0].ravel())
+        second, first = np.sort(probabilities)[-2:]
+        agrees = bool(first - probabilities[got[0].argmax()] < _PROBABILITY_STEP)
         self.agreed += agrees
         self.total += 1
         if first - second > _CLEAR_LEAD:

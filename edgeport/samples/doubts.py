@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from edgeport.findings import Observation, rule
+from edgeport.graph import Array
 from edgeport.samples.files import Skipped
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
 
@@ -68,6 +71,34 @@ def rescaled_samples(seen: tuple[float, float], wanted: Scaling, read_as: Scalin
     yield Observation(
         f"The samples lie in {seen[0]:.3g}..{seen[1]:.3g} and the model takes {wanted}, so they were {action}.",
         "Save pictures as uint8, or correct --mean and --std.",
+    )
+
+
+@rule("warning")
+def clipped_samples(name: str, values: Array, kept: Array) -> Iterator[Observation]:
+    """The samples lie far outside what the model's quantized input can hold.
+
+    Arrays of the input's own integer type are fed as they are. Any others are real values, which are quantized with
+    the input's scale and zero point, so they must be scaled as they were in training.
+    """
+    if np.linalg.norm(kept - values) > 0.3 * np.linalg.norm(values):
+        yield Observation(
+            f"The samples for `{name}` lie in {values.min():.3g}..{values.max():.3g}, "
+            f"and that input makes {kept.min():.3g}..{kept.max():.3g} of them.",
+            "Scale the samples as training did.",
+        )
+
+
+@rule("warning")
+def unlikely_picture(inputs: str) -> Iterator[Observation]:
+    """Pictures are fed to an input whose shape is more like a spectrogram's.
+
+    A model of sound or sensor data accepts a grey picture of the right size, but its ranges and its answers then mean
+    nothing. Such a model needs its own features, as a `.npy` or `.npz` file.
+    """
+    yield Observation(
+        f"The model takes {inputs}, which looks like features of sound or sensor data, yet it is given pictures.",
+        "Give its real input values as a .npy file or, if it does take pictures, confirm that with --resize stretch.",
     )
 
 

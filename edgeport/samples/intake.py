@@ -11,7 +11,25 @@ from edgeport.errors import UsageError
 from edgeport.graph import Graph
 from edgeport.graph.layout import ImageShape, image_shape
 from edgeport.manifest import Preprocessing, Usage
-from edgeport.samples.scaling import RAW, UNIT, Scaling, from_metadata, from_quantization, from_weights
+from edgeport.samples.scaling import (
+    IMAGENET,
+    RAW,
+    SIGNED,
+    UNIT,
+    Scaling,
+    from_metadata,
+    from_quantization,
+    from_weights,
+)
+
+# Each family's scaling, and whether it keeps OpenCV's BGR. Other YOLOs take RGB in 0..1.
+_CONVENTIONS = {
+    "yolox": (RAW, True),
+    "yunet": (RAW, True),
+    "fastestdet": (UNIT, True),
+    "blazeface": (SIGNED, False),
+    "ultraface": (SIGNED, False),
+}
 
 
 @dataclass(frozen=True)
@@ -37,12 +55,14 @@ class Intake:
         self.graph = graph
         self.overrides = overrides
         self.shape: ImageShape | None = image_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
-        """None unless there is one input and a picture would fit it."""
+        """None unless there is one input, a picture would fit it, and it is not on record as other data."""
         usage = Usage.from_metadata(graph.metadata)
         self._recorded = usage.preprocessing if usage else None
+        if usage and not usage.preprocessing:
+            self.shape = None
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
         self._exported = from_metadata(metadata, self.shape.channels) if self.shape else None
-        self._family = family
+        self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
         self._letterboxes = family.startswith("yolo") or self._from_ultralytics
         self._letterboxes &= metadata.get("task") != "classify"
         self._check_overrides()
@@ -74,8 +94,8 @@ class Intake:
             return quantized
         if self._from_ultralytics:
             return UNIT
-        usual = RAW if self._family == "yolox" else UNIT
-        return usual if self._family.startswith("yolo") and self.guess == usual else None
+        # A model may do its family's scaling itself, so the weights must agree.
+        return self.guess if self.guess == self._usual_scaling else None
 
     @cached_property
     def evidence(self) -> Scaling | None:
@@ -91,7 +111,7 @@ class Intake:
         """`seen` is the scaling that float samples came in. It counts for more than a guess."""
         scaling = self.stated or seen or self.guess
         usual = self._recorded or Preprocessing(
-            bgr=self._family == "yolox" and scaling.is_raw, resize="letterbox" if self._letterboxes else "stretch"
+            bgr=self._usual_bgr and scaling != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
         )
         return replace(
             usual,

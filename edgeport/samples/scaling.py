@@ -123,6 +123,7 @@ def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:
         return RAW
     biases, at_one = (np.median(respond(np.full(probes[0].shape, level)), axis=0)[live] for level in (0.0, 1.0))
     gains = at_one - biases
+    gains, biases = gains - gains.mean(), biases - biases.mean()
     cancelled = -(biases @ gains) / (gains @ gains + 1e-12)
     # The correlation of biases and gains, in standard errors: chance alone seldom takes it past 2.
     evidence = (biases @ gains) / (np.linalg.norm(biases) * np.linalg.norm(gains) + 1e-12) * np.sqrt(live.sum())

@@ -17,6 +17,7 @@ from edgeport.samples.pictures import fit, input_values
 from edgeport.samples.scaling import RAW, Scaling, usual_scalings
 
 _MINUS_128 = Scaling((128.0,), (1.0,))
+_INSPECTED = 8
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class SampleSet:
 def picture_shape(intake: Intake) -> ImageShape:
     if intake.shape is None:
         raise BadSamples(
-            f"The model takes {intake.describe_inputs()}, which a picture does not fit.",
+            f"The model takes {intake.describe_inputs()}, not a picture.",
             "Give its input values as a .npy file, or as a .npz file with one array for each input.",
         )
     return intake.shape
@@ -47,12 +48,13 @@ def picture_shape(intake: Intake) -> ImageShape:
 def from_pictures(pictures: Sequence[Array], intake: Intake) -> SampleSet:
     shape, preprocessing = picture_shape(intake), intake.preprocessing()
     samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
-    return SampleSet(samples, preprocessing, _scaling_doubts(intake, None))
+    unlikely = [] if intake.takes_pictures else doubts.unlikely_picture(intake.describe_inputs())
+    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_doubts(intake, None)])
 
 
 def from_arrays(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
     """uint8 arrays are pixels. Float ones are the model's own values: pixels again if they are plainly pictures."""
-    if intake.shape is None or not intake.takes_pictures:
+    if intake.shape is None or not (intake.takes_pictures or arrays[0][0].dtype == np.uint8):
         return _as_values(arrays, intake)
     order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(arrays, lambda sample: sample[0].transpose(order))
@@ -85,7 +87,12 @@ def _as_values(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
             for tensor, array in zip(intake.graph.inputs, sample, strict=True)
         ]
 
-    return SampleSet(Lazy(arrays, real), None)
+    samples, findings = Lazy(arrays, real), []
+    for position, tensor in enumerate(intake.graph.inputs):
+        if tensor.quant and not tensor.is_float:
+            values = np.concatenate([sample[position].ravel() for sample in spread(samples, _INSPECTED)])
+            findings += doubts.clipped_samples(tensor.name, values, tensor.real(tensor.stored(values)))
+    return SampleSet(samples, None, findings)
 
 
 def _scaling_doubts(intake: Intake, seen: Scaling | None) -> list[Finding]:
@@ -125,7 +132,7 @@ def _recognise(extremes: Array, values: Sequence[Array]) -> Scaling | None:
     """The scaling that made these values out of pictures, if one plainly did."""
 
     def gives_whole_pixels(scaling: Scaling) -> bool:
-        pixels = (scaling.pixels(value) for value in spread(values, 4))
+        pixels = (scaling.pixels(value) for value in spread(values, _INSPECTED))
         return all(np.abs(sample - np.rint(sample)).max() < 0.15 for sample in pixels)
 
     holding = [scaling for scaling in usual_scalings(extremes.shape[1]) if _holds(scaling, extremes)]

@@ -86,7 +86,7 @@ def test_unusable_samples_are_explained(tmp_path, name, content, message):
 
 
 def test_pictures_for_a_sensor_model_are_refused(tmp_path):
-    with pytest.raises(BadSamples, match=r"`x` \[1, 128, 9\], which a picture does not fit"):
+    with pytest.raises(BadSamples, match=r"`x` \[1, 128, 9\], not a picture"):
         calibrate(save_pictures(tmp_path, 2), taking((1, 128, 9)))
 
 
