@@ -79,7 +79,7 @@ def _modern(old: Message) -> Message:
     kept = ("name", "type", "bottom", "top")
     layer = Message({field: values for field, values in old.items() if field in kept or field.endswith("_param")})
     if isinstance(kind := layer.one("type"), Word):
-        layer["type"] = [_OLD_TYPES.get(kind, kind.title().replace("_", ""))]
+        layer["type"] = [kind := _OLD_TYPES.get(kind, kind.title().replace("_", ""))]
     if kind in _DEPTHWISE:
         settings = layer.part("convolution_param")
         layer.update(
@@ -87,11 +87,13 @@ def _modern(old: Message) -> Message:
         )
     elif kind == "PriorBox":
         layer["prior_box_param"] = [Message({"clip": [False]} | layer.part("prior_box_param"))]
-    elif kind == "Pooling" and (settings := layer.part("pooling_param")).pop("round_mode", None) in (
-        [Word("FLOOR")],
-        [1],
-    ):
-        layer["pooling_param"] = [Message(settings, ceil_mode=[False])]
+    elif kind == "Pooling":
+        settings = Message({"pool": [Word("MAX")]} | layer.part("pooling_param"))
+        if settings.pop("round_mode", None) in (["FLOOR"], [1]):
+            settings["ceil_mode"] = [False]
+        layer["pooling_param"] = [settings]
+    elif kind in ("Concat", "Slice") and (axis := layer.part(f"{kind.lower()}_param").all(f"{kind.lower()}_dim")):
+        layer[f"{kind.lower()}_param"] = [Message(layer.part(f"{kind.lower()}_param"), axis=axis)]
     elif kind == "DetectionOutput":
         settings = layer.part("detection_output_param")
         settings["nms_param"] = [Message(DETECTION_DEFAULTS.part("nms_param") | settings.part("nms_param"))]

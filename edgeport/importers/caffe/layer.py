@@ -43,7 +43,7 @@ class Layer(Node):
         return self.blobs[index].reshape(shape)
 
     def axis(self, x: Tensor, default: int = 1, field: str = "axis") -> int:
-        return range(len(x.shape))[self.settings.one(field, default)]
+        return range(len(x.shape))[int(self.settings.one(field, default))]
 
     def pair(self, field: str, default: int, prefix: str = "") -> list[int]:
         """(height, width) of a setting that may be given once, twice, or as `*_h` and `*_w`."""

@@ -32,9 +32,10 @@ def _convolution(b: Layer, x: Tensor) -> Tensor:
 def _inner_product(b: Layer, x: Tensor) -> Tensor:
     axis, units = b.axis(x), b.settings.one("num_output")
     depth = prod(x.shape[axis:])
-    weights = b.blob(0, depth, units).T if b.settings.one("transpose") else b.blob(0, units, depth)
+    if b.settings.one("transpose"):
+        raise Unsupported("its weights are transposed, which OpenCV cannot check")
     bias = b.blob(1, units) if b.settings.one("bias_term", True) else None
-    return b.dense(b.reshape(x, (*x.shape[:axis], depth)), np.ascontiguousarray(weights), bias)
+    return b.dense(b.reshape(x, (*x.shape[:axis], depth)), b.blob(0, units, depth), bias)
 
 
 @layer("Pooling")
@@ -151,7 +152,7 @@ def _copy(b: Layer, x: Tensor) -> list[Tensor]:
 
 @layer("Concat")
 def _concat(b: Layer, *parts: Tensor) -> Tensor:
-    axis = b.axis(parts[0], b.settings.one("concat_dim", 1))
+    axis = b.axis(parts[0])
     if len({(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError("their other dimensions differ")
     if all(part.is_constant for part in parts):
@@ -161,7 +162,7 @@ def _concat(b: Layer, *parts: Tensor) -> Tensor:
 
 @layer("Slice")
 def _slice(b: Layer, x: Tensor) -> list[Tensor]:
-    axis = b.axis(x, b.settings.one("slice_dim", 1))
+    axis = b.axis(x)
     size, count = x.shape[axis], len(b.output_names)
     points = b.settings.all("slice_point") or [size // count * index for index in range(1, count)]
     return [b.slice(x, axis, begin, end) for begin, end in pairwise([0, *points, size])]

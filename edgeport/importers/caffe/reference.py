@@ -26,11 +26,13 @@ def run_in_opencv(
 ) -> list[Array]:
     """OpenCV gets only the layers that `wanted` needs, so that it is not stopped by a later one that it lacks."""
     cv2 = opencv()
-    numbers, needed, kept = {number for number, _ in wanted}, set(), []
+    numbers = {number for number, _ in wanted}
+    needed: set[str] = set()
+    kept: list[Message] = []
     for number, layer in reversed(list(enumerate(layers))):
         if number in numbers or needed.intersection(layer.all("top")):
             needed.update(layer.all("bottom"))
-            kept.append(layer)
+            kept += reversed(_spelled_for_opencv(layer))
     shapes = [Message(dim=list(tensor.shape)) for tensor in inputs]
     text = Message(input=[tensor.name for tensor in inputs], input_shape=shapes, layer=kept[::-1]).text()
     level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
@@ -50,3 +52,26 @@ def run_in_opencv(
     finally:
         cv2.utils.logging.setLogLevel(level)
     return [np.asarray(tops[top]) for tops, (_, top) in zip(results, wanted, strict=True)]
+
+
+def _spelled_for_opencv(layer: Message) -> list[Message]:
+    """OpenCV has no Bias layer, scales the wrong bottom of an Axpy, and does not read an LRN's `k`."""
+    inner = [f"{layer.one('name')}#inner"]
+    if layer.one("type") == "Axpy":
+        gate, x, shortcut = layer.all("bottom")
+        return [
+            Message(name=inner, type=["Scale"], bottom=[x, gate], top=inner, scale_param=[Message(axis=[0])]),
+            Message(layer, type=["Eltwise"], bottom=[*inner, shortcut]),
+        ]
+    if layer.one("type") == "Bias":
+        settings = Message(axis=[layer.part("bias_param").one("axis", 1)], bias_term=[True])
+        return [Message(layer, type=["Scale"], scale_param=[settings])]
+    settings = layer.part("lrn_param")
+    if (k := settings.one("k", 1)) != 1 and settings.one("norm_region") != "WITHIN_CHANNEL":
+        settings["alpha"] = [settings.one("alpha", 1) / k]
+        rescale = Message(scale=[k ** -settings.one("beta", 0.75)])
+        return [
+            Message(layer, name=inner, top=inner, lrn_param=[settings]),
+            Message(name=layer.all("name"), type=["Power"], bottom=inner, top=layer.all("top"), power_param=[rescale]),
+        ]
+    return [layer]

@@ -66,7 +66,7 @@ class Worker:
         # Layers take any batch, whichever the model was built with.
         self.ports = [_port(x._keras_history[0].name, (None, *x.shape[1:]), x.dtype) for x in model.inputs]
         structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
-        results = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
+        results = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", ()))
 
         def call(*inputs: Any) -> Any:
             nested = inputs[0] if structure is None else tf.nest.pack_sequence_as(structure, inputs)

@@ -77,7 +77,7 @@ class _Walk:
         self.lists = TensorLists(self.b)
         self._unsized: set[Tensor] = set()
         self._named: set[Tensor] = set()
-        self._folded: dict[tuple[Op, *tuple[Tensor, ...]], list[Tensor]] = {}
+        self._folded: dict[tuple[object, ...], list[Tensor]] = {}
         self._steps = 0
 
     def graph(self, graph: Graph, inputs: Sequence[Tensor], caller: tuple[str, ...] = ()) -> list[Tensor]:

@@ -99,6 +99,9 @@ NETWORKS = {
     "lrn": (layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 }"), []),
     "lrn within": (layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 norm_region: WITHIN_CHANNEL }"), []),
     **{kind: (layer(kind), []) for kind in ("ReLU", "Sigmoid", "AbsVal", "ELU", "Softmax", "Flatten", "Dropout")},
+    "relu6": (layer("Power", "power_param { scale: 5 }", tops="t") + layer("ReLU6", "", "t"), []),
+    "split": (layer("Split", tops="a b") + layer("Eltwise", "eltwise_param { operation: PROD }", "a b"), []),
+    "elu": (layer("ELU", "elu_param { alpha: 0.5 }"), []),
     "leaky": (layer("ReLU", "relu_param { negative_slope: 0.1 }"), []),
     "prelu": (layer("PReLU"), [(4,)]),
     "power": (layer("Power", "power_param { power: 2 scale: -1.5 shift: 1 }"), []),
@@ -122,6 +125,27 @@ def test_layer(write, name):
     text, blobs = NETWORKS[name]
     path = write(INPUT + text, {"y": blobs} if blobs else None)
     np.testing.assert_allclose(ours(path), in_opencv(path), rtol=1e-4, atol=1e-4, strict=True)
+
+
+ENERGY = sum(np.pad(SAMPLE**2, [(0, 0), (1, 1), (0, 0), (0, 0)])[:, at : at + 4] for at in range(3))
+
+
+@pytest.mark.parametrize(
+    ("text", "blobs", "expected"),
+    [
+        (layer("Bias"), [np.arange(4.0)], SAMPLE + np.arange(4)[:, None, None]),
+        (layer("LRN", "lrn_param { local_size: 3 k: 2 }"), [], SAMPLE * (2 + ENERGY / 3) ** -0.75),
+        (layer("Pooling", "pooling_param { global_pooling: true }"), [], SAMPLE.max((2, 3), keepdims=True)),
+        (layer("Concat", "concat_param { concat_dim: 2 }", "data data"), [], np.tile(SAMPLE, (2, 1))),
+        (
+            layer("Pooling", "pooling_param { global_pooling: true }", tops="g") + TANH + layer("Axpy", "", "g data t"),
+            [],
+            SAMPLE.max((2, 3), keepdims=True) * SAMPLE + np.tanh(SAMPLE),
+        ),
+    ],
+)
+def test_what_opencv_would_read_otherwise_than_caffe(write, text, blobs, expected):
+    np.testing.assert_allclose(ours(write(INPUT + text, {"y": blobs} if blobs else None)), expected, atol=1e-4)
 
 
 def test_layers_of_forks(write):
