@@ -49,7 +49,7 @@ class Classifier(Head):
         best = np.argsort(-scores, kind="stable")[: 5 if limit is None else limit]
         if score is not None:
             best = best[scores[best] > score]
-        return Detections(np.tile(np.float32([0, 0, size[1], size[0]]), (len(best), 1)), scores[best], best)
+        return Detections(np.tile(np.array([0, 0, size[1], size[0]], np.float32), (len(best), 1)), scores[best], best)
 
 
 def recognise_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:

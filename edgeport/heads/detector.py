@@ -100,7 +100,7 @@ class Detector(Head):
     def rows(self, outputs: Sequence[Array]) -> Rows:
         """Decode everything, with no threshold."""
         priors = np.concatenate([level.placed_priors() for level in self.levels])
-        extras = self.extra and self.extra.decode(self._read("extra", outputs), priors)
+        extras = self.extra.decode(self._read("extra", outputs), priors) if self.extra else None
         boxes = self.boxes.decode(self._read("box", outputs), priors, extras if self.task == "obb" else None)
         return Rows(boxes, self._scores(outputs), extras)
 

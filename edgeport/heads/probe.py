@@ -71,7 +71,7 @@ def random_maps(tail: Graph) -> list[list[Array]]:
 
 
 def _copy(source: Tensor, target: Tensor) -> Op:
-    return Op("MAXIMUM", [source, Builder().constant(np.float32([_NOTHING]))], [target])
+    return Op("MAXIMUM", [source, Builder().constant([_NOTHING])], [target])
 
 
 def _as_maxima(tail: Graph) -> Graph:

@@ -50,7 +50,7 @@ def shown(head: Detector, form: Form, views: Sequence[Mapping[Part, View]], extr
 def level_of(table: Table, channels: Columns, priors: Array, size: Size, slack: float) -> Level:
     """A level from [rows, 6] priors: one for each anchor and a stride, if they follow the grid to within `slack`."""
     (down, across), tolerance = table.grid, slack * max(size)
-    cells = priors.reshape(down, across, table.anchors, 6).astype(np.float64)
+    cells: Array = priors.reshape(down, across, table.anchors, 6).astype(np.float64)
     stride = (_stride(cells[..., 1], size[0], slack), _stride(cells[..., 0].swapaxes(0, 1), size[1], slack))
     cells[..., 0] -= np.arange(across)[:, None] * stride[1]
     cells[..., 1] -= np.arange(down)[:, None, None] * stride[0]

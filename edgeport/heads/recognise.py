@@ -83,7 +83,7 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     slack = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
     decoder = next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None)
     try:
-        tables = tabulate(part, decoder and prior_count(decoder))
+        tables = tabulate(part, prior_count(decoder) if decoder else None)
         coefficients = sum(tensor.shape[3] for tensor in prototypes)
         if decoder:
             reading = read_ssd(decoder, tables, size, slack)
@@ -128,12 +128,13 @@ def _same(graph: Graph, source: Graph) -> bool:
 
 
 def _find_prototypes(graph: Graph, outputs: list[Tensor]) -> list[Tensor]:
-    """An output that is one feature map, finer than all that the other outputs come from."""
+    """An output that is one feature map, finer than those that the others come from, and not just another level."""
     for output in outputs if 1 < len(outputs) <= 16 else ():
         maps = before_moves(graph, output)
         if len(maps.shape) == 4 and [tensor.shape for tensor in tail(graph, [maps]).inputs] == [maps.shape]:
             others = tail(graph, [tensor for tensor in outputs if tensor is not output]).inputs
-            if all(len(other.shape) == 4 and other.shape[1] < maps.shape[1] for other in others):
+            finest = all(len(other.shape) == 4 and other.shape[1] < maps.shape[1] for other in others)
+            if finest and any(other.shape[3] != maps.shape[3] for other in others):
                 return [output]
     return []
 

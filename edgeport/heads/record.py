@@ -116,7 +116,7 @@ class Boxes:
         else:
             shift, size = gain * (second - first) / 2, gain * (first + second)
             if angles is not None:
-                shift = shift * np.cos(angles) + shift[:, ::-1] * np.sin(angles) * np.float32([-1, 1])
+                shift = shift * np.cos(angles) + shift[:, ::-1] * np.sin(angles) * np.array([-1, 1], np.float32)
         return np.hstack([point + shift - size / 2, point + shift + size / 2])
 
 
