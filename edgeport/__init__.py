@@ -1,1 +1,47 @@
-"""Take a trained model to an Arm Ethos-U NPU in one command."""
+"""Take a trained model to an Arm Ethos-U NPU in one command.
+
+The command line's verbs are functions here. They print nothing, return result objects and raise `EdgeportError`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgeport.errors import EdgeportError, ModelError, UsageError
+from edgeport.findings import Finding
+
+if TYPE_CHECKING:
+    from edgeport.build import Build
+    from edgeport.evaluate import evaluate_model as eval
+    from edgeport.evaluate import run_model as run
+    from edgeport.pipeline.checking import check
+    from edgeport.pipeline.verbs import compile, convert
+
+__all__ = [
+    "Build",
+    "EdgeportError",
+    "Finding",
+    "ModelError",
+    "UsageError",
+    "check",
+    "compile",
+    "convert",
+    "eval",
+    "run",
+]
+
+# Loaded on first use: importing the package, as `edgeport --help` does, must not import NumPy or LiteRT.
+_LATE = {
+    "Build": "build:Build",
+    "check": "pipeline.checking:check",
+    "compile": "pipeline.verbs:compile",
+    "convert": "pipeline.verbs:convert",
+    "eval": "evaluate:evaluate_model",
+    "run": "evaluate:run_model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATE:
+        raise AttributeError(f"module 'edgeport' has no attribute {name!r}")
+    module, attribute = _LATE[name].split(":")
+    return getattr(import_module(f"edgeport.{module}"), attribute)

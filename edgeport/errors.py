@@ -116,6 +116,13 @@ class ImportMismatch(ModelError):
     """
 
 
+class OverBudget(ModelError):
+    """No weights that edgeport tried bring the compiled file under `--flash-budget`.
+
+    Coarser weights roughly halve a model before its accuracy goes. Biases, tables and commands do not shrink at all.
+    """
+
+
 class VelaFailed(ModelError):
     """Vela crashed, refused the model, or is not a version that edgeport supports.
 

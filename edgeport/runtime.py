@@ -1,6 +1,7 @@
 """Run a Graph in LiteRT."""
 
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,8 @@ from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Tensor, write_tflite
 
 Kernels = Literal["reference", "fast"]
+
+_STDERR_LOCK = threading.Lock()
 
 
 class Runner:
@@ -75,11 +78,12 @@ def _litert_errors() -> Iterator[None]:
 @contextmanager
 def _quiet_stderr() -> Iterator[None]:
     """LiteRT announces XNNPACK on the process's own stderr, and has no switch for that."""
-    saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    try:
-        os.dup2(null, 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(null)
+    with _STDERR_LOCK:
+        saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+        try:
+            os.dup2(null, 2)
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            os.close(null)

@@ -252,8 +252,9 @@ class Graph:
         def require_available(tensor: Tensor, reader: str) -> None:
             if tensor.data is None and tensor not in written and not tensor.extra.get("isVariable"):
                 raise ValueError(f"{reader} reads {tensor.name}, which nothing has written")
-            if tensor.data is not None and tensor.data.shape != tensor.shape and "sparsity" not in tensor.extra:
-                raise ValueError(f"{tensor.name} has shape {tensor.shape} and data of shape {tensor.data.shape}")
+            packed = tensor.data is None or "sparsity" in tensor.extra or tensor.data.dtype.name != tensor.dtype
+            if not packed and tensor.value.shape != tensor.shape:
+                raise ValueError(f"{tensor.name} has shape {tensor.shape} and data of shape {tensor.value.shape}")
 
         for op in self.ops:
             for tensor in op.inputs:

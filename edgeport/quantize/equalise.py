@@ -12,8 +12,9 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.quantize.operators import has_weights
-from edgeport.quantize.statistics import Samples, observe
+from edgeport.quantize.statistics import Samples, some_of
 from edgeport.quantize.weights import bias_of
+from edgeport.runtime import Runner
 
 _SAMPLES = 48
 _HEADROOM = 1.5
@@ -34,10 +35,10 @@ def equalise(graph: Graph, samples: Samples) -> None:
         return
     tensors = [link.writer.output for link in links]
     peaks = {tensor: np.zeros(tensor.shape[-1], np.float32) for tensor in tensors}
-    spread = [samples[index] for index in np.unique(np.linspace(0, len(samples) - 1, _SAMPLES).astype(int))]
-    for _, values in observe(graph, tensors, spread):
-        for tensor, peak in peaks.items():
-            np.maximum(peak, np.abs(values[tensor]).reshape(-1, len(peak)).max(axis=0), out=peak)
+    runner = Runner(graph, tensors)
+    for sample in some_of(samples, _SAMPLES):
+        for peak, values in zip(peaks.values(), runner(*sample), strict=True):
+            np.maximum(peak, np.abs(values).reshape(-1, len(peak)).max(axis=0), out=peak)
     for link in links:
         peak = peaks[link.writer.output]
         if np.isfinite(peak).all() and peak.any():

@@ -6,6 +6,8 @@ from edgeport.graph import Array
 
 # A bin is a float32's sign, exponent and first four mantissa bits: sixteen bins to an octave, at any magnitude.
 _DROPPED_BITS = 19
+BIN_WIDTH = 1 / 16
+"""At most this share of the values in it."""
 _BINS = 1 << (32 - _DROPPED_BITS)
 _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
 _ZERO_BINS = [0, _BINS // 2]

@@ -2,6 +2,7 @@
 
 from edgeport.graph import Op, Quant, Tensor, data_input
 from edgeport.graph.shapes import COMPARISONS, CONVOLUTIONS
+from edgeport.rewrites import is_selection
 
 WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED"}
 
@@ -20,7 +21,7 @@ SAME_SCALE = MOVES | JOINS | {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
 """These cannot rescale: their inputs and outputs need equal parameters."""
 
 _RESCALING = frozenset({
-    "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "ELU", "EXP", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
+    "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "ELU", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
     "LEAKY_RELU", "LOGISTIC", "LOG_SOFTMAX", "MEAN", "MUL", "PRELU", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1",
     "RSQRT", "SOFTMAX", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
 })  # fmt: skip
@@ -37,6 +38,11 @@ _FIXED_OUTPUTS = {
     ("TANH", "int16"): Quant.of(1 / 32768, 0),
     ("LOG_SOFTMAX", "int16"): Quant.of(16 / 32768, 0),
 }
+
+
+def only_moves(op: Op) -> bool:
+    """Whether it only selects and moves the values of one input, as a convolution that shuffles channels does too."""
+    return op.type in MOVES or is_selection(op)
 
 
 def integer_type(op: Op, activations: str) -> str | None:

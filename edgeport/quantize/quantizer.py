@@ -9,10 +9,11 @@ from edgeport.graph import Array, Graph, Op, Tensor, unique_names
 from edgeport.graph.states import state_pairs
 from edgeport.progress import Progress, silent
 from edgeport.quantize.apply import apply
+from edgeport.quantize.drift import input_drift
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.moments import as_matrix
-from edgeport.quantize.operators import has_weights
-from edgeport.quantize.sharing import choose_formats, measured_tensors
+from edgeport.quantize.operators import has_weights, only_moves
+from edgeport.quantize.sharing import choose_formats, measured_tensors, needs_samples
 from edgeport.quantize.statistics import Samples, gather
 from edgeport.quantize.weights import Layer, lies_on_grid
 
@@ -26,6 +27,9 @@ class Recipe:
     """Ranges of least error, where False gives min/max."""
     equalise: bool = True
     correct_bias: bool = True
+    """Take the rounded weights' mean error out of the bias."""
+    correct_drift: bool = True
+    """Likewise the mean error of the rounded activations."""
     compensated_depth: int = 1200
     """Layers with up to this many weights for each output get error-compensated rounding."""
     rows: int = 3072
@@ -34,7 +38,7 @@ class Recipe:
     """Whether coarser weights will be asked for, so that even weights that were int8 before need statistics."""
 
     @classmethod
-    def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
+    def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False, generated: bool = False) -> "Recipe":
         if effort == "max":
             return cls(activations, compensated_depth=4608, rows=16384, coarse=coarse)
         if coarse:
@@ -61,6 +65,8 @@ class Quantizer:
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
         statistics = gather(graph, samples, measured_tensors(graph), wanted, progress)
         self.formats = choose_formats(graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.clip)
+        drifts = recipe.correct_drift and recipe.activations == "int8" and needs_samples(graph)
+        self._drift = input_drift(graph, self.formats, samples) if drifts else {}
         self.layers: list[Layer] = []
         for tensor, ops in users.items():
             self.layers.append(Layer(ops, self.formats, statistics.moments.pop(tensor, None)))
@@ -72,12 +78,12 @@ class Quantizer:
             layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
             for layer in self.layers
         }
-        return apply(self.graph, self.formats, weights, self.recipe.activations)
+        return apply(self.graph, self.formats, weights, self._drift, self.recipe.activations)
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
         """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""
         op, recipe = ops[0], self.recipe
-        if op.type == "TRANSPOSE_CONV" or op.inputs[0].is_constant or not recipe.correct_bias:
+        if op.type == "TRANSPOSE_CONV" or op.inputs[0].is_constant or only_moves(op) or not recipe.correct_bias:
             return None
         if not recipe.coarse and lies_on_grid(op):
             return None

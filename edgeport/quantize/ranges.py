@@ -1,4 +1,4 @@
-"""Choose the range that a set of tensors shares, for the least squared error in what their readers compute."""
+"""Choose the parameters that a set of tensors shares, for the least squared error in what their readers compute."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ import numpy as np
 
 from edgeport.graph import Array, Quant
 from edgeport.graph.chains import Chain
-from edgeport.quantize.histogram import Histogram
+from edgeport.quantize.histogram import BIN_WIDTH, Histogram
 from edgeport.runtime import Runner
 
 _FRACTIONS = 2.0 ** (-np.arange(0, 160) / 16)
 """Candidate bounds, as fractions of the widest."""
+_NUDGES = 2.0 ** (np.arange(-12, 17) / 48)
+"""Candidate scales, as multiples of the one that the best bounds give."""
 
 _CLIPPING_WEIGHT = 1.0
 _INT16_HEADROOM = 2.0
@@ -40,18 +42,6 @@ def widest(demands: Sequence[Demand]) -> tuple[float, float]:
     return min(0.0, *(d.bounds[0] for d in demands)), max(0.0, *(d.bounds[1] for d in demands))
 
 
-def least_error(demands: Sequence[Demand], levels: int = 255) -> tuple[float, float]:
-    low, high = widest(demands)
-    must_low = min([0.0] + [d.bounds[0] for d in demands if d.keep_low or d.span])
-    must_high = max([0.0] + [d.bounds[1] for d in demands if d.keep_high or d.span])
-    lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), must_low))
-    highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), must_high))[::-1]
-    rounding = ((highs[None, :] - lows[:, None]) / levels) ** 2 / 12
-    error = sum(_error(demand, lows, highs, rounding) for demand in demands)
-    row, column = np.unravel_index(np.argmin(error), rounding.shape)
-    return float(lows[row]), float(highs[column])
-
-
 def parameters(low: float, high: float, dtype: str) -> Quant:
     if dtype == "int16":
         return Quant.of((max(-low, high) or 1.0) * _INT16_HEADROOM / 32767, 0)
@@ -64,25 +54,56 @@ def covered(quant: Quant, dtype: str) -> tuple[float, float]:
     return quant.scale * (limits.min - quant.zero_point), quant.scale * (limits.max - quant.zero_point)
 
 
-def _error(demand: Demand, lows: Array, highs: Array, rounding: Array) -> Array:
-    """For each pair of bounds: the error of clipping beyond them, plus that of rounding between them."""
-    values, counts = demand.histogram.points()
-    nudge = np.maximum(np.abs(values), (highs[0] - lows[0]) / 64) / 32 + 1e-30
-    at_values, before, after, at_lows, at_highs = _response(
-        demand.chain, values, values - nudge, values + nudge, lows, highs
-    )
-    below = (values < lows[:, None]) * (at_values - at_lows[:, None]) ** 2 @ counts
-    above = (values > highs[:, None]) * (at_values - at_highs[:, None]) ** 2 @ counts
-    gain = np.append(0, np.cumsum(counts * ((after - before) / (2 * nudge)) ** 2))
-    inside = gain[np.searchsorted(values, highs, "right")][None, :] - gain[np.searchsorted(values, lows)][:, None]
-    return np.asarray(_CLIPPING_WEIGHT * (below[:, None] + above[None, :]) + inside * rounding)
+def least_error(demands: Sequence[Demand], dtype: str) -> Quant:
+    """First the bounds, with rounding taken as noise; then the grid, with the rounding that really happens."""
+    low, high = widest(demands)
+    must_low = min([0.0] + [d.bounds[0] for d in demands if d.keep_low or d.span])
+    must_high = max([0.0] + [d.bounds[1] for d in demands if d.keep_high or d.span])
+    lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), must_low))
+    highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), must_high))[::-1]
+    curves = [_Curve(demand, low, high) for demand in demands]
+    noise = ((highs[None, :] - lows[:, None]) / (255 if dtype == "int8" else 32767)) ** 2 / 12
+    row, column = np.unravel_index(np.argmin(sum(curve.estimate(lows, highs, noise) for curve in curves)), noise.shape)
+    low, high = float(lows[row]), float(highs[column])
+    if dtype != "int8" or must_low or must_high or low == high or not _NUDGES.size:
+        return parameters(low, high, dtype)
+    # Values pile up, as at a SiLU's minimum or in a picture's flat areas, so it matters where the levels fall.
+    scales = np.tile((high - low) / 255 * _NUDGES, 2)
+    below = np.clip(np.floor(-low / scales) + np.repeat([0, low < 0], len(_NUDGES)), 0, 255)
+    best = np.argmin(sum(curve.error(scales[:, None], below[:, None]) for curve in curves))
+    return Quant.of(max(scales[best], 1e-12), int(below[best]) - 128)
 
 
-def _response(chain: Chain | None, *parts: Array) -> list[Array]:
-    if chain is None:
-        return list(parts)
-    points = np.concatenate(parts)
-    (results,) = Runner(chain.as_graph(len(points)), kernels="reference")(points)
-    # A function such as a logarithm is not defined at every candidate, and those must not look cheap.
-    results = np.nan_to_num(results.astype(np.float64), nan=1e15, posinf=1e15, neginf=-1e15)
-    return np.split(results, np.cumsum([len(part) for part in parts[:-1]]))
+class _Curve:
+    """A demand's values, their counts, and what its activation makes of them."""
+
+    def __init__(self, demand: Demand, low: float, high: float) -> None:
+        self.values, self.counts = demand.histogram.points()
+        self._grid = self._results = np.linspace(2 * low, 2 * high + 1e-30, 8193 if demand.chain else 2)
+        if demand.chain:
+            (results,) = Runner(demand.chain.as_graph(len(self._grid)), kernels="reference")(self._grid)
+            # A function such as a logarithm is not defined everywhere, and those places must not look cheap.
+            self._results = np.nan_to_num(results.astype(np.float64), nan=1e15, posinf=1e15, neginf=-1e15)
+        self.results = self._at(self.values)
+        half = np.maximum(np.abs(self.values) * BIN_WIDTH, (high - low) / 2048) / 2 + 1e-30
+        self.gains = ((self._at(self.values + half) - self._at(self.values - half)) / (2 * half)) ** 2
+
+    def estimate(self, lows: Array, highs: Array, noise: Array) -> Array:
+        """For each pair of bounds: the error of clipping beyond them, plus that of `noise` between them."""
+        below = (self.values < lows[:, None]) * (self.results - self._at(lows)[:, None]) ** 2 @ self.counts
+        above = (self.values > highs[:, None]) * (self.results - self._at(highs)[:, None]) ** 2 @ self.counts
+        gain = np.append(0, np.cumsum(self.counts * self.gains))
+        inside = gain[np.searchsorted(self.values, highs, "right")] - gain[np.searchsorted(self.values, lows), None]
+        return np.asarray(_CLIPPING_WEIGHT * (below[:, None] + above) + inside * noise)
+
+    def error(self, scales: Array, below: Array) -> Array:
+        """For each row's scale and number of levels below zero."""
+        nearest = np.rint(self.values / scales)
+        levels = np.clip(nearest, -below, 255 - below)
+        exact = (self._at(levels * scales) - self.results) ** 2
+        # A bin that spans much of a step says nothing about where in the step its values lie.
+        inside = np.where(np.abs(nearest) * BIN_WIDTH < 0.4, exact, self.gains * scales**2 / 12)
+        return np.asarray(np.where(levels == nearest, inside, _CLIPPING_WEIGHT * exact) @ self.counts)
+
+    def _at(self, values: Array) -> Array:
+        return np.asarray(np.interp(values, self._grid, self._results))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.quantize.histogram import Histogram
-from edgeport.quantize.operators import JOINS, MOVES, SAME_SCALE, activations_of, fixed_output, integer_type
+from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
 from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest
 
 _WORTH_ITS_OWN_SCALE = 2.5
@@ -45,13 +45,18 @@ def measured_tensors(graph: Graph) -> list[Tensor]:
         return tensor in producers and fixed_output(producers[tensor], "int8") is not None
 
     def only_moved(tensor: Tensor) -> bool:
-        return all(op.type in MOVES and not (op.output.quant or op.output.span) for op in readers[tensor])
+        return all(only_moves(op) and not (op.output.quant or op.output.span) for op in readers[tensor])
 
     return [
         tensor
         for tensor in activations_of(graph.tensors())
         if tensor.size and not settled(tensor) and (tensor in graph.outputs or tensor.span or not only_moved(tensor))
     ]
+
+
+def needs_samples(graph: Graph) -> bool:
+    """False for a graph whose every activation came with trained parameters, or shares or is given some."""
+    return not all(group.fixed for group in _Groups(graph, {}, "int8").of.values())
 
 
 def choose_formats(
@@ -63,23 +68,14 @@ def choose_formats(
 ) -> dict[Tensor, Format]:
     """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts."""
     groups = _Groups(graph, histograms, activations)
-    for op in graph.ops:
-        if op.type in SAME_SCALE - JOINS:
-            tensors = activations_of(op.inputs + op.outputs)
-            for tensor in tensors[1:]:
-                groups.merge(tensors[0], tensor)
-    for op in graph.ops:
-        if op.type in JOINS and op.output.is_float:
-            groups.join(op)
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
     formats: dict[Tensor, Format] = {}
     for group in dict.fromkeys(groups.of.values()):
-        levels = 255 if group.dtype == "int8" else 32767
-        searched = clip and group.demands and not group.fixed
-        quant = group.fixed or parameters(
-            *least_error(group.demands, levels) if searched else group.bounds, group.dtype
-        )
+        if group.fixed is None and clip and group.demands:
+            quant = least_error(group.demands, group.dtype)
+        else:
+            quant = group.fixed or parameters(*group.bounds, group.dtype)
         formats |= dict.fromkeys(group.tensors, Format(group.dtype, quant))
     return formats
 
@@ -98,6 +94,14 @@ class _Groups:
                 dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
             demands = [self._demand(tensor, histograms[tensor])] if tensor in histograms else []
             self.of[tensor] = _Group([tensor], dtype, fixed, demands)
+        for op in graph.ops:
+            if op.type in SAME_SCALE - JOINS or only_moves(op):
+                tensors = activations_of(op.inputs + op.outputs)
+                for tensor in tensors[1:]:
+                    self.merge(tensors[0], tensor)
+        for op in graph.ops:
+            if op.type in JOINS and op.output.is_float:
+                self._join(op)
 
     def merge(self, *tensors: Tensor) -> None:
         """Give two tensors one scale, unless each is bound to its own."""
@@ -109,7 +113,7 @@ class _Groups:
         large.fixed = large.fixed or small.fixed
         self.of |= dict.fromkeys(small.tensors, large)
 
-    def join(self, op: Op) -> None:
+    def _join(self, op: Op) -> None:
         """Share the output's scale with each input that loses nothing by it. Vela then concatenates for free."""
         for tensor in activations_of(op.inputs):
             source, joined = self.of[tensor], self.of[op.output]

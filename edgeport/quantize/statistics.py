@@ -12,7 +12,7 @@ from edgeport.quantize.histogram import Histogram
 from edgeport.quantize.moments import Moments, patches
 from edgeport.runtime import Runner
 
-Samples = Sequence[Sequence[Array]]
+Samples = Sequence[list[Array]]
 """For each sample, real values for each of a graph's inputs."""
 
 _BATCH_BYTES = 64 << 20
@@ -25,7 +25,12 @@ class Statistics:
     """By weight tensor, so that the steps of an unrolled recurrent layer share theirs."""
 
 
-def observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Iterator[tuple[int, dict[Tensor, Array]]]:
+def some_of(samples: Samples, count: int) -> Iterator[list[Array]]:
+    """At most `count` samples, evenly spaced."""
+    return (samples[index] for index in np.unique(np.linspace(0, len(samples) - 1, count).astype(int)))
+
+
+def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Iterator[tuple[int, dict[Tensor, Array]]]:
     """The tensors' values, stacked over as many samples as fit a batch, with the number of samples in the batch."""
     runner = Runner(graph, tensors)
     batch = max(1, _BATCH_BYTES // max(4 * sum(tensor.size for tensor in tensors), 1))
@@ -52,7 +57,7 @@ def gather(
     )
     rng = np.random.default_rng(0)
     done = 0
-    for count, values in observe(graph, list(dict.fromkeys([*tensors, *(op.inputs[0] for op in layers)])), samples):
+    for count, values in _observe(graph, list(dict.fromkeys([*tensors, *(op.inputs[0] for op in layers)])), samples):
         for tensor, histogram in statistics.histograms.items():
             histogram.add(values[tensor])
         _require_finite(graph, statistics)

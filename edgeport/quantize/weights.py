@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,13 +22,23 @@ class Weights:
     values: Array
     quant: Quant
     bias_shift: Array
-    """To add to the real bias, for each output channel."""
+    """To add to the real bias, for each output channel: it makes up for the mean error of the rounded weights."""
 
 
 def bias_of(op: Op) -> Array:
     index = 3 if op.type == "TRANSPOSE_CONV" else 2
     present = len(op.inputs) > index and op.inputs[index] is not ABSENT
     return op.inputs[index].value if present else np.zeros(op.output.shape[-1], np.float32)
+
+
+def without_drift(op: Op, drift: Array) -> Array:
+    """The bias that cancels a mean error of `drift` in each channel of the operator's input."""
+    matrix = as_matrix(op, op.inputs[1].value)
+    if op.type == "DEPTHWISE_CONV_2D":
+        return np.asarray(bias_of(op) - (matrix.sum(axis=2) * drift[:, None]).ravel())
+    if matrix.shape[2] % len(drift):
+        return bias_of(op)
+    return np.asarray(bias_of(op) - matrix[0] @ np.tile(drift, matrix.shape[2] // len(drift)))
 
 
 def lies_on_grid(op: Op) -> bool:
@@ -50,7 +61,12 @@ class Layer:
         self._rounder = Rounder(moments)
         self._floor = np.max([_smallest_scales(op, formats) for op in ops], axis=0).reshape(self.matrix.shape[:2])
 
-    @property
+    @cached_property
+    def spread(self) -> Array:
+        """[groups, outputs]: the mean size of a channel's weights."""
+        return np.asarray(np.abs(self.matrix).mean(axis=2))
+
+    @cached_property
     def finest_scales(self) -> Array:
         """[groups, outputs]: those that use all of int8, or that the source was trained with."""
         trained = self.tensor.quant

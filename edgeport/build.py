@@ -1,0 +1,116 @@
+"""What `convert` and `compile` make and learn: the subject of `NAME.json`, the report and the firmware."""
+
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from edgeport.evaluate import Agreement
+from edgeport.findings import Finding
+from edgeport.graph import Array, Graph, Tensor, unique_names
+from edgeport.graph.states import state_pairs
+from edgeport.heads import Head
+from edgeport.manifest import FORMAT, Json, Preprocessing
+from edgeport.npu import Compiled
+from edgeport.quantize import LayerError, Samples
+from edgeport.simulate import Verification
+from edgeport.targets import Target
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """What quantization cost, by the samples."""
+
+    float_graph: Graph = field(repr=False)
+    """Takes and gives the same real values as the int8 graph."""
+    calibration_samples: int
+    generated: bool
+    held_out: bool
+    """Whether `agreement` was measured on samples that calibration did not see. Very few cannot be spared."""
+    agreement: Agreement
+    layers: dict[str, LayerError] = field(repr=False)
+    """By the name of the layer's result."""
+
+    def worst_layers(self, count: int = 5) -> list[LayerError]:
+        """Those that add the most error of their own."""
+        return sorted(self.layers.values(), key=lambda error: -error.own)[:count]
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    source: str
+    """The source model's file name."""
+    target: Target
+    settings: Json
+    """The options that shaped the result."""
+    graph: Graph = field(repr=False)
+    """The contents of `NAME_int8.tflite`."""
+    compiled: Compiled
+    preprocessing: Preprocessing | None
+    head: Head | None = field(repr=False)
+    findings: list[Finding]
+    samples: Samples = field(repr=False)
+    """Real values for the graph's inputs: the user's where there are some, else generated."""
+    verification: Verification
+    accuracy: Accuracy | None = None
+    """None where the source was int8 already."""
+    unfused: Compiled | None = None
+    """Plain Vela's result, for a board whose own build runs Vela on the int8 file."""
+    constants: dict[str, Array] = field(default_factory=dict, repr=False)
+    """The source's outputs that depend on no input."""
+    remainder: str | None = None
+    """The name of the file that holds what was cut off, where no head stands for it."""
+    files: list[Path] = field(default_factory=list)
+
+    @property
+    def npu(self) -> Json:
+        return self.compiled.summary(self.target)
+
+    @property
+    def example(self) -> list[Array]:
+        """One sample, as the graph's inputs store it."""
+        return [tensor.stored(value) for tensor, value in zip(self.graph.inputs, self.samples[0], strict=True)]
+
+    def to_json(self) -> Json:
+        """`NAME.json`, which docs/manifest.md describes."""
+        graph, accuracy, names = self.graph, self.accuracy, unique_names(self.graph)
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "source": self.source,
+            "target": self.target.name,
+            "board": self.target.to_json(),
+            "versions": {
+                "edgeport": version("edgeport"),
+                "vela": self.compiled.vela_version,
+                "litert": version("ai-edge-litert"),
+            },
+            "settings": self.settings,
+            "preprocessing": self.preprocessing and self.preprocessing.to_json(),
+            "head": self.head and self.head.to_json(),
+            "inputs": [_port(tensor, names[tensor]) for tensor in graph.inputs],
+            "outputs": [_port(tensor, names[tensor]) for tensor in graph.outputs],
+            "states": [
+                {"input": graph.inputs.index(state_in), "output": graph.outputs.index(state_out)}
+                for state_in, state_out in state_pairs(graph)
+            ],
+            "constants": {name: value.tolist() for name, value in self.constants.items()},
+            "remainder": self.remainder,
+            "calibration": accuracy and {"samples": accuracy.calibration_samples, "generated": accuracy.generated},
+            "agreement": accuracy and accuracy.agreement.to_json() | {"held_out": accuracy.held_out},
+            "worst_layers": [_rounded(error) for error in accuracy.worst_layers()] if accuracy else [],
+            "verification": self.verification.to_json(),
+            "findings": [finding.to_json() for finding in self.findings],
+            "npu": self.npu,
+            "npu_unfused": self.unfused and self.unfused.summary(self.target),
+        }
+
+
+def _port(tensor: Tensor, name: str) -> Json:
+    quant = None if tensor.is_float else tensor.quant
+    scale, zero_point = (quant.scale, quant.zero_point) if quant else (None, None)
+    return {"name": name, "shape": list(tensor.shape), "dtype": tensor.dtype, "scale": scale, "zero_point": zero_point}
+
+
+def _rounded(error: LayerError) -> Json:
+    return asdict(error) | {"accumulated": round(error.accumulated, 4), "own": round(error.own, 4)}

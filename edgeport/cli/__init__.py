@@ -1,0 +1,67 @@
+"""The command line: the only code that prints. Commands import what they need late, so that --help answers at once."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from edgeport.cli import check, compile, convert, eval, explain, run, targets
+from edgeport.errors import EdgeportError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for _module in (convert, check, compile, eval, run, targets, explain):
+    app.command(_module.__name__.rpartition(".")[2])(_module.command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"edgeport {version('edgeport')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback when a command fails.")] = False,
+) -> None:
+    """Take a trained model to an Arm Ethos-U NPU. Start with: edgeport convert MODEL --calib SAMPLES"""
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A terminated run then cleans up as an interrupted one does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app([argument for argument in arguments if argument != "--debug"], prog_name="edgeport")
+    except Exception as error:
+        if "--debug" in arguments:
+            raise
+        sys.exit(_report(error, verbose=not {"--verbose", "-v"}.isdisjoint(arguments)))
+
+
+def _report(error: Exception, verbose: bool) -> int:
+    from edgeport.cli.findings import print_findings
+    from edgeport.cli.terminal import console
+
+    if not isinstance(error, EdgeportError):
+        error = EdgeportError(
+            f"edgeport itself failed: {type(error).__name__}: {error}",
+            "Run the command again with --debug, and report the traceback. No file was changed.",
+        )
+    print_findings(console(stderr=True), error.findings, verbose)
+    return error.exit_status

@@ -1,0 +1,27 @@
+"""`edgeport compile`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+from edgeport.cli.build_options import build_options
+from edgeport.cli.config import Config
+from edgeport.cli.options import Verbose, with_options
+
+
+@with_options(build_options)
+def command(
+    model: Annotated[Path, Argument(metavar="MODEL.tflite", help="Anyone's int8 file.", readable=False)],
+    config: Config = None,
+    verbose: Verbose = False,
+    **options: Any,
+) -> None:
+    """Compile a model that is int8 already: exact rewrites, fused activations and Vela. It needs no samples."""
+    from edgeport.cli.summary import print_summary
+    from edgeport.cli.terminal import progress_bar
+    from edgeport.pipeline.verbs import compile
+
+    with progress_bar() as progress:
+        build = compile(model, progress=progress, **options)
+    print_summary(build, config, verbose)

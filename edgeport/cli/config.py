@@ -1,0 +1,59 @@
+"""`edgeport.toml`: a build's options in a file. Flags override it, and its paths are relative to it."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Context, Option
+
+from edgeport.errors import UsageError
+
+DEFAULT = Path("edgeport.toml")
+
+_PATHS = ("model", "calib", "names", "output", "vela_ini")
+_NUMBER_LISTS = ("classes", "mean", "std")
+_REPEATED = ("cut_at", "fix_input", "input_shape")
+
+
+def _load(context: Context, path: Path | None) -> Path | None:
+    path = path or (DEFAULT if DEFAULT.is_file() else None)
+    if path is None:
+        return None
+    try:
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}.", 'It holds lines such as target = "himax-we2".') from error
+    assert context.parent is not None
+    # `compile` passes over the keys that only `convert` takes, so that one file serves both.
+    convert = context.parent.command.get_command(context, "convert")  # type: ignore[attr-defined]
+    known = [parameter.name for parameter in convert.params if parameter.name != "config"]
+    settings = {key.replace("-", "_"): value for key, value in given.items()}
+    for key in settings:
+        if key not in known:
+            likely = "".join(f"Did you mean {guess}? " for guess in difflib.get_close_matches(key, known, 1))
+            raise UsageError(f"{path} has an unknown key, {key!r}.", f"{likely}Keys are the long options of `convert`.")
+    context.default_map = {key: _as_flag(key, value, path.parent) for key, value in settings.items()}
+    return path
+
+
+def _as_flag(key: str, value: Any, folder: Path) -> Any:
+    is_preset = key == "target" and str(value).lower().endswith(".toml")
+    if is_preset or (key in _PATHS and value != "synthetic"):
+        return str(folder / str(value))
+    if key in _REPEATED:
+        pairs = (
+            [f"{name}={_text(setting, 'x')}" for name, setting in value.items()] if isinstance(value, dict) else None
+        )
+        return pairs or (value if isinstance(value, list) else [value])
+    return value if isinstance(value, bool) else _text(value, "," if key in _NUMBER_LISTS else "x")
+
+
+def _text(value: Any, separator: str) -> str:
+    return separator.join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+Config = Annotated[
+    Path | None,
+    Option(metavar="FILE", callback=_load, is_eager=True, help="Options in a TOML file; by default ./edgeport.toml."),
+]

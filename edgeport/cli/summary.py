@@ -1,0 +1,85 @@
+"""The one screen that ends `convert` and `compile`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.text import Text
+
+from edgeport.build import Build
+from edgeport.cli.findings import print_findings, printable
+from edgeport.cli.terminal import console
+from edgeport.graph import Tensor
+from edgeport.heads import Detector
+from edgeport.npu import chain_name
+from edgeport.preflight.subject import count, kib
+
+_OUTPUTS_SHOWN = 3
+_ALWAYS_SHOWN = ("assumed-decoding", "compiled-for-size", "layout-not-used")
+
+
+def print_summary(build: Build, config: Path | None, verbose: bool) -> None:
+    screen = console()
+    shown = [f for f in build.findings if verbose or f.severity != "info" or f.code in _ALWAYS_SHOWN]
+    print_findings(screen, shown, verbose)
+    settings = f", with the options in {config}" if config else ""
+    screen.print(printable(f"{build.source} is compiled for {build.target.name}{settings}"), style="bold green")
+    for label, text in (*_results(build), *_ports(build), *_files(build), *_next_steps(build)):
+        screen.print(Text.assemble((f"  {label:<11}", "bold"), printable(text)), soft_wrap=True)
+
+
+def _results(build: Build) -> Iterator[tuple[str, str]]:
+    compiled, target = build.compiled, build.target
+    total = compiled.npu_ops + compiled.cpu_ops
+    share = 100 * compiled.npu_ops // total if total else 100
+    fused = "".join(f", {number} {name} fused" for name, number in Counter(map(chain_name, compiled.fused)).items())
+    yield "NPU", f"{share}% of {count(total, 'operator')}, {compiled.cpu_ops:,} on the CPU{fused}"
+    without = ", without the CPU's operators" * bool(compiled.cpu_ops)
+    yield "time", f"{compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms (Vela's estimate{without})"
+    yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {_against(compiled.arena_bytes, target.arena_limit)}"
+    yield "flash", _against(compiled.flash_bytes, target.flash_limit)
+    if unfused := build.unfused:
+        fit = "fits" if unfused.fits(target) else "does not fit"
+        yield "unfused", f"{unfused.cycles:,} cycles, arena {kib(unfused.arena_bytes)}, {fit} (the vendor's own build)"
+    if accuracy := build.accuracy:
+        seen = "held out" if accuracy.held_out else "not held out"
+        yield "agreement", f"{accuracy.agreement}" + ("" if accuracy.generated else f", {seen}")
+    yield "simulated", str(build.verification)
+
+
+def _ports(build: Build) -> Iterator[tuple[str, str]]:
+    inputs = ", ".join(map(_port, build.graph.inputs))
+    if (used := build.preprocessing) and used.built_in:
+        colour = "RGB" if build.graph.inputs[0].shape[3] == 3 else "grey"
+        inputs += f": {colour} pixels minus 128, {'letterboxed' if used.resize == 'letterbox' else 'stretched'}"
+    yield "input", inputs
+    outputs = build.graph.outputs
+    listed = ", ".join(map(_port, outputs)) if len(outputs) <= _OUTPUTS_SHOWN else f"{len(outputs)} tensors"
+    if isinstance(head := build.head, Detector):
+        classes = len(head.names)
+        listed += f": {head.family} {head.task}, {classes} class{'es' * (classes > 1)}, {head.layout} layout"
+    yield "outputs", listed
+
+
+def _files(build: Build) -> Iterator[tuple[str, str]]:
+    folder = build.files[0].parent
+    names = dict.fromkeys(path.name if path.parent == folder else "firmware/" for path in build.files)
+    yield "written", f"{', '.join(names)} in {folder}"
+
+
+def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
+    int8, vela = (str(path) for path in build.files[:2])
+    sources = next((path.parent for path in build.files if path.parent != build.files[0].parent), None)
+    deploy = f"Add the sources in {sources} to your firmware." if sources else build.target.next_step(int8, vela)
+    yield "next", deploy
+    if build.head:
+        yield "", f"To measure its accuracy first: {shlex.join(['edgeport', 'eval', int8])} --data LABELLED"
+
+
+def _port(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)}"
+
+
+def _against(size: int, limit: int | None) -> str:
+    return kib(size) + ("" if limit is None else f" of {kib(limit)}, fits")

@@ -1,0 +1,77 @@
+"""An int8 graph on its way through Vela."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeport import preflight, search
+from edgeport.build import Accuracy
+from edgeport.errors import Rejected
+from edgeport.findings import Finding
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.heads import Head
+from edgeport.manifest import Preprocessing, Usage
+from edgeport.pipeline.options import BuildOptions
+from edgeport.preflight import conversion as rules
+from edgeport.quantize import Samples
+from edgeport.search import Candidate, Choice
+
+_RANDOM_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A compiled model that has yet to be judged and verified."""
+
+    choice: Choice
+    preprocessing: Preprocessing | None
+    head: Head | None
+    samples: Samples
+    findings: list[Finding]
+    accuracy: Accuracy | None = None
+
+
+def with_usage(graph: Graph, preprocessing: Preprocessing | None, head: Head | None) -> Graph:
+    """The graph with what it takes to feed and read it in its metadata."""
+    return replace(
+        graph, metadata=graph.metadata | Usage(preprocessing, head.to_json() if head else None).to_metadata()
+    )
+
+
+def require_no_errors(findings: Sequence[Finding], strict: bool = False) -> None:
+    findings = preflight.promote_warnings(findings) if strict else findings
+    if any(finding.severity == "error" for finding in findings):
+        raise Rejected(sorted((f for f in findings if f.severity != "info"), key=lambda f: f.severity != "error"))
+
+
+def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequence[Graph] = ()) -> Choice:
+    """The best of several forms of one model. Nothing reaches Vela before it has passed the pre-flight check."""
+    require_no_errors(preflight.check_graph(graphs[0], options.target, options.source_name))
+    options.progress("Compiling with Vela", 0, 1)
+    candidates = [Candidate(graph, options.fuse, options.optimise) for graph in graphs]
+    candidates += [Candidate(graph, False, options.optimise) for graph in unfused if options.fuse]
+    return search.best_of(candidates, options.target, options.optimise)
+
+
+def fitted(draft: Draft, options: BuildOptions) -> Draft:
+    """The draft with a leaner schedule, if the fastest overflows the arena."""
+    fastest, choice = draft.choice.compiled, search.with_less_memory(draft.choice, options.target)
+    if choice is draft.choice or search.overflows(choice.compiled, options.target):
+        return replace(draft, choice=choice)
+    leaner = choice.compiled
+    said = rules.compiled_for_size(fastest.cycles, fastest.arena_bytes, leaner.cycles, leaner.arena_bytes)
+    return replace(draft, choice=choice, findings=draft.findings + said)
+
+
+def random_samples(graph: Graph) -> list[list[Array]]:
+    """Real values over the whole range of each input that has one. They exercise a model; they cannot calibrate it."""
+    rng = np.random.default_rng(0)
+
+    def values(tensor: Tensor) -> Array:
+        if tensor.quant:
+            limits = np.iinfo("int8" if tensor.is_float else tensor.dtype)
+            return tensor.quant.dequantize(rng.integers(limits.min, limits.max, tensor.shape, endpoint=True))
+        return rng.random(tensor.shape, np.float32) if tensor.is_float else np.zeros(tensor.shape, tensor.dtype)
+
+    return [[values(tensor) for tensor in graph.inputs] for _ in range(_RANDOM_SAMPLES)]

@@ -1,0 +1,109 @@
+"""Judge a draft, verify it, and write its files."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from edgeport import preflight, simulate
+from edgeport.build import Build
+from edgeport.files import check_destination, write_files
+from edgeport.findings import Finding
+from edgeport.graph import Array, Graph, write_tflite
+from edgeport.importers.remainder import Remainder
+from edgeport.manifest import Json
+from edgeport.npu import compile_graph
+from edgeport.pipeline.draft import Draft, require_no_errors
+from edgeport.pipeline.options import BuildOptions
+from edgeport.preflight import conversion as rules
+from edgeport.samples import Lazy
+from edgeport.simulate import Verification
+
+_SUFFIXES = ("_int8.tflite", "_vela.tflite", ".json", ".html", "_layers.csv")
+
+
+def check_folder(options: BuildOptions) -> None:
+    """Refuse at once a folder or name that the files could not be written to."""
+    check_destination(options.folder, [options.folder / (options.name + end) for end in _SUFFIXES], _inputs(options))
+
+
+def judge(draft: Draft, options: BuildOptions) -> list[Finding]:
+    graph, path = draft.choice.candidate.graph, options.source_name
+    return [
+        *draft.findings,
+        *preflight.check_graph(graph, options.target, path),
+        *preflight.check_compiled(graph, draft.choice.compiled, options.target, path),
+    ]
+
+
+def finish(
+    draft: Draft,
+    findings: list[Finding],
+    settings: Json,
+    options: BuildOptions,
+    constants: Mapping[str, Array] | None = None,
+    remainder: Remainder | None = None,
+) -> Build:
+    """Any error among the findings ends the run before a file is written."""
+    extras = {}
+    if remainder:
+        extras = {f"{options.name}_remainder{remainder.suffix}": remainder.content} if remainder.content else {}
+        file = next(iter(extras), None)
+        findings = findings + rules.post_processing_cut(remainder.tensors, remainder.ops, remainder.causes, file)
+    require_no_errors(findings, options.strict)
+    graph, compiled = draft.choice.candidate.graph, draft.choice.compiled
+    verification = _verify(graph, draft, options)
+    if verification.status == "differs":
+        findings = findings + rules.verification_failed(verification.reason, verification.layer or "")
+    elif verification.status == "not verified" and options.verify:
+        findings = findings + rules.not_verified(verification.reason)
+    require_no_errors(findings, options.strict)
+    unfused = None
+    if options.target.vendor_runs_vela:
+        unfused = compile_graph(graph, options.target, fuse=False, optimise=draft.choice.candidate.optimise)
+        findings = findings + preflight.check_vendor_build(
+            graph, compiled, unfused, options.target, options.source_name
+        )
+        require_no_errors(findings, options.strict)
+    build = Build(
+        name=options.name,
+        source=options.source_name,
+        target=options.target,
+        settings=settings,
+        graph=graph,
+        compiled=compiled,
+        preprocessing=draft.preprocessing,
+        head=draft.head,
+        findings=sorted(findings, key=lambda finding: finding.severity == "info"),
+        samples=draft.samples,
+        verification=verification,
+        accuracy=draft.accuracy,
+        unfused=unfused,
+        constants=dict(constants or {}),
+        remainder=next(iter(extras), None),
+    )
+    options.progress("Writing files", 0, 1)
+    return replace(build, files=write_files(options.folder, _files(build, options) | extras, _inputs(options)))
+
+
+def _verify(graph: Graph, draft: Draft, options: BuildOptions) -> Verification:
+    if not options.verify:
+        return Verification("not verified", "--no-verify was given")
+    options.progress("Verifying", 0, 1)
+    stored = Lazy(draft.samples, lambda sample: [t.stored(x) for t, x in zip(graph.inputs, sample, strict=True)])
+    return simulate.verify(graph, draft.choice.compiled.graph, stored)
+
+
+def _files(build: Build, options: BuildOptions) -> dict[str, bytes]:
+    manifest = json.dumps(build.to_json(), indent=2) + "\n"
+    contents = (write_tflite(build.graph), build.compiled.model, manifest.encode())
+    files = {build.name + suffix: content for suffix, content in zip(_SUFFIXES, contents, strict=False)}
+    if options.firmware:
+        from edgeport import firmware
+
+        files |= {f"firmware/{name}": content for name, content in firmware.generate(build).items()}
+    return files
+
+
+def _inputs(options: BuildOptions) -> list[Path]:
+    return [options.source] if options.source else []

@@ -1,0 +1,141 @@
+"""From a shaped float graph to a compiled int8 one, with what that cost in accuracy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from edgeport import rewrites, samples, search
+from edgeport.build import Accuracy
+from edgeport.errors import BadSamples, ModelError, Rejected
+from edgeport.evaluate import agreement
+from edgeport.graph import Array, Graph
+from edgeport.heads import Head
+from edgeport.manifest import Preprocessing
+from edgeport.npu import Compiled, compile_graph
+from edgeport.pipeline.draft import Draft, compile_best, random_samples, with_usage
+from edgeport.pipeline.options import BuildOptions
+from edgeport.pipeline.shaping import Shaped
+from edgeport.preflight import conversion as rules
+from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples, quantize
+from edgeport.samples import Calibration, Intake, Lazy, Overrides
+from edgeport.search import Choice
+
+_HOLD_OUT_ONE_IN = 8
+_MOST_HELD_OUT = 32
+_GENERATED_COMPARED = 4
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    calib: Path | str | None
+    overrides: Overrides
+    effort: Effort
+    activations: str
+    flash_budget: int | None
+
+
+def quantize_and_compile(
+    shaped: Shaped, metadata: Mapping[str, str], wanted: QuantizeOptions, options: BuildOptions
+) -> Draft:
+    options.progress("Reading samples", 0, 1)
+    found = _find_samples(shaped, metadata, wanted, options)
+    preprocessing = found.preprocessing and replace(found.preprocessing, built_in=True)
+    graph = with_usage(lowered(shaped.graph, preprocessing, options), preprocessing, shaped.head)
+    findings = shaped.findings + found.findings
+    if found.generated and needs_samples(graph):
+        _require_consent(wanted, options)
+        findings += rules.generated_calibration(options.name)
+
+    inputs = found.inputs(graph)
+    calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if found.generated else _hold_out(inputs)
+    recipe = Recipe.of(wanted.effort, wanted.activations, wanted.flash_budget is not None, found.generated)
+    quantizer = Quantizer(graph, calibrating, recipe, options.progress)
+    choice, coarsened = _compile(quantizer, calibrating, wanted, options)
+
+    integer = choice.candidate.graph
+    agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
+    held_out = not found.generated and judging is not calibrating
+    errors = layer_errors(quantizer.graph, integer, judging)
+    accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors)
+    if agreed.collapsed:
+        remedy = "Raise --flash-budget." if coarsened else None
+        if not coarsened and recipe.activations == "int8":
+            remedy = _offer_int16(graph, shaped.head, calibrating, judging, choice.compiled, options)
+        raise Rejected(rules.collapsed_accuracy(agreed.ruin, accuracy.worst_layers(), remedy) + findings)
+    if agreed.poor:
+        findings += rules.poor_agreement(str(agreed), accuracy.worst_layers())
+    return Draft(choice, preprocessing, shaped.head, judging, findings, accuracy)
+
+
+def lowered(graph: Graph, preprocessing: Preprocessing | None, options: BuildOptions) -> Graph:
+    graph = rewrites.build_in_preprocessing(graph, preprocessing) if preprocessing else graph
+    return rewrites.lower(graph, options.target)
+
+
+def _find_samples(
+    shaped: Shaped, metadata: Mapping[str, str], wanted: QuantizeOptions, options: BuildOptions
+) -> Calibration:
+    graph, family = shaped.graph, shaped.head.family if shaped.head else ""
+    overrides = replace(wanted.overrides, resize=wanted.overrides.resize or shaped.resize)
+    try:
+        return samples.calibration(wanted.calib, options.name, graph, metadata, overrides, family)
+    except BadSamples:
+        takes_pictures = Intake(graph, metadata, overrides, family).takes_pictures
+        if wanted.calib is not None or takes_pictures or needs_samples(lowered(graph, None, options)):
+            raise
+        return Calibration(random_samples(graph), None)
+
+
+def _require_consent(wanted: QuantizeOptions, options: BuildOptions) -> None:
+    if options.firmware and wanted.calib is None:
+        raise BadSamples(
+            "There are no calibration samples, and firmware is not built from generated images unless you ask.",
+            f"Give real pictures with --calib FOLDER or in calib/{options.name}/, or insist with --calib synthetic.",
+        )
+
+
+def _hold_out(inputs: Samples) -> tuple[Samples, Samples]:
+    """Samples to calibrate on, and others to judge by. A handful has to serve for both."""
+    count = min(len(inputs) // _HOLD_OUT_ONE_IN, _MOST_HELD_OUT)
+    if not count:
+        return inputs, inputs
+    kept_out = [(2 * index + 1) * len(inputs) // (2 * count) for index in range(count)]
+    others = sorted(set(range(len(inputs))).difference(kept_out))
+    return Lazy(others, inputs.__getitem__), Lazy(kept_out, inputs.__getitem__)
+
+
+def _compile(
+    quantizer: Quantizer, calibrating: Samples, wanted: QuantizeOptions, options: BuildOptions
+) -> tuple[Choice, bool]:
+    """The compiled model, and whether its weights had to be coarsened."""
+    dense_on_cpu: set[str] = set()
+
+    def compile_(steps: Mapping[Layer, Array]) -> Choice:
+        integer = quantizer.quantize(steps, dense_on_cpu)
+        return compile_best([integer] if wanted.effort == "fast" else search.variants(integer), options)
+
+    finest = compile_({})
+    dense_on_cpu.update(layer.op.label for layer in finest.compiled.refusals if layer.op.type == "FULLY_CONNECTED")
+    if dense_on_cpu:
+        finest = compile_({})
+    if wanted.flash_budget is None:
+        return finest, False
+    choice = search.within_flash(quantizer, calibrating, finest, wanted.flash_budget, compile_, options.progress)
+    return choice, choice is not finest
+
+
+def _offer_int16(
+    graph: Graph, head: Head | None, calibrating: Samples, judging: Samples, narrow: Compiled, options: BuildOptions
+) -> str | None:
+    options.progress("Trying int16", 0, 1)
+    try:
+        integer = quantize(graph, calibrating, Recipe.of("fast", "int16"))
+        agreed, wide = agreement(graph, integer, head, judging), compile_graph(integer, options.target)
+    except ModelError:
+        return None
+    cost = f"an estimated {wide.cycles:,} cycles in place of {narrow.cycles:,}"
+    if wide.cpu_ops > narrow.cpu_ops:
+        cost += f", and {wide.cpu_ops:,} operators on the CPU"
+    if agreed.collapsed:
+        return f"--activations int16 ({cost}) was tried, and collapses too."
+    return f"Use --activations int16: it was tried and does not collapse, for {cost}."

@@ -1,0 +1,67 @@
+"""Each layer's error against float: what has accumulated up to it, and what it adds itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph.chains import chain_from
+from edgeport.quantize.statistics import Samples
+from edgeport.runtime import Runner
+
+_VALUES = 2**23
+"""About how many values are compared: several samples of a small model, and one of a large one."""
+_MOST_SAMPLES = 8
+_LARGEST_MODEL = 2**27
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """RMS error as a share of the float result's RMS. A layer is measured after its activation."""
+
+    layer: str
+    accumulated: float
+    own: float
+    """With the float model's values as its inputs."""
+
+
+def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[str, LayerError]:
+    """By the name of the layer's result, which both graphs share. Empty for a model too large to hold at once."""
+    floats = {tensor.name: tensor for tensor in float_graph.tensors() if tensor.is_float and not tensor.is_constant}
+    inner = _inside_activations(float_graph)
+    labels = {tensor: op.label for tensor, op in integer.producers().items()}
+    shared = (tensor for tensor in labels if tensor.name in floats and floats[tensor.name].shape == tensor.shape)
+    results = [tensor for tensor in shared if tensor.name not in inner]
+    size = sum(tensor.size for tensor in results)
+    if not 0 < size <= _LARGEST_MODEL:
+        return {}
+    feeds = {tensor: replace(tensor) for tensor in results}
+    apart = replace(
+        integer,
+        inputs=[*integer.inputs, *feeds.values()],
+        ops=[replace(op, inputs=[feeds.get(tensor, tensor) for tensor in op.inputs]) for op in integer.ops],
+    )
+    exact = Runner(float_graph, [floats[tensor.name] for tensor in results])
+    together, alone = Runner(integer, results), Runner(apart, results)
+    sums = np.zeros((len(results), 3))
+    for index in range(min(len(samples), max(1, _VALUES // size), _MOST_SAMPLES)):
+        sample = samples[index]
+        wanted = exact(*sample)
+        rows = zip(results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)
+        sums += [_energies(floats[tensor.name], *values) for tensor, *values in rows]
+    shares = np.sqrt(sums[:, 1:] / np.maximum(sums[:, :1], 1e-30)).tolist()
+    return {tensor.name: LayerError(labels[tensor], *pair) for tensor, pair in zip(results, shares, strict=True)}
+
+
+def _inside_activations(graph: Graph) -> set[str]:
+    """Tensors that are clipped on purpose, since only an activation's result matters."""
+    readers, outputs = graph.consumers(), set(graph.outputs)
+    chains = filter(None, (chain_from(op.output, readers, outputs) for op in graph.ops if op.outputs))
+    return {tensor.name for chain in chains for tensor in (chain.input, *(op.output for op in chain.ops[:-1]))}
+
+
+def _energies(tensor: Tensor, wanted: Array, *others: Array) -> Sequence[float]:
+    if tensor.span:
+        wanted = np.maximum(wanted, tensor.span[0])
+    return [float(np.vdot(values, values)) for values in (wanted, *(other - wanted for other in others))]

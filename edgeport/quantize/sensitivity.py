@@ -1,0 +1,82 @@
+"""How much coarser weights in each layer harm the model's outputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.progress import Progress
+from edgeport.quantize.operators import only_moves
+from edgeport.quantize.quantizer import Quantizer
+from edgeport.quantize.statistics import Samples, some_of
+from edgeport.quantize.weights import Layer, bias_of
+from edgeport.runtime import Runner
+
+_SAMPLES = 12
+_SMALLEST_SHARE = 0.002
+"""A layer with less of the model's weights than this has nothing to save."""
+_PROBE_STEP = 0.7
+"""In units of a channel's mean weight: coarse enough to show, and near where budgets end up."""
+
+
+def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) -> dict[Layer, Array]:
+    """For each layer's [groups, outputs]: the outputs' error, were the whole layer to pay as this channel, per step².
+
+    It is measured, by rounding one layer at a time in the float graph.
+    """
+    graph = quantizer.graph
+    total = sum(layer.matrix.size for layer in quantizer.layers)
+    layers = [x for x in quantizer.layers if x.matrix.size >= _SMALLEST_SHARE * total and not only_moves(x.ops[0])]
+    chosen = list(some_of(samples, _SAMPLES))
+    wanted = _outputs(graph, chosen)
+    found = {}
+    for layer in layers:
+        shape = _shape(layer)
+        error = _distance(graph.outputs, wanted, _outputs(_with_steps(graph, layer, shape * _PROBE_STEP), chosen))
+        found[layer] = max(error, 1e-12) / (shape * _PROBE_STEP) ** 2
+        progress("Weighing layers", len(found), len(layers))
+    return found
+
+
+_POWER = 0.5
+
+
+def _shape(layer: Layer) -> Array:
+    spread = np.maximum(layer.spread, 1e-12)
+    return np.asarray(spread**_POWER * spread.mean() ** (1 - _POWER))
+
+
+def _with_steps(graph: Graph, layer: Layer, steps: Array) -> Graph:
+    rounded = layer.quantize(steps)
+    weights = replace(layer.tensor, data=rounded.quant.dequantize(rounded.values))
+    twins = {}
+    for op in layer.ops:
+        bias = Tensor("bias", op.output.shape[-1:], data=(bias_of(op) + rounded.bias_shift).astype(np.float32))
+        twins[op] = replace(op, inputs=[op.inputs[0], weights, *op.inputs[2:3] * (op.type == "TRANSPOSE_CONV"), bias])
+    return replace(graph, ops=[twins.get(op, op) for op in graph.ops])
+
+
+def _outputs(graph: Graph, samples: Samples) -> list[Array]:
+    runner = Runner(graph)
+    return [np.array(values, np.float32) for values in zip(*(runner(*sample) for sample in samples), strict=True)]
+
+
+def _distance(tensors: Sequence[Tensor], wanted: Sequence[Array], got: Sequence[Array]) -> float:
+    """Squared error against each output's own variation. A detector's outputs count where it sees something."""
+    interest: dict[tuple[int, ...], Array] = {}
+    for tensor, values in zip(tensors, wanted, strict=True):
+        if tensor.span:
+            score = 1 / (1 + np.exp(-np.maximum(values.max(axis=-1, keepdims=True), -30)))
+            interest[values.shape[:-1]] = np.maximum(interest.get(values.shape[:-1], 0), score)
+    mass = sum(float(score.sum()) for score in interest.values())
+    distance = 0.0
+    for tensor, theirs, ours in zip(tensors, wanted, got, strict=True):
+        error = (ours - theirs) ** 2
+        if tensor.span:
+            distance += float((error / (1 + np.exp(-np.maximum(theirs, -30)))).sum()) / mass
+        elif (score := interest.get(theirs.shape[:-1])) is not None:
+            distance += float((error * score).sum()) / mass / theirs.shape[-1]
+        else:
+            distance += float(error.mean()) / max(float(theirs.var()), 1e-12)
+    return distance
