@@ -11,6 +11,7 @@ from edgeport.simulate.arena import Arena, npu_ops
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
 from edgeport.simulate.hardware.machine import Machine
 from edgeport.simulate.hardware.weights import WeightCache
+from edgeport.simulate.reference import loadable
 
 
 class Program:
@@ -67,14 +68,18 @@ class Program:
         return self._handles[handle]
 
     def _run_on_cpu(self, op: Op, arena: Arena) -> None:
+        # A recurrent operator's state is left to LiteRT, which resets it for each call.
+        inputs = [t for t in dict.fromkeys(op.inputs) if not t.is_constant and not t.extra.get("isVariable")]
+        values = [arena.read(tensor) for tensor in inputs]
+        if any(value[0].size != tensor.size for value, tensor in zip(values, inputs, strict=True)):
+            raise NotModelled(f"a {op.kind} operator whose input has its shape only at run time")
         if op not in self._runners:
             subgraphs = self.graph.subgraphs if any("subgraph" in option for option in op.options) else []
             if npu_ops(subgraphs):
                 raise NotModelled(f"a {op.kind} operator in a file with NPU operators in its subgraphs")
-            inputs = [t for t in dict.fromkeys(op.inputs) if not t.is_constant and not t.extra.get("isVariable")]
-            self._runners[op] = Runner(Graph(inputs, op.outputs, [op], subgraphs=subgraphs), kernels="reference")
+            alone = Graph(inputs, op.outputs, [op], subgraphs=subgraphs)
+            self._runners[op] = Runner(loadable(alone), kernels="reference")
         runner = self._runners[op]
-        values = [arena.read(tensor) for tensor in runner.inputs]
         results = [runner(*(value[sample] for value in values)) for sample in range(arena.samples)]
         for tensor, result in zip(op.outputs, zip(*results, strict=True), strict=True):
             if len({value.shape for value in result}) > 1:

@@ -14,7 +14,7 @@ _MOVING = """BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EXPAND_
 MOVING = frozenset(_MOVING.split())
 """Operators that only move values. Vela often needs no operation for them."""
 _SELECTING = MOVING | {"MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "RESIZE_NEAREST_NEIGHBOR"}
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _RECURRENT = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
 
@@ -36,7 +36,7 @@ def work(graph: Graph) -> tuple[int, int]:
     """Multiply-accumulates and computed elements, for one sample."""
     macs = 0
     for op in graph.ops:
-        if op.type in (*_CONVOLUTIONS, "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"):
+        if op.type in (*_CONVOLUTIONS, "FULLY_CONNECTED", "BATCH_MATMUL"):
             weights = op.inputs[1].shape
             depth = prod(weights[1:3]) if op.type == "DEPTHWISE_CONV_2D" else prod(weights[1:])
             macs += op.output.size * (prod(data_input(op).shape[-1:]) if op.type == "BATCH_MATMUL" else depth)

@@ -12,7 +12,7 @@ from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.simulate.arena import Arena
 from edgeport.simulate.filters import Filters
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
-from edgeport.simulate.hardware.probe import Probe
+from edgeport.simulate.hardware.probe import Filter, Probe
 from edgeport.simulate.program import Program
 from edgeport.simulate.reference import loadable, reference_values, work
 from edgeport.simulate.tables import Tables
@@ -50,14 +50,14 @@ class Verification:
 
 
 class _Constants(Probe):
-    """Collects the weights, biases and tables that operations really use."""
+    """Collects the filters and tables that operations really use."""
 
     def __init__(self) -> None:
-        self.filters: dict[tuple[int, bytes], tuple[Array, Array]] = {}
+        self.filters: dict[tuple[int, bytes, bytes], Filter] = {}
         self.tables: dict[bytes, Array] = {}
 
-    def convolving(self, weights: Array, bias: Array) -> None:
-        self.filters[id(weights), bias.tobytes()] = weights, bias
+    def convolving(self, used: Filter) -> None:
+        self.filters[id(used.weights), used.bias.tobytes(), used.scales.tobytes()] = used
 
     def looked_up(self, values: Array, table: Array | None) -> Array:
         if table is not None:
@@ -109,6 +109,11 @@ class _Comparison:
             outputs = self._program.run(self._arena(constants), self._inputs)
         except Corrupt as fault:
             return self._differs(self._interrupted_layer(), f"the compiled model is corrupt: {fault}")
+        except CannotRun as error:
+            self._reference()  # Raises too, unless it was Vela that broke the operator.
+            return self._differs(
+                self._interrupted_layer(), f"it runs in the int8 model only. {error.message.rstrip('.')}"
+            )
         wrong = Filters(self._source).first_wrong(constants.filters.values())
         wrong = wrong or self._tables.first_wrong(list(constants.tables.values()))
         try:
@@ -148,7 +153,7 @@ class _Comparison:
     def _interrupted_layer(self) -> Op | None:
         with suppress(CannotRun):
             tracer = Tracer(self._source, self._reference(), self._tables.chains)
-            with suppress(Corrupt):
+            with suppress(Corrupt, CannotRun):
                 self._program.run(self._arena(tracer), self._inputs)
             return tracer.first_unconfirmed(self._source.outputs, interrupted=True)
         return None

@@ -10,6 +10,7 @@ from edgeport.simulate.hardware.bus import Bus, element_type, output_shape, zero
 from edgeport.simulate.hardware.commands import Command
 from edgeport.simulate.hardware.faults import NotModelled
 from edgeport.simulate.hardware.kernel import Kernel, load_input, pad
+from edgeport.simulate.hardware.probe import Filter
 from edgeport.simulate.hardware.scaling import has_global_scale
 from edgeport.simulate.hardware.weights import WeightCache, channel_scales
 
@@ -22,7 +23,8 @@ def convolve(command: Command, bus: Bus, cache: WeightCache) -> Array:
     values = load_input(command, bus, command["OFM_DEPTH_M1" if depthwise else "IFM_DEPTH_M1"] + 1, np.float32)
     weights = cache.fetch(command, bus)
     if not has_global_scale(command):
-        bus.probe.convolving(weights.values, channel_scales(command, bus)[0])
+        bias, multiplier, shift = channel_scales(command, bus)
+        bus.probe.convolving(Filter(weights.values, bias, multiplier / np.exp2(shift, dtype=np.float64)))
     limits, zero = np.iinfo(element_type(command, "IFM")), zero_point(command, "IFM")
     exact = np.float32 if weights.gain * max(limits.max - zero, zero - limits.min) < 2**24 else np.float64
     outputs = len(weights.values)

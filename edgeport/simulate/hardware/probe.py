@@ -1,7 +1,17 @@
 """Where verification looks into a simulation."""
 
+from typing import NamedTuple
+
 from edgeport.graph import Array
 from edgeport.simulate.hardware.memory import FeatureMap
+
+
+class Filter(NamedTuple):
+    weights: Array
+    """[out, height, width, in], less their zero point."""
+    bias: Array
+    scales: Array
+    """For each output channel, from the accumulator to the result."""
 
 
 class Probe:
@@ -13,8 +23,8 @@ class Probe:
     def load(self, source: FeatureMap) -> Array:
         return source.read()
 
-    def convolving(self, weights: Array, bias: Array) -> None:
-        """Called with decoded weights, as [out, height, width, in], and each output channel's bias."""
+    def convolving(self, used: Filter) -> None:
+        """Called with a convolution's constants, as they were decoded from memory."""
 
     def computed(self, values: Array, moved: bool) -> Array:
         """Called before a table or a transposition applies. `moved` says that the operation may be a mere copy."""
