@@ -24,6 +24,8 @@ class Layer:
     """The name of the chain, such as "SiLU", whose table took its place. The chain's last operator bears the cost."""
     merged_into: Op | None = None
     """The operator in whose pass the NPU does this one too."""
+    miscompiled: bool = False
+    """Whether Vela merged its table into a transpose on an NPU where that goes wrong: see `spacers`."""
     cycles: int = 0
     compute_cycles: int = 0
     memory_cycles: int = 0

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgeport.errors import ModelError, UnreadableModel, VelaFailed
-from edgeport.graph import Graph, Op, read_tflite, write_tflite
+from edgeport.graph import Graph, Op, Tensor, read_tflite, write_tflite
 from edgeport.graph.chains import Chain
 from edgeport.npu.arena import arena_bytes
 from edgeport.npu.chains import chain_name, find_chains
 from edgeport.npu.compiled import Compiled, Layer
 from edgeport.npu.estimates import Totals, read_layers, read_totals
 from edgeport.npu.payload import all_ops, constant_regions, is_npu_op
+from edgeport.npu.spacers import with_spacers, without_spacers
 from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
 from edgeport.npu.tables import reference_table
 from edgeport.npu.vela import Optimise, VelaRun, run_vela
@@ -22,13 +23,15 @@ def compile_graph(
     target: Target,
     *,
     fuse: bool = True,
+    repair: bool = True,
     optimise: Optimise = "speed",
     legacy_core: bool = False,
     options: Sequence[str] = (),
 ) -> Compiled:
-    """Without `fuse` this is plain Vela. `options` go to the end of its command line.
+    """Without `fuse` and `repair` (see `spacers`) this is plain Vela. `options` go to the end of its command line.
 
-    Vela runs once unless a stand-in needs replacing, or a table can take the place of an operator that it refused.
+    Vela runs again only if a stand-in needs replacing, a layer needs repair, or a table can take the place of an
+    operator that it refused.
     """
     if any(map(is_npu_op, all_ops(graph))):
         raise ModelError(
@@ -39,22 +42,26 @@ def compile_graph(
     tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
     lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
     failed = {(chain, type) for chain in chains for type in ("GELU", "ELU") if legacy_core}  # It has neither.
+    spaced: set[Tensor] = set()
     while True:
         stand_ins = choose_stand_ins(graph, tables, [chain for chain in chains if chain not in tables], failed)
         if len(stand_ins) < len(tables):
             # The chains that found none stay in the graph, where their tables could clash with the others' stand-ins.
             tables = {stand_in.chain: stand_in.table for stand_in in stand_ins}
             continue
-        given = with_stand_ins(graph, stand_ins)
+        fused = with_stand_ins(graph, stand_ins)
+        given = with_spacers(fused, spaced)
         run = run_vela(write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options)
         compiled, totals = _read_result(run)
-        layers = {layer.op: layer for layer in read_layers(run, given, compiled, _macs_per_cycle(target))}
+        layers = without_spacers(read_layers(run, given, compiled, target.accelerator), fused, spaced)
         regions = constant_regions(compiled)
         on_cpu = {stand_in.chain for stand_in in stand_ins if not layers[stand_in.op].on_npu}
         lost = unplaced(regions, stand_ins)
         refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
-        if not (on_cpu or lost or refused):
+        faulty = {op.output for op, layer in layers.items() if repair and layer.miscompiled} - spaced
+        if not (on_cpu or lost or refused or faulty):
             break
+        spaced |= faulty
         failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
         tables = {chain: table for chain, table in tables.items() if chain not in on_cpu} | refused
     model = write_tables(run.model, regions, stand_ins)
@@ -77,10 +84,6 @@ def compile_graph(
 
 def _tables(chains: Sequence[Chain]) -> dict[Chain, bytes]:
     return {chain: table.tobytes() for chain in chains if (table := reference_table(chain)) is not None}
-
-
-def _macs_per_cycle(target: Target) -> int:
-    return int(target.accelerator.rpartition("-")[2])
 
 
 def without_memory_plan(graph: Graph) -> Graph:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from edgeport.graph import Graph, unique_names
 from edgeport.npu.compiled import Layer
 from edgeport.npu.payload import all_ops, is_npu_op
+from edgeport.npu.spacers import AFFECTED_NPUS
 from edgeport.npu.vela import VelaRun
 
 _REFUSAL = re.compile(
@@ -37,11 +38,12 @@ def read_totals(run: VelaRun) -> Totals:
     )
 
 
-def read_layers(run: VelaRun, graph: Graph, compiled: Graph, macs_per_cycle: int) -> list[Layer]:
+def read_layers(run: VelaRun, graph: Graph, compiled: Graph, accelerator: str) -> list[Layer]:
     """A layer for each operator of `graph`, the very graph that Vela was given."""
     layers = [Layer(op) for op in graph.ops]
     _place(layers, run.log, graph, compiled)
-    _add_estimates(layers, run.debug_xml)
+    _add_estimates(layers, run.debug_xml, accelerator)
+    macs_per_cycle = int(accelerator.rpartition("-")[2])
     for layer in layers:
         if layer.cycles:
             layer.utilisation = min(1.0, layer.macs / (layer.cycles * macs_per_cycle))
@@ -50,7 +52,7 @@ def read_layers(run: VelaRun, graph: Graph, compiled: Graph, macs_per_cycle: int
 
 def _place(layers: list[Layer], log: str, graph: Graph, compiled: Graph) -> None:
     """An operator is on the CPU if the compiled file still has it. Vela keeps the names of such operators' tensors."""
-    names = unique_names(graph)
+    names = {tensor: name.partition("\0")[0] for tensor, name in unique_names(graph).items()}  # As C strings.
     reasons = dict(_REFUSAL.findall(log) + _LEGACY_REFUSAL.findall(log))
     on_cpu = {(op.type, op.output.name if op.outputs else None) for op in all_ops(compiled) if not is_npu_op(op)}
     for index, layer in enumerate(layers):
@@ -63,12 +65,13 @@ def _place(layers: list[Layer], log: str, graph: Graph, compiled: Graph) -> None
             layer.constraint = "; ".join(lines[1:]) or layer.reason
 
 
-def _add_estimates(layers: list[Layer], database: str) -> None:
+def _add_estimates(layers: list[Layer], database: str, accelerator: str) -> None:
     """One operator may take many passes of the NPU. `ext_key` is the operator's index in the input file."""
     keys = _main_graph_keys(database)
     details = {row["id"]: row for row in _rows(database, "perf_debug")}
     groups = {row["id"]: row["group_id"] for row in _rows(database, "group")}
     owners: dict[str, Layer] = {}
+    passes: dict[str, str] = {}
     index = 0
     for row in _rows(database, "perf"):
         # A pass that Vela added goes to the operator before it.
@@ -76,6 +79,7 @@ def _add_estimates(layers: list[Layer], database: str) -> None:
             continue
         index = key
         layer = owners[row["id"]] = layers[index]
+        passes[row["id"]] = row["operator"]
         layer.cycles += int(row["op_cycles"])
         layer.compute_cycles += int(row["npu_cycles"])
         layer.memory_cycles += max(int(cycles or 0) for column, cycles in row.items() if column.endswith("_ac"))
@@ -83,6 +87,8 @@ def _add_estimates(layers: list[Layer], database: str) -> None:
         layer.sram_bytes = max(layer.sram_bytes, int(row["staging_usage"]))
         layer.weight_bytes += int(details.get(row["id"], {}).get("weight_total_bytes") or 0)
     for member, first in groups.items():
+        if (passes.get(first), passes.get(member)) == ("Transpose", "LUT") and accelerator in AFFECTED_NPUS:
+            owners[member].miscompiled = True
         if member in owners and first in owners and owners[member] is not owners[first] and not owners[member].cycles:
             owners[member].merged_into = owners[first].op
 

@@ -75,6 +75,8 @@ def choose_stand_ins(
 
     `others` are the graph's remaining chains, of which Vela may make tables of its own.
     """
+    if not tables:
+        return []
     constants = {t.data.tobytes() for t in graph.tensors() if t.data is not None and t.data.nbytes == 256}
     rivals = np.array(list(_own_tables(graph, tables, others)), np.uint8).reshape(-1, 256)
     wanted: dict[bytes, bytes] = {}

@@ -67,7 +67,7 @@ def check_file(path: Path, target: Target | None = None, strict: bool = False, *
         )
     elif not fatal:
         try:
-            footprint = compile_graph(graph, subject.target, fuse=False)
+            footprint = compile_graph(graph, subject.target, fuse=False, repair=False)
             findings += _check_compiled(subject, footprint, _with_fusion(subject, footprint))
         except VelaFailed as error:
             findings += error.findings
@@ -129,6 +129,7 @@ def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None
     return [
         *_check_placement(subject, compiled, compiled.refusals, fused),
         *([] if subject.target.linux else tflm.tflm_needs_npu(on_npu)),
+        *placement.table_after_transpose(subject, compiled),
         *placement.unfused_activation(subject, compiled, fused),
         *placement.peak_sram(compiled),
     ]

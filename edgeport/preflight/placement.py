@@ -66,6 +66,24 @@ def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
         )
 
 
+@rule("warning")
+def table_after_transpose(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
+    """Vela miscompiles a LOGISTIC, a TANH or another table that follows a TRANSPOSE, on the Ethos-U55-32 and -64.
+
+    Vela 5.2 merges the two into one pass and leaves no room for the table, so its command stream loads the table past
+    the end of the NPU's 16 KiB of internal memory. Vela gives no warning. Larger NPUs always keep that room free.
+
+    `edgeport compile` and `edgeport convert` keep the two apart, at the cost of one pass over that tensor.
+    """
+    if ops := [layer.op for layer in compiled.layers if layer.miscompiled]:
+        yield about(
+            ops,
+            f"Plain Vela merges {kinds(ops)} into the transpose before it and, on {subject.target.accelerator}, loads "
+            "its table past the end of the NPU's memory. That file cannot be relied on.",
+            f"Compile with edgeport, which keeps the two apart: {subject.command('compile')}",
+        )
+
+
 @rule("info")
 def npu_islands(compiled: Graph) -> Iterator[Observation]:
     """Operators on the CPU split the NPU's work into several command streams.
@@ -108,7 +126,7 @@ def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | N
         else:
             saved = compiled.cycles - fused.cycles
             saving = f"save {saved:,} of {compiled.cycles:,} cycles ({saved / compiled.cycles:.0%})"
-        if fused.sram_bytes < compiled.sram_bytes:
+        if compiled.sram_bytes - fused.sram_bytes >= 1024:
             saving += f", and save {kib(compiled.sram_bytes - fused.sram_bytes)} of SRAM"
         fix = f"Fuse them, which changes no result: {subject.command('compile')}"
         yield about(ops, f"{message} Fusing each into one table would {saving}.", fix)

@@ -7,6 +7,7 @@ from edgeport.graph.read import load_tflite
 from edgeport.npu import chain_name, compile_graph, find_chains
 from edgeport.npu.tables import reference_table
 from edgeport.simulate import Simulator
+from edgeport.targets import find_target
 from tests.npu.models import U55, U85, Net, q
 
 OUT = q(0.03, -118)
@@ -166,6 +167,16 @@ def test_the_legacy_core_fuses_too():
     graph = side_by_side(Net.swish)
     compiled = compile_graph(graph, U55, legacy_core=True)
     assert (len(compiled.fused), compiled.cpu_ops) == (1, 0)
+    assert_exact(graph, compiled)
+
+
+@pytest.mark.parametrize(("activation", "fuse"), [(Net.swish, True), (Net.sigmoid, False)])
+def test_a_table_after_a_transpose_stays_within_the_smallest_npus_memory(activation, fuse):
+    n = Net()
+    graph = n.graph(activation(n, n.reshape(n.transpose(n.x, [0, 3, 1, 2]), [1, 8, 64])))
+    compiled = compile_graph(graph, find_target("ethos-u55-64"), fuse=fuse)
+    assert (len(compiled.fused), compiled.unattributed_cycles) == (int(fuse), 0)
+    assert [layer.op for layer in compiled.layers if not layer.miscompiled] == graph.ops
     assert_exact(graph, compiled)
 
 

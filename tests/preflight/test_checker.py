@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edgeport.errors import EdgeportError
 from edgeport.graph import Quant, write_tflite
 from edgeport.graph.schema import MEMORY_PLAN
 from edgeport.npu import compile_graph
 from edgeport.preflight import check_compiled, check_file
+from edgeport.simulate import Simulator
 from edgeport.targets import find_target
 from tests.npu.models import U55, U85, Net, q
 
@@ -95,6 +97,15 @@ def test_what_tflm_rejects_is_a_warning_on_the_npu_and_an_error_on_the_cpu(check
     assert (on_npu.ok, codes(on_npu.findings)) == (True, ["tflm-needs-npu"])
     on_cpu = check(split_by(lambda n, x: n.op("REDUCE_PROD", x, n.indices([1]), keep_dims=True)))
     assert (on_cpu.ok, find(on_cpu, "tflm-cannot-run").ops) == (False, {"REDUCE_PROD": 1})
+
+
+def test_a_table_that_plain_vela_loads_out_of_bounds(check):
+    graph = split_by(lambda n, x: n.sigmoid(n.transpose(x, [0, 2, 1, 3])))
+    result = check(graph, find_target("ethos-u55-64"))
+    assert find(result, "table-after-transpose").ops == {"LOGISTIC": 1}
+    with pytest.raises(EdgeportError, match="internal memory"):
+        Simulator(result.compiled.graph)(np.zeros((1, 8, 8, 8), np.int8))
+    assert codes(check(graph).findings) == []
 
 
 def test_a_per_channel_dense_layer_on_the_cpu():
