@@ -27,5 +27,7 @@ def require_finite_weights(graph: Graph) -> None:
 def _broken(op: Op, tensor: Tensor) -> bool:
     if tensor.data is None or not tensor.is_float or np.isfinite(tensor.data).all():
         return False
-    is_mask = op.type == "ADD" and bool(((tensor.data == 0) | np.isneginf(tensor.data)).all())
+    # An attention mask is zeros and -inf, or a matrix of biases with -inf among them.
+    zeros = bool(((tensor.data == 0) | np.isinf(tensor.data)).all())
+    is_mask = op.type == "ADD" and not np.isposinf(tensor.data).any() and (zeros or min((1, 1, *tensor.shape)[-2:]) > 1)
     return bool(np.isnan(tensor.data).any()) or not (op.type in _BOUNDS or is_mask)
