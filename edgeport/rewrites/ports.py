@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from edgeport.graph import Builder, Graph
+from edgeport.graph import Builder, Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.graph.shapes import is_static
-from edgeport.rewrites import views
+from edgeport.rewrites import simplifications, views
+from edgeport.rewrites.driver import run
 from edgeport.rewrites.editor import MOVES, inherit
 
 _TO_CHANNELS_FIRST = (0, 3, 1, 2)
@@ -31,30 +32,26 @@ def channels_last(graph: Graph) -> Graph:
 
 
 def channels_last_outputs(graph: Graph) -> Graph:
-    """Leave as NHWC the outputs of a simplified graph that it only transposes to NCHW.
+    """Make NHWC the outputs of a simplified graph that it rearranges to NCHW at the end.
 
     ... -> TRANSPOSE -> y (NCHW)   =>   ... -> y (NHWC)
     """
     graph = graph.copy()
-    writers = graph.producers()
-    ports = {*graph.inputs, *graph.outputs}
+    writers, build = graph.producers(), Builder()
     for index, old in enumerate(graph.outputs):
-        op = writers.get(old)
-        if not op or op.type not in MOVES or len(old.shape) != 4 or not is_static(op) or not views.keeps_values(op):
-            continue
-        new = op.inputs[0]
-        # Where channels, or height and width, are 1, the transpose has become a reshape.
-        is_reshape = op.type == "RESHAPE" and not views.moves_data(
-            views.permute(views.whole(old.size), old.shape, _TO_CHANNELS_LAST)
-        )
-        is_transpose = op.type == "TRANSPOSE" and views.permutation(op) == _TO_CHANNELS_FIRST
-        if (
-            (is_reshape or is_transpose)
-            and new not in ports
-            and new.shape == tuple(old.shape[axis] for axis in _TO_CHANNELS_LAST)
-        ):
-            graph.outputs[index] = inherit(new, old)
-            ports.add(new)
-            new.name, old.name = old.name, f"{old.name}/channels_first"
-    graph.prune()
-    return graph
+        if (op := writers.get(old)) and _ends_channels_first(op):
+            build.sources = op.sources
+            graph.outputs[index] = inherit(build.transpose(old, _TO_CHANNELS_LAST, name=old.name), old)
+    graph.ops += build.ops
+    return run(graph, simplifications.PASSES, simplifications.REWRITES)
+
+
+def _ends_channels_first(op: Op) -> bool:
+    shape = op.output.shape
+    if op.type not in MOVES or len(shape) != 4 or not is_static(op):
+        return False
+    if op.type == "TRANSPOSE" and views.permutation(op) == _TO_CHANNELS_FIRST:
+        return True
+    # The transpose of a single pixel has become a reshape, and a picture's may have merged with a pixel shuffle.
+    is_pixel = shape[2:] == (1, 1) and op.inputs[0].shape == (shape[0], 1, 1, shape[1])
+    return is_pixel or ((image := image_shape(shape)) is not None and image.channels_first)

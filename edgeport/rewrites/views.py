@@ -5,7 +5,7 @@ it is, and a view of one loop moves nothing.
 """
 
 from collections.abc import Sequence
-from math import prod
+from math import isqrt, prod
 
 import numpy as np
 
@@ -18,6 +18,12 @@ View = tuple[Loop, ...]
 
 def whole(size: int) -> View:
     return ((size, 1),) if size > 1 else ()
+
+
+def as_square(length: int) -> tuple[int, int]:
+    """The two factors of a length that are closest to each other, the smaller first."""
+    rows = next(n for n in range(isqrt(length), 0, -1) if length % n == 0)
+    return rows, length // rows
 
 
 def moves_data(view: View | None) -> bool:

@@ -1,4 +1,4 @@
-"""The padding of convolutions and pools."""
+"""The padding of convolutions and pools, and the sizes in which the NPU works."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,17 @@ from edgeport.rewrites.views import keeps_values
 MAX_STRIDE = 3
 """The largest that the NPU takes in one operation."""
 
+BRICK = 16
+"""The number of channels that the NPU stores together."""
+_MIN_PIXELS = 64
+
 Margins = list[tuple[int, int]]
 """(before, after) for height and for width."""
+
+
+def is_large_map(x: Tensor) -> bool:
+    """Whether a pass over a tensor takes longer than reading a convolution's scales for it from flash."""
+    return len(x.shape) == 4 and x.shape[0] == 1 and x.shape[1] * x.shape[2] >= _MIN_PIXELS
 
 
 def is_valid(op: Op) -> bool:

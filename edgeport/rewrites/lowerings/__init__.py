@@ -5,6 +5,7 @@ from edgeport.rewrites.lowerings import (
     arithmetic,
     blocks,
     channel_order,
+    channel_scaling,
     focus,
     gather,
     groups,
@@ -20,6 +21,7 @@ from edgeport.rewrites.lowerings import (
     split_convolution,
     strides,
     transpose_conv,
+    transposes,
 )
 from edgeport.rewrites.simplifications import same_padding
 from edgeport.targets import Target
@@ -39,6 +41,8 @@ INTO_WEIGHTS = (
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:
     return (
+        channel_scaling.channel_scaling_as_depthwise,
+        channel_scaling.widen_channel_scaling,
         arithmetic.division_as_multiplication,
         arithmetic.sum_as_additions,
         arithmetic.power_as_multiplication,
@@ -49,6 +53,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         strides.large_stride_as_blocks,
         strides.large_stride_as_slice,
         transpose_conv.transpose_conv_by_phase,
+        pools.pad_pool_with_zeros,
         pools.max_pool_in_pieces,
         pools.average_pool_without_same,
         separable_pools.separate_max_pool,
@@ -58,7 +63,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         resize.resize_for_u85 if target.accelerator.startswith("ethos-u85") else resize.resize_for_u55,
         blocks.blocks_as_slices,
         ranks.merge_axes,
-        ranks.transpose_in_steps,
+        transposes.lower_transpose,
         ranks.concatenate_in_steps,
         gather.gather_as_selection,
         gather.reverse_as_selection,

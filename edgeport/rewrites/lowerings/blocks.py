@@ -21,17 +21,18 @@ def blocks_as_slices(op: Op, edit: Editor) -> Tensor | None:
 def space_to_depth(x: Tensor, block: Sequence[int], edit: Editor) -> Tensor:
     (batch, height, width, channels), (rows, columns) = x.shape, block
     merged = edit.reshaped(x, (batch, height // rows, rows * width // columns, columns * channels))
-    return _recut(merged, rows, 2, 3, edit)
+    return recut(merged, rows, 2, 3, edit)
 
 
 def depth_to_space(x: Tensor, block: Sequence[int], edit: Editor) -> Tensor:
     (batch, height, width, channels), (rows, columns) = x.shape, block
     return edit.reshaped(
-        _recut(x, rows, 3, 2, edit), (batch, height * rows, width * columns, channels // rows // columns)
+        recut(x, rows, 3, 2, edit), (batch, height * rows, width * columns, channels // rows // columns)
     )
 
 
-def _recut(x: Tensor, parts: int, split_axis: int, join_axis: int, edit: Editor) -> Tensor:
+def recut(x: Tensor, parts: int, split_axis: int, join_axis: int, edit: Editor) -> Tensor:
+    """Cut one axis into equal parts, and join them along another."""
     length = x.shape[split_axis] // parts
     if parts == 1:
         return x

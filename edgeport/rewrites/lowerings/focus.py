@@ -9,9 +9,10 @@ from math import isqrt
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import slice_ranges, window
+from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.views import keeps_values
 from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 from edgeport.rewrites.windows import MAX_STRIDE, padded, unpadded
@@ -22,9 +23,12 @@ def recognise_focus(op: Op, edit: Editor) -> Tensor | None:
     block, y = isqrt(len(op.inputs)), op.output
     if block < 2 or block**2 != len(op.inputs) or len(y.shape) != 4 or op.options.get("axis", 0) % 4 != 3:
         return None
-    sources, cells = zip(*(_sliced_from(part, edit) for part in op.inputs), strict=True)
+    cuts = [edit.writer(part, *SLICES) for part in op.inputs]
+    sources, cells = [cut and cut.inputs[0] for cut in cuts], [(cut and plain_ranges(cut)) or [] for cut in cuts]
     x = sources[0]
-    if len(set(sources)) > 1 or x.size != y.size or not (x.is_float or x.quant == y.quant) or op.activation != "NONE":
+    if not x or not all(cells) or len(set(sources)) > 1 or x.size != y.size:
+        return None
+    if not (x.is_float or x.quant == y.quant) or op.activation != "NONE":
         return None
     batch, height, width, channels = x.shape
     phases = [
@@ -35,17 +39,6 @@ def recognise_focus(op: Op, edit: Editor) -> Tensor | None:
         return None
     order = np.add.outer([phases.index(cell) * channels for cell in cells], range(channels)).ravel()
     return edit.op("GATHER", edit.op("SPACE_TO_DEPTH", x, block_size=block), edit.indices(order), axis=3)
-
-
-def _sliced_from(x: Tensor, edit: Editor) -> tuple[Tensor, list[range]]:
-    """Exporters slice height and width at once, or one after the other."""
-    ranges = [range(size) for size in x.shape]
-    for _ in range(2):
-        op = edit.writer(x, "STRIDED_SLICE")
-        if op and keeps_values(op) and len(op.inputs[0].shape) == 4 and all(r.step > 0 for r in slice_ranges(op)):
-            pairs = zip(slice_ranges(op), ranges, strict=True)
-            x, ranges = op.inputs[0], [outer[inner.start : inner.stop : inner.step] for outer, inner in pairs]
-    return x, ranges
 
 
 @rewrite("CONV_2D")

@@ -15,9 +15,9 @@ from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.mixing import SELECTABLE, mix
+from edgeport.rewrites.lowerings.ranks import MAX_JOINED
 from edgeport.rewrites.views import keeps_values
 
-_MAX_RUNS = 10
 _MAX_MATRIX = 2**20
 _MIN_CHANNELS = 8  # The NPU copies no fewer at a time.
 
@@ -87,7 +87,7 @@ def select(x: Tensor, axis: int, positions: Array, edit: Editor) -> Tensor | Non
         return edit.slice(x, axis, even.start, even.stop, even.step)
     runs = np.split(positions, np.flatnonzero(steps != 1) + 1)
     is_narrow = axis == len(x.shape) - 1 and len(positions) < _MIN_CHANNELS * len(runs)
-    if len(runs) <= _MAX_RUNS and not is_narrow:
+    if len(runs) <= MAX_JOINED and not is_narrow:
         return edit.concat(
             [x if len(run) == length else edit.slice(x, axis, run[0], run[-1] + 1) for run in runs], axis
         )

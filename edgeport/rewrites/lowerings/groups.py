@@ -12,9 +12,7 @@ from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.weights import holding, output_axis, parameters, swapped, take
-from edgeport.rewrites.windows import padded, unpadded
-
-_BRICK = 16
+from edgeport.rewrites.windows import BRICK, padded, unpadded
 
 
 @rewrite("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -42,7 +40,7 @@ def ungroup_convolution(op: Op, edit: Editor) -> Tensor | None:
     if groups == depth == outputs:
         return convolve(x, swapped(weights), own[1], depthwise=True)
     ins, outs, parts = depth // groups, outputs // groups, []
-    bundle = max(_BRICK // max(ins, outs), 1)
+    bundle = max(BRICK // max(ins, outs), 1)
     for first in range(0, groups, bundle):
         count = min(bundle, groups - first)
         rows = np.arange(first * outs, (first + count) * outs)

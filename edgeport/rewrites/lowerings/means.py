@@ -3,11 +3,12 @@
 MEAN   =>   RESHAPE -> MEAN -> RESHAPE
 """
 
-from math import isqrt, prod
+from math import prod
 
 from edgeport.graph import Op, Tensor
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.views import as_square
 
 _MAX_LENGTH = 4095
 
@@ -28,9 +29,9 @@ def reshape_mean(op: Op, edit: Editor) -> Tensor | None:
     if length <= _MAX_LENGTH:
         shape, reduced = (1, outer, length, inner), [2]
     else:
-        rows = next(n for n in range(isqrt(length), 0, -1) if length % n == 0)
-        if length // rows > _MAX_LENGTH:
+        rows, columns = as_square(length)
+        if columns > _MAX_LENGTH:
             return None
         x = edit.transposed(edit.reshaped(x, (outer, length, inner)), (1, 0, 2))
-        shape, reduced = (1, rows, length // rows, outer * inner), [1, 2]
+        shape, reduced = (1, rows, columns, outer * inner), [1, 2]
     return edit.reshaped(edit.redo(op, edit.reshaped(x, shape), edit.indices(reduced), keep_dims=True), op.output.shape)

@@ -1,7 +1,8 @@
 """Pool without padding that a runtime lacks, or kernels and strides that Vela refuses with SAME.
 
+RELU -> PADV2 -> MAX_POOL_2D     =>   RELU -> PAD -> MAX_POOL_2D
 PADV2 with -inf -> MAX_POOL_2D   =>   for each axis: pools of the border windows and of the rest -> CONCATENATION
-AVERAGE_POOL_2D (SAME, large)    =>   PAD -> AVERAGE_POOL_2D (VALID) -> MUL by each window's share of real pixels
+AVERAGE_POOL_2D (SAME, large)    =>   DEPTHWISE_CONV_2D -> a MUL that makes up for the padding
 """
 
 from itertools import groupby
@@ -12,11 +13,19 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.simplifications.same_padding import neutral_padding
+from edgeport.rewrites.simplifications.same_padding import is_rectified, neutral_padding
 from edgeport.rewrites.views import keeps_values
-from edgeport.rewrites.windows import MAX_STRIDE, is_valid, own_margins, pad_margins, padded
+from edgeport.rewrites.windows import MAX_STRIDE, is_valid, own_margins, pad_margins
 
 _MAX_SAME_KERNEL = 8
+
+
+@rewrite("MAX_POOL_2D")
+def pad_pool_with_zeros(op: Op, edit: Editor) -> Tensor | None:
+    pad = neutral_padding(op, edit)
+    if not pad or pad.type != "PADV2" or not is_rectified(pad.inputs[0], edit):
+        return None
+    return edit.redo(op, edit.op("PAD", *pad.inputs[:2]))
 
 
 @rewrite("MAX_POOL_2D")
@@ -62,5 +71,6 @@ def average_pool_without_same(op: Op, edit: Editor) -> Tensor | None:
     for axis, size, stride, (before, _) in zip((1, 2), kernel, strides, margins, strict=True):
         starts = np.arange(op.output.shape[axis]) * stride - before
         shares.append((np.minimum(starts + size, x.shape[axis]) - np.maximum(starts, 0)) / size)
-    y = edit.pool("AVERAGE_POOL_2D", padded(x, margins, edit), kernel, strides)
+    weights = np.full((1, *kernel, x.shape[3]), 1 / np.prod(kernel))
+    y = edit.conv(x, weights, stride=strides, depthwise=True)
     return edit.op("MUL", y, 1 / np.outer(*shares)[None, :, :, None], fused_activation_function=op.activation)

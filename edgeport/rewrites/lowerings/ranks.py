@@ -1,7 +1,7 @@
 """Keep within TFLite Micro's limits: four axes, and ten inputs to a concatenation.
 
 an operator on 5-D tensors   =>   RESHAPE that merges the axes it treats alike -> the operator -> RESHAPE
-a TRANSPOSE of 5 or more     =>   TRANSPOSEs that each swap two blocks of axes
+a CONCATENATION of many      =>   CONCATENATIONs of ten -> CONCATENATION
 """
 
 from collections.abc import Hashable
@@ -12,23 +12,22 @@ import numpy as np
 
 from edgeport.graph import Op, Shape, Tensor
 from edgeport.graph.shapes import ELEMENTWISE, REDUCTIONS, slice_ranges
-from edgeport.rewrites import views
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.simplifications import axis_order
+from edgeport.rewrites.simplifications.slices import SLICES
 
-_MAX_RANK = 4
-_MAX_JOINED = 10
+MAX_RANK = 4
+MAX_JOINED = 10
 _PADS = ("MIRROR_PAD", "PAD", "PADV2")
-_SLICES = ("SLICE", "STRIDED_SLICE")
 
 
-@rewrite(*sorted(ELEMENTWISE | REDUCTIONS), *_PADS, *_SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
+@rewrite(*sorted(ELEMENTWISE | REDUCTIONS), *_PADS, *SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
 def merge_axes(op: Op, edit: Editor) -> Tensor | None:
     is_free = op.type in ("BATCH_MATMUL", "SOFTMAX")
     inputs = op.inputs if is_free else axis_order.data_inputs(op)
     rank = max(len(x.shape) for x in inputs)
-    if rank <= _MAX_RANK or not (is_free or axis_order.takes_any_order(op)):
+    if rank <= MAX_RANK or not (is_free or axis_order.takes_any_order(op)):
         return None
     shapes = [(1,) * (rank - len(x.shape)) + x.shape for x in inputs]
     special = _special_axes(op, rank)
@@ -38,8 +37,8 @@ def merge_axes(op: Op, edit: Editor) -> Tensor | None:
 
     used = [axis for axis in range(rank) if axis in special or max(shape[axis] for shape in shapes) > 1]
     groups = [[]] + [list(group) for _, group in groupby(used, role)]
-    groups = groups[len(groups) > _MAX_RANK :]
-    if len(groups) > _MAX_RANK:
+    groups = groups[len(groups) > MAX_RANK :]
+    if len(groups) > MAX_RANK:
         return None
     merged = [edit.reshaped(x, _merged(shape, groups)) for x, shape in zip(inputs, shapes, strict=True)]
     place = {axis: index for index, group in enumerate(groups) for axis in group if axis in special}
@@ -52,7 +51,7 @@ def _merged(shape: Shape, groups: list[list[int]]) -> Shape:
 
 def _special_axes(op: Op, rank: int) -> set[int]:
     """The axes that an operator does more with than to run along them."""
-    if op.type in _SLICES:
+    if op.type in SLICES:
         return {axis for axis, size in enumerate(op.inputs[0].shape) if op.output.shape[axis] != size}
     if op.type in _PADS:
         return set(np.flatnonzero(op.inputs[1].value.any(1)).tolist())
@@ -65,7 +64,7 @@ def _special_axes(op: Op, rank: int) -> set[int]:
 def _at_lower_rank(op: Op, inputs: list[Tensor], place: dict[int, int], edit: Editor) -> Tensor:
     """`place` says where each special axis is now."""
     x, old = inputs[0], {new: axis for axis, new in place.items()}
-    if op.type in _SLICES:
+    if op.type in SLICES:
         ranges = [slice_ranges(op)[old[axis]] if axis in old else range(size) for axis, size in enumerate(x.shape)]
         return edit.crop(x, ranges, quant=op.output.quant)
     if op.type in _PADS:
@@ -76,31 +75,14 @@ def _at_lower_rank(op: Op, inputs: list[Tensor], place: dict[int, int], edit: Ed
     return edit.redo(op, *inputs, axis=next(iter(old))) if op.type == "CONCATENATION" else edit.redo(op, *inputs)
 
 
-@rewrite("TRANSPOSE")
-def transpose_in_steps(op: Op, edit: Editor) -> Tensor | None:
-    x = op.inputs[0]
-    if len(x.shape) <= _MAX_RANK or not views.keeps_values(op):
-        return None
-    sizes, order = views.minimal_transpose(views.follow(views.whole(x.size), op) or ())
-    if len(sizes) <= _MAX_RANK:
-        return edit.reshaped(edit.transposed(edit.reshaped(x, sizes), order), op.output.shape)
-    axes = list(range(len(sizes)))
-    for target, axis in enumerate(order):
-        if (at := axes.index(axis)) != target:
-            blocks = [axes[:target], axes[target:at], [axis], axes[at + 1 :]]
-            x = edit.transposed(edit.reshaped(x, _merged(sizes, blocks)), (0, 2, 1, 3))
-            axes.insert(target, axes.pop(at))
-    return edit.reshaped(x, op.output.shape)
-
-
 @rewrite("CONCATENATION")
 def concatenate_in_steps(op: Op, edit: Editor) -> Tensor | None:
-    if len(op.inputs) <= _MAX_JOINED or any(x.quant != op.output.quant for x in op.inputs if not x.is_float):
+    if len(op.inputs) <= MAX_JOINED or any(x.quant != op.output.quant for x in op.inputs if not x.is_float):
         return None
     parts, axis = list(op.inputs), op.options.get("axis", 0)
-    while (excess := len(parts) - _MAX_JOINED) > 0:
+    while (excess := len(parts) - MAX_JOINED) > 0:
         # Vela copies what an inner concatenation holds once more, so as few parts as possible go into one.
-        inner = min(excess + -(-excess // (_MAX_JOINED - 1)), len(parts))
-        chunks = (parts[start : min(start + _MAX_JOINED, inner)] for start in range(0, inner, _MAX_JOINED))
+        inner = min(excess + -(-excess // (MAX_JOINED - 1)), len(parts))
+        chunks = (parts[start : min(start + MAX_JOINED, inner)] for start in range(0, inner, MAX_JOINED))
         parts = [edit.concat(chunk, axis) for chunk in chunks] + parts[inner:]
     return edit.concat(parts, axis, quant=op.output.quant, fused_activation_function=op.activation)

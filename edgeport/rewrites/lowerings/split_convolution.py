@@ -11,15 +11,14 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import is_static, slice_ranges
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.stages import with_channels
-from edgeport.rewrites.views import keeps_values
 
-_SLICES = ("SLICE", "STRIDED_SLICE")
 _MAX_PARTS = 8
 _BLOCK = 8  # The NPU computes this many channels at once, so narrower parts would waste its time.
 
 
-@rewrite(*_SLICES)
+@rewrite(*SLICES)
 def split_convolution(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
     if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS:
@@ -44,8 +43,6 @@ def _is_joined(x: Tensor, edit: Editor) -> bool:
 
 def _channel_range(op: Op) -> range | None:
     """The channels that an operator takes, if it is a slice of nothing but channels."""
-    if op.type not in _SLICES or not is_static(op) or not keeps_values(op):
+    if op.type not in SLICES or not is_static(op) or not (ranges := plain_ranges(op)):
         return None
-    *others, channels = slice_ranges(op)
-    is_whole = others == [range(size) for size in op.inputs[0].shape[:-1]]
-    return channels if is_whole and channels.step == 1 and len(op.output.shape) == len(others) + 1 else None
+    return ranges[-1] if ranges[-1].step == 1 and op.output.shape[:-1] == op.inputs[0].shape[:-1] else None

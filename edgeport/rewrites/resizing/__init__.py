@@ -7,6 +7,7 @@ from edgeport import limits
 from edgeport.errors import UsageError
 from edgeport.graph import Graph, Tensor
 from edgeport.graph.layout import image_shape
+from edgeport.graph.shapes import RESIZES, is_static
 from edgeport.rewrites.resizing.factors import Factor, Misfit
 from edgeport.rewrites.resizing.operators import Sizes, resize_operator
 
@@ -45,7 +46,7 @@ def _resized(graph: Graph, size: Size) -> Graph:
     for x in pictures:
         sizes.record(x, [(Factor(old, new),) for old, new in zip(x.shape, (1, *size, x.shape[3]), strict=True)])
     for op in graph.ops:
-        if any(sizes.shape(x) != x.shape for x in op.inputs) or op.type.startswith("RESIZE"):
+        if any(map(sizes.changes, op.inputs)) or (op.type in RESIZES and is_static(op)):
             try:
                 resize_operator(op, sizes)
             except Misfit as misfit:

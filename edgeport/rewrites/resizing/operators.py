@@ -7,9 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from edgeport.graph import Builder, Op, Shape, Tensor, data_input
-from edgeport.graph.shapes import BROADCASTING, POOLS, RESIZES, has_shape_rule, output_shapes, slice_ranges, window
+from edgeport.graph.shapes import BROADCASTING, POOLS, RESIZES, has_shape_rule, output_shapes, window
 from edgeport.rewrites import views
 from edgeport.rewrites.resizing.factors import Axis, Factor, Misfit, regroup, total
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.weights import holding
 
 _MAX_TRIM = 8  # A slice that leaves out no more than this at either end trims a border, at any size.
@@ -28,6 +29,10 @@ class Sizes:
 
     def shape(self, tensor: Tensor) -> Shape:
         return tuple(total(axis).new for axis in self.of(tensor))
+
+    def changes(self, tensor: Tensor) -> bool:
+        """It may although its shape does not, where a new height and width have the old product."""
+        return any(factor.old != factor.new for axis in self.axes.get(tensor, ()) for factor in axis)
 
     def record(self, tensor: Tensor, axes: list[Axis]) -> None:
         self.axes[tensor] = axes
@@ -160,10 +165,10 @@ def _broadcast_to(op: Op, sizes: Sizes) -> None:
     op.inputs[1] = _indices([*old[: len(old) - len(new)], *new[::-1]])
 
 
-@_adapts("SLICE", "STRIDED_SLICE")
+@_adapts(*SLICES)
 def _slice(op: Op, sizes: Sizes) -> None:
-    x, ranges = op.inputs[0], slice_ranges(op)
-    if tuple(map(len, ranges)) != op.output.shape or any(taken.step < 0 for taken in ranges):
+    x, ranges = op.inputs[0], plain_ranges(op)
+    if not ranges:
         raise Misfit("is a slice that edgeport cannot bring to another size", at_any_size=True)
     for axis, (old, new, taken) in enumerate(zip(x.shape, sizes.shape(x), ranges, strict=True)):
         if old != new:

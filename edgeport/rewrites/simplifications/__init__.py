@@ -13,6 +13,7 @@ from edgeport.rewrites.simplifications import (
     output_scaling,
     reshape_sinking,
     same_padding,
+    slices,
     spellings,
 )
 
@@ -26,6 +27,8 @@ REWRITES = (
     spellings.zero_padding,
     identities.drop_identity,
     identities.drop_neutral_arithmetic,
+    slices.merge_slices,
+    slices.slice_one_part,
     moves.merge_reshapes,
     moves.merge_transposes,
     dense.constant_matmul_as_dense,

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from edgeport.graph import Op, Shape, Tensor
 from edgeport.graph.shapes import ELEMENTWISE, REDUCTIONS, is_static, slice_ranges
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.views import inverse
 
 _MANY_INPUTS = (ELEMENTWISE - {"SELECT"}) | {"ADD_N", "CONCATENATION"}
 _PER_AXIS = ("MIRROR_PAD", "PAD", "PADV2", "TILE")
 _LISTS_AXES = REDUCTIONS | {"ARG_MAX", "ARG_MIN", "CUMSUM", "REVERSE_V2"}
-_SLICES = ("SLICE", "STRIDED_SLICE")
-_TYPES = {*_MANY_INPUTS, *_PER_AXIS, *_LISTS_AXES, *_SLICES, "GATHER"}
+_TYPES = {*_MANY_INPUTS, *_PER_AXIS, *_LISTS_AXES, *SLICES, "GATHER"}
 
 
 def data_inputs(op: Op) -> list[Tensor]:
@@ -25,9 +25,8 @@ def rank(op: Op) -> int:
 def takes_any_order(op: Op) -> bool:
     if op.type not in _TYPES or not is_static(op) or any(x.quant and len(x.quant.scales) > 1 for x in op.inputs):
         return False
-    if op.type in _SLICES:
-        ranges = slice_ranges(op)
-        return tuple(map(len, ranges)) == op.output.shape and all(taken.step > 0 for taken in ranges)
+    if op.type in SLICES:
+        return plain_ranges(op) is not None
     if op.type == "GATHER":
         return len(op.inputs[1].shape) == 1 and not op.options.get("batch_dims")
     return all(x.is_constant for x in op.inputs[len(data_inputs(op)) :])
@@ -44,7 +43,7 @@ def output_order(op: Op, order: Shape) -> Shape:
 def reorder(op: Op, inputs: Sequence[Tensor], order: Shape, edit: Editor) -> Tensor:
     """Add the operator for data inputs that have been transposed by `order`."""
     place = inverse(order)
-    if op.type in _SLICES:
+    if op.type in SLICES:
         ranges = slice_ranges(op)
         return edit.crop(inputs[0], [ranges[axis] for axis in order], quant=op.output.quant)
     if op.type in _PER_AXIS:

@@ -4,23 +4,23 @@ x -> MUL by 1, a slice of everything, a RESHAPE to the same shape, ... -> y   =>
 """
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import RESIZES, slice_ranges, window
+from edgeport.graph.shapes import RESIZES, window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.operands import ARITHMETIC, affine
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.views import keeps_values
 
-_SLICES = ("SLICE", "STRIDED_SLICE")
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _BY_SHAPE = ("BROADCAST_TO", "CAST", "CONCATENATION", "MIRROR_PAD", "PAD", "PADV2", "QUANTIZE", "RESHAPE", "TILE")
 
 
-@rewrite(*_BY_SHAPE, *_SLICES, *_POOLS, *sorted(RESIZES))
+@rewrite(*_BY_SHAPE, *SLICES, *_POOLS, *sorted(RESIZES))
 def drop_identity(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
     if x.shape != op.output.shape or not keeps_values(op) or op.activation != "NONE":
         return None
-    if op.type in _SLICES and any(taken.step < 0 for taken in slice_ranges(op)):
+    if op.type in SLICES and not plain_ranges(op):
         return None
     return None if op.type in _POOLS and window(op)[0] != (1, 1) else x
 

@@ -13,14 +13,13 @@ from edgeport.graph import Op, Quant, Tensor
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.weights import zero_bias
-
-_MIN_PIXELS = 64  # Below this, reading the convolution's scales from flash takes longer than the copy.
+from edgeport.rewrites.windows import is_large_map
 
 
 @rewrite("CONCATENATION")
 def copy_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     y = op.output
-    copied = [x for x in op.inputs if _is_large_map(x) and x.quant == y.quant and _needs_copy(x, edit)]
+    copied = [x for x in op.inputs if _suits(x) and x.quant == y.quant and _needs_copy(x, edit)]
     return edit.redo(op, *(_copy(x, y, edit) if x in copied else x for x in op.inputs)) if copied else None
 
 
@@ -28,12 +27,11 @@ def copy_by_convolution(op: Op, edit: Editor) -> Tensor | None:
 def rescale_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     x, y = op.inputs[0], op.output
     # One that alone reads its input may yet join an activation's table, and then costs nothing.
-    return _copy(x, y, edit) if _is_large_map(x) and _is_large_map(y) and _needs_copy(x, edit) else None
+    return _copy(x, y, edit) if _suits(x) and _suits(y) and _needs_copy(x, edit) else None
 
 
-def _is_large_map(x: Tensor) -> bool:
-    is_map = len(x.shape) == 4 and x.shape[0] == 1 and x.dtype == "int8" and x.quant is not None and not x.is_constant
-    return is_map and x.shape[1] * x.shape[2] >= _MIN_PIXELS
+def _suits(x: Tensor) -> bool:
+    return is_large_map(x) and x.dtype == "int8" and x.quant is not None and not x.is_constant
 
 
 def _needs_copy(x: Tensor, edit: Editor) -> bool:
