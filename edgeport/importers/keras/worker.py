@@ -1,5 +1,6 @@
 """The script in which TensorFlow runs. It answers one line of JSON with another, and imports nothing of edgeport's."""
 
+import builtins
 import importlib
 import inspect
 import json
@@ -57,6 +58,8 @@ class Worker:
 
     def _keras(self, loader: str, path: str, allow_code: bool) -> tuple[list[str], list[str]]:
         keras = importlib.import_module(loader)
+        if allow_code:  # A Lambda's code is stored without the names that its script had imported.
+            vars(builtins).update({"K": keras.backend, "keras": keras, "np": np, "tf": tf} | self.custom)
         model = keras.models.load_model(path, self.custom, compile=False, safe_mode=not allow_code)
         if not getattr(model, "inputs", None):
             raise ValueError("it does not record the shape of its input")

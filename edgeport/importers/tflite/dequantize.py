@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.errors import ImportMismatch
-from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Tensor
+from edgeport.graph import Array, Builder, Graph, Op, Tensor
 from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, REDUCTIONS
+from edgeport.importers.tflite.opaque import computable
 from edgeport.importers.tflite.unwrap import signed
 from edgeport.runtime import Runner
 
@@ -128,7 +129,7 @@ def _compare_kernels(
 
     Both get the same inputs, so rounding errors do not add up along the graph and the bound can be tight.
     """
-    reachable = _before_custom_operators(file)
+    reachable = set(computable(file).values())
     pairs = [(stored, op) for stored, op in pairs if stored.output in reachable]
     ports = (tensor for stored, _ in pairs for tensor in (*stored.inputs, stored.output))
     watched = [tensor for tensor in dict.fromkeys(ports) if tensor in reachable]
@@ -150,15 +151,6 @@ def _compare_kernels(
         if _rms(np.clip(result, low, high) - result) > allowed:
             clipped[op] = low, high
     return clipped
-
-
-def _before_custom_operators(file: Graph) -> set[Tensor]:
-    reachable = set(file.inputs)
-    known = {ABSENT, *(tensor for tensor in file.tensors() if tensor.is_constant or tensor.extra.get("isVariable"))}
-    for op in file.ops:
-        if op.type not in ("CUSTOM", "WHILE", "IF") and all(t in reachable or t in known for t in op.inputs):
-            (known if reachable.isdisjoint(op.inputs) else reachable).update(op.outputs)
-    return reachable
 
 
 def _clamped(op: Op, low: float, high: float) -> list[Op]:

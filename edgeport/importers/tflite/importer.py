@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from edgeport.errors import ModelError, NonFiniteWeights, UnreadableModel
-from edgeport.graph import Array, Graph, Op, Tensor, unique_names
+from edgeport.graph import Array, Graph, unique_names
 from edgeport.graph.read import load_tflite
 from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.source import ImportOptions, Source
 from edgeport.importers.tflite.dequantize import dequantize
 from edgeport.importers.tflite.metadata import read_metadata
-from edgeport.importers.tflite.opaque import DETECTION_POSTPROCESS
+from edgeport.importers.tflite.opaque import computable, litert_runs
 from edgeport.importers.tflite.unwrap import is_integer, unwrap
 from edgeport.importers.tflite.walk import make_static
 from edgeport.runtime import Runner
@@ -52,11 +52,11 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
     unwrapped = unwrap(file)
     integer = is_integer(unwrapped)
     runnable = file if integer else dequantize(file)
-    unroll = not integer and (other_reference or all(_litert_runs(op, file) for op in file.ops))
+    unroll = not integer and (other_reference or all(litert_runs(op, file) for op in file.ops))
     static, constants = make_static(unwrapped if integer else runnable, options.fixed_inputs, integer, unroll)
     require_finite_weights(static)
 
-    tensors = _computable(runnable) | {tensor.name: tensor for tensor in runnable.outputs}
+    tensors = computable(runnable) | {tensor.name: tensor for tensor in runnable.outputs}
 
     def reference(inputs: Sequence[Array], names: Sequence[str]) -> list[Array]:
         runner = Runner(runnable, [tensors[name] for name in names])
@@ -90,22 +90,3 @@ def _repaired(graph: Graph) -> Graph:
             # Old converters give a 1-D bias its weights' axis.
             tensor.quant = replace(tensor.quant, axis=0)
     return file
-
-
-def _litert_runs(op: Op, file: Graph) -> bool:
-    if op.type == "CUSTOM":
-        return op.custom_code == DETECTION_POSTPROCESS
-    calls = any(option.endswith("subgraph_index") for option in op.options)
-    return not calls or not any(inner.type == "CUSTOM" for subgraph in file.subgraphs for inner in subgraph.ops)
-
-
-def _computable(file: Graph) -> dict[str, Tensor]:
-    """The activations that come before anything for which LiteRT has no kernel."""
-    blocked: set[Tensor] = set()
-    varying = dict.fromkeys(file.inputs)
-    for op in file.ops:
-        if not _litert_runs(op, file) or not blocked.isdisjoint(op.inputs):
-            blocked.update(op.outputs)
-        elif any(tensor in varying for tensor in op.inputs):
-            varying |= dict.fromkeys(op.outputs)
-    return {tensor.name: tensor for tensor in varying}

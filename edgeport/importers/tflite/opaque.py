@@ -5,7 +5,7 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
-from edgeport.graph import OPAQUE, Op, Shape
+from edgeport.graph import OPAQUE, Graph, Op, Shape, Tensor
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 
@@ -27,6 +27,25 @@ def make_opaque(op: Op, reason: str = "") -> Op:
         for tensor, shape in zip(outputs, _detection_shapes(options), strict=True):
             tensor.shape, tensor.signature = shape, None
     return replace(op, type=OPAQUE, outputs=outputs, options=options)
+
+
+def litert_runs(op: Op, file: Graph) -> bool:
+    if op.type == "CUSTOM":
+        return op.custom_code == DETECTION_POSTPROCESS
+    calls = any(option.endswith("subgraph_index") for option in op.options)
+    return not calls or not any(inner.type == "CUSTOM" for subgraph in file.subgraphs for inner in subgraph.ops)
+
+
+def computable(file: Graph) -> dict[str, Tensor]:
+    """The activations that come before anything for which LiteRT has no kernel."""
+    blocked: set[Tensor] = set()
+    varying = dict.fromkeys(file.inputs)
+    for op in file.ops:
+        if not litert_runs(op, file) or not blocked.isdisjoint(op.inputs):
+            blocked.update(op.outputs)
+        elif any(tensor in varying for tensor in op.inputs):
+            varying |= dict.fromkeys(op.outputs)
+    return {tensor.name: tensor for tensor in varying}
 
 
 def _reason(op: Op) -> str:

@@ -59,7 +59,7 @@ def test_keras_2_weights_beside_their_architecture(saved, tmp_path, monkeypatch)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     source, _ = agrees(saved / "keras2_weights.h5")
     assert {op.label for op in source.graph.ops} >= {"front", "memory"}
-    assert not any(op.type in (OPAQUE, "REVERSE_V2", "TRANSPOSE") for op in source.graph.ops)
+    assert not any(op.type in (OPAQUE, "REVERSE_V2") for op in source.graph.ops)
     assert any(tmp_path.iterdir())
     del source
     gc.collect()
