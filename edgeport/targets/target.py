@@ -63,16 +63,6 @@ class Target:
         return float(settings(self.sections, SYSTEM, self.system_config).get("core_clock", 0))
 
     @property
-    def vela_ini(self):  # type: ignore[no-untyped-def]  # TEMPORARY, until npu/vela.py writes vela_config itself
-        import hashlib, os, pathlib, tempfile
-
-        path = pathlib.Path(
-            tempfile.gettempdir(), f"edgeport-{os.getpid()}-{hashlib.md5(self.vela_config.encode()).hexdigest()}.ini"
-        )
-        path.exists() or path.write_text(self.vela_config)
-        return path
-
-    @property
     def vela_config(self) -> str:
         """The text of a configuration file that has just its two sections."""
         return "".join(

@@ -1,0 +1,69 @@
+"""What one call of Arm's driver needs, for a model that is a single command stream."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeport.graph import Graph, Tensor
+from edgeport.npu import all_ops, is_npu_op
+
+_NPU_ALIGNMENT, _CACHE_LINE = 16, 32
+
+
+class Span(NamedTuple):
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class DirectCall:
+    payload: Span
+    """In the compiled file, as is `constants`."""
+    constants: Span
+    scratch_bytes: int
+    cache: Span
+    """In the arena. Vela plans a dedicated cache on top of the scratch memory, trusting the driver to move it. Here it
+    has room of its own, so that a driver with no fast memory cannot corrupt the results."""
+    inputs: list[int]
+    """Offsets in the arena, as are `outputs`."""
+    outputs: list[int]
+
+    @property
+    def arena_bytes(self) -> int:
+        return _whole_lines(max(self.scratch_bytes, sum(self.cache)))
+
+
+def direct_call(compiled: Graph, model: bytes) -> DirectCall | None:
+    """None where the model needs an interpreter: for operators on the CPU, variables, or tensors outside the plan."""
+    ops, ports = all_ops(compiled), [*compiled.inputs, *compiled.outputs]
+    if len(ops) != 1 or not is_npu_op(ops[0]) or any(t.extra.get("isVariable") for t in compiled.tensors()):
+        return None
+    stream, weights, scratch, *_ = ops[0].inputs
+    offsets = [tensor.arena_offset for tensor in ports if tensor.arena_offset is not None and not tensor.is_constant]
+    payload, constants = _find(stream, model), _find(weights, model)
+    if len(offsets) < len(ports) or payload is None or constants is None:
+        return None
+    ends = [at + tensor.size * np.dtype(tensor.dtype).itemsize for at, tensor in zip(offsets, ports, strict=True)]
+    size = _whole_lines(max(scratch.size, *ends))
+    cache = Span(size, cache_bytes(compiled)) if cache_bytes(compiled) else Span(0, 0)
+    return DirectCall(payload, constants, size, cache, offsets[: len(compiled.inputs)], offsets[len(compiled.inputs) :])
+
+
+def cache_bytes(compiled: Graph) -> int:
+    """The driver's fast memory: 0 unless the memory mode gives the NPU an SRAM of its own."""
+    streams = [op for op in all_ops(compiled) if is_npu_op(op)]
+    return max((op.inputs[3].size for op in streams if op.inputs[3] is not op.inputs[2]), default=0)
+
+
+def _find(tensor: Tensor, model: bytes) -> Span | None:
+    """Where the file has a tensor's bytes, aligned for the NPU. Any copy of them serves."""
+    content = b"" if tensor.data is None else tensor.data.tobytes()
+    at = model.find(content)
+    while at > 0 and at % _NPU_ALIGNMENT:
+        at = model.find(content, at + 1)
+    return None if at < 0 else Span(at, len(content))
+
+
+def _whole_lines(size: int) -> int:
+    return -(-size // _CACHE_LINE) * _CACHE_LINE

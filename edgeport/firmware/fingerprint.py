@@ -1,0 +1,68 @@
+"""A digest of all that a conversion depends on, by which Make and CMake tell whether to run it again."""
+
+import hashlib
+import os
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from edgeport.errors import BadSamples
+
+_PATH_KEYS = ("model", "calib", "names", "target", "vela_ini", "vela-ini")
+
+
+def fingerprint(arguments: Sequence[str], output: Path) -> str:
+    """Covers the versions, the command line, and the name, size and time of each file that it leads to."""
+    options = [word.partition("=")[0] for word in arguments]
+    values = [word.partition("=")[2] if word.startswith("--") else word for word in arguments]
+    named = [Path(value) for value in values if value]
+    if "--config" not in options:
+        named.append(Path("edgeport.toml"))
+    if "--calib" not in options and not any("calib" in _settings(path) for path in named):
+        named.append(Path("calib"))
+    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in _files(named, output)]
+    record = (version("edgeport"), version("ethos-u-vela"), list(arguments), files)
+    return hashlib.sha256(ascii(record).encode()).hexdigest()[:16]
+
+
+def _files(named: list[Path], output: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """What is missing or unreadable is left for the conversion to report."""
+    pending, seen = list(named), {os.path.realpath(output)}
+    while pending:
+        path = pending.pop()
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        with suppress(OSError, BadSamples):
+            if path.is_dir():
+                pending += sorted(child for child in path.iterdir() if not child.name.startswith("."))
+            else:
+                yield path, path.stat()
+                pending += _references(path)
+
+
+def _references(path: Path) -> list[Path]:
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        from edgeport.samples.data_yaml import SPLITS, DataYaml
+
+        description = DataYaml.read(path)
+        return [place for split in SPLITS for place in description.places(split) if place]
+    if suffix in (".onnx", ".prototxt"):
+        # Weights kept apart: NAME.onnx.data, NAME.onnx_data, NAME.caffemodel.
+        return sorted(
+            other
+            for other in path.parent.iterdir()
+            if other.name.startswith(f"{path.stem}.") or (suffix, other.suffix.lower()) == (".prototxt", ".caffemodel")
+        )
+    return [path.parent / str(value) for key, value in _settings(path).items() if key in _PATH_KEYS]
+
+
+def _settings(path: Path) -> dict[str, object]:
+    """Those of an edgeport.toml or of a board's preset."""
+    if path.suffix.lower() == ".toml":
+        with suppress(OSError, ValueError):
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return {}
