@@ -115,6 +115,9 @@ def _unscored_parts(head: Detector) -> list[list[int]]:
     Scores are judged once they are decoded, so outputs that hold any are left out.
     """
     scores = {view.output for level in head.levels for view in (level.classes, level.objectness) if view}
-    parts = [[level.box for level in head.levels], [level.extra for level in head.levels]]
-    parts.append([head.prototypes.view if head.prototypes else None])
+    parts = (
+        [level.box for level in head.levels],
+        [level.extra for level in head.levels],
+        [head.prototypes.view if head.prototypes else None],
+    )
     return [sorted({view.output for view in views if view} - scores) for views in parts]

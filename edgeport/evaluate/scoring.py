@@ -1,5 +1,6 @@
 """Score a model on labelled data."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Unpack
 
@@ -10,6 +11,7 @@ from edgeport.evaluate.loading import load_model, load_source_of
 from edgeport.evaluate.model import Model
 from edgeport.evaluate.options import ModelArguments, ModelOptions
 from edgeport.evaluate.scores import Evaluation, Scores
+from edgeport.findings import Observation, rule
 from edgeport.graph import Graph
 from edgeport.heads import Detector, Head
 from edgeport.manifest import Preprocessing
@@ -18,6 +20,24 @@ from edgeport.runtime import Kernels
 from edgeport.samples.files import require_exists
 
 _MOST_CLASSES = 2**16
+_ENOUGH_SAMPLES = 20
+
+
+@rule("warning")
+def no_better_than_chance(scores: Scores) -> Iterator[Observation]:
+    """The model scores about what guessing would.
+
+    A trained model seldom does that by itself. Usually it is fed pixels in a scale or channel order that it was not
+    trained on, or its classes are in another order than the labels'. `--float` scores the source beside a converted
+    model: if that does as badly, quantization is not the cause.
+    """
+    commonest = 100 * max(row.labels for row in scores.classes) / scores.samples
+    chance = scores.metrics["map50"] < 3 if "map50" in scores.metrics else scores.headline <= commonest < 100
+    if chance and scores.samples >= _ENOUGH_SAMPLES:
+        yield Observation(
+            "The score is no better than guessing.",
+            "Check the source model's --mean, --std and --bgr, and the order of its classes (--names FILE).",
+        )
 
 
 def evaluate_model(
@@ -40,6 +60,7 @@ def evaluate_model(
     loaded = load_model(Path(model), options, kernels)
     source = None if float_model is None else load_source_of(loaded, Path(float_model), options)
     scores = score_model(loaded, data, limit, progress)
+    scores.findings.extend(no_better_than_chance(scores))
     if source is None:
         return Evaluation(**vars(scores))
     float_scores = score_model(source, data, limit, lambda _, *steps: progress("Scoring the float model", *steps))

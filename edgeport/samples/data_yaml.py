@@ -1,6 +1,7 @@
 """Ultralytics' `data.yaml`: where a data set's splits are, and what its classes are called."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from edgeport.samples import pictures
 from edgeport.samples.files import find_files, portable_path, read_text
 
 SUFFIXES = (".yaml", ".yml")
+SPLITS = ("val", "test", "train")
+"""In the order in which they are wanted for scoring."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,7 @@ class DataYaml:
     def pictures(self, splits: Sequence[str]) -> list[Path]:
         """The pictures of the first of `splits` that is on this computer."""
         listed = {split: self.fields[split] for split in splits if self.fields.get(split)}
-        for entries in listed.values():
-            places = [self._locate(str(entry)) for entry in (entries if isinstance(entries, list) else [entries])]
+        for places in map(self.places, listed):
             if all(places) and (found := [path for place in places if place for path in _pictures_at(place)]):
                 return found
         if not listed:
@@ -60,6 +62,11 @@ class DataYaml:
             f"{self.path} leads to no pictures ({tried}).",
             "Make `path:` the data set's folder, relative to this file, or give the folder of pictures itself.",
         )
+
+    def places(self, split: str) -> list[Path | None]:
+        """A split's folders and lists of pictures; None for one that is not on this computer."""
+        entries = self.fields.get(split) or []
+        return [self._locate(str(entry)) for entry in (entries if isinstance(entries, list) else [entries])]
 
     def _locate(self, entry: str) -> Path | None:
         """`path:` often names another computer's folder, and Roboflow starts its entries with a spurious `../`."""
@@ -81,6 +88,19 @@ def find_description(folder: Path) -> Path | None:
     if usual or (len(files) == 1 and "names:" in read_text(files[0])):
         return (usual or files)[0]
     return None
+
+
+def names_above(folder: Path) -> dict[int, str]:
+    """The class names of the data set that has a split in this folder, if its `data.yaml` is close above."""
+    folder = folder.resolve()
+    for parent in folder.parents[:2]:
+        with suppress(BadSamples):
+            if path := find_description(parent):
+                description = DataYaml.read(path)
+                places = (place.resolve() for split in SPLITS for place in description.places(split) if place)
+                if any(place.is_relative_to(folder) for place in places):
+                    return description.names
+    return {}
 
 
 def _pictures_at(place: Path) -> list[Path]:

@@ -134,7 +134,9 @@ def unlabelled_pictures(pictures: Sequence[Path], total: int) -> Iterator[Observ
 
 
 @rule("warning")
-def unmatched_classes(left_out: Sequence[str], renamed: Sequence[str]) -> Iterator[Observation]:
+def unmatched_classes(
+    left_out: Sequence[str], renamed: Sequence[str], counts: tuple[int, int] | None
+) -> Iterator[Observation]:
     """The labels' classes are not the model's.
 
     Classes are matched by name where both sides have names, and otherwise by number. Labels of a class that the model
@@ -146,6 +148,8 @@ def unmatched_classes(left_out: Sequence[str], renamed: Sequence[str]) -> Iterat
         yield Observation(f"The model has no class for these labels, which are not scored: {some(left_out)}.", fix)
     if renamed:
         yield Observation(f"Classes with different names are matched by number: {some(renamed)}.", fix)
+    elif counts:
+        yield Observation("The data has {} classes and the model {}; they are matched by number.".format(*counts), fix)
 
 
 def some(names: Sequence[str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeport.graph import Array, Graph, Quant
+from edgeport.graph import OPAQUE, Array, Graph, Quant
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 from edgeport.runtime import Runner
@@ -105,7 +105,7 @@ def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:
         return None
     stem = graph.copy([first.output])
     stem.ops[-1].options["fused_activation_function"] = "NONE"
-    if any(op.type in ("OPAQUE", "CUSTOM") for op in stem.ops):
+    if any(op.type in (OPAQUE, "CUSTOM", "IF", "WHILE") for op in stem.ops):
         return None
     run = Runner(replace(stem, subgraphs=[]))
 

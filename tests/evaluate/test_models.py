@@ -59,6 +59,11 @@ def test_the_compiled_file_scores_as_the_int8_file(converted):
     assert int8 == vela and vela["map50"] > 90
 
 
+def test_a_wrong_scale_is_pointed_out():
+    codes = [finding.code for finding in evaluate_model(DEMO, DEMO_DATA, limit=20, std=0.229).findings]
+    assert codes == ["suspect-preprocessing", "no-better-than-chance"]
+
+
 def test_another_input_size():
     assert evaluate_model(DEMO, DEMO_DATA, limit=12, input_size="96x160").metrics["map50"] > 85
     result = run_model(DEMO, PICTURE, input_size=96)

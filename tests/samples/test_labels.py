@@ -73,6 +73,8 @@ def test_a_bad_yolo_line_is_named(tmp_path, line, message):
 def test_names_as_a_list_or_a_map(tmp_path, names):
     files = {"data.yaml": f"val: images/val\nnames: {names}", "labels/val/a.TXT": "1 .5 .5 .1 .1"}
     assert read_scenes(lay_out(tmp_path, "images/val/a.jpg", **files)).names == {0: "no", 1: "007"}
+    assert read_scenes(tmp_path / "images" / "val").names == {0: "no", 1: "007"}
+    assert read_scenes(lay_out(tmp_path / "other", "a.jpg", **{"a.txt": ""})).names == {}
 
 
 def test_empty_missing_and_corrupt(tmp_path):
@@ -109,6 +111,9 @@ def test_voc_and_coco_layouts(tmp_path, picture, files, given):
         ({}, "None of the 1 pictures"),
         ({"a.xml": VOC[:-9]}, "not a Pascal VOC"),
         ({"a.xml": VOC.replace("xmax", "right")}, "no bndbox/xmax"),
+        ({"x.json": json.dumps(COCO).replace("[50,", "[NaN,")}, "Annotation 1 of .* nan wide"),
+        ({"a.txt": "0 .5 .5 -.1 .1"}, "-20 wide"),
+        ({"data.yaml": "train: .\nval: gone", "a.txt": ""}, "leads to no pictures"),
         ({"x.json": "[1, 2]"}, "not a COCO"),
         ({"x.json": json.dumps(COCO).replace("bbox", "box")}, "no 'bbox'"),
         ({"x.json": json.dumps(COCO).replace("a.JPG", "b.JPG")}, "None of the pictures"),
@@ -126,6 +131,7 @@ def test_bad_labels_are_explained(tmp_path, files, message):
         ({0: "car", 1: "motorbike"}, "model", ["car", "motorcycle"], None, {0: 0, 1: 1}, True),
         ({0: "person", 1: "car"}, "model", ["person"], None, {0: 0}, True),
         ({0: "a", 1: "b", 2: "c"}, "model", ["2"], [2], {2: 0}, False),
+        ({0: "a", 1: "b"}, "model", ["0", "1", "2"], None, {0: 0, 1: 1}, True),
         ({1: "a", 5: "b"}, "coco", ["0", "1"], None, {1: 0, 5: 1}, False),
         ({1: "a", 5: "b"}, "coco", list("01234"), None, {1: 0, 5: 4}, False),
         ({1: "a", 5: "b"}, "coco", list("012345"), None, {1: 1, 5: 5}, False),

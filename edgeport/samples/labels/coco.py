@@ -26,10 +26,13 @@ def read_coco(path: Path, limit: int | None) -> Scenes:
 
 
 def _read(path: Path, content: dict[str, Any], limit: int | None) -> Scenes:
-    names = {int(category["id"]): str(category["name"]) for category in content["categories"]}
+    names = {int(category["id"]): str(category["name"]).strip() for category in content["categories"]}
     things = defaultdict(list)
-    for annotation in content["annotations"]:
-        things[str(annotation["image_id"])].append(_thing(annotation))
+    for number, annotation in enumerate(content["annotations"], 1):
+        try:
+            things[str(annotation["image_id"])].append(_thing(annotation))
+        except (TypeError, ValueError) as error:
+            raise BadSamples(f"Annotation {number} of {path} is wrong: {error}.", "Correct or remove it.") from error
     locate = _locator(path)
     entries = {locate(portable_path(entry["file_name"])): entry for entry in spread(content["images"], limit)}
     if not any(picture.is_file() for picture in entries):

@@ -14,7 +14,6 @@ from edgeport.samples.labels.yolo import label_files, read_yolo
 from edgeport.samples.lazy import spread
 
 _KINDS = "Give a data.yaml, a COCO .json file, or a folder of pictures with YOLO .txt or Pascal VOC .xml labels."
-_SPLITS = ("val", "test", "train")
 
 
 def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Scenes:
@@ -23,13 +22,15 @@ def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Sce
     if path.is_dir():
         if described := data_yaml.find_description(path):
             return read_scenes(described, keypoints, limit)
-        return _read_pictures(path, find_files(path, pictures.SUFFIXES), {}, keypoints, limit)
+        return _read_pictures(path, find_files(path, pictures.SUFFIXES), data_yaml.names_above(path), keypoints, limit)
     if suffix == ".json":
         return read_coco(path, limit)
     if suffix in data_yaml.SUFFIXES:
         description = data_yaml.DataYaml.read(path)
         keypoints = description.keypoints or keypoints
-        return _read_pictures(path, description.pictures(_SPLITS), description.names, keypoints, limit)
+        # Another split must not stand in for one that is listed and missing: training pictures flatter a model.
+        split = next(filter(description.fields.get, data_yaml.SPLITS), "val")
+        return _read_pictures(path, description.pictures([split]), description.names, keypoints, limit)
     if suffix == ".txt" and path.absolute().parent.parent.name == "ImageSets":
         wanted = {line.split()[0] for line in read_text(path).splitlines() if line.strip()}
         found = find_files(path.absolute().parents[2] / "JPEGImages", pictures.SUFFIXES)

@@ -33,7 +33,11 @@ def match_classes(
     matched = {label: by_name[_plain(name)] for label, name in names.items() if _plain(name) in by_name}
     by_number = {number: index for index, number in enumerate(model_ids or range(len(model_names)))}
     count = len(model_names)
+    counts = None
     if not matched:
+        counts = (
+            (len(names), count) if numbering == "model" and not model_ids and len(names) not in (0, count) else None
+        )
         numbers = _numbers(used, names, numbering, None if model_ids else count)
         matched = {label: by_number[number] for label, number in numbers.items() if number in by_number}
     elif len(names) == count and all(matched.get(label, rank) == rank for rank, label in enumerate(sorted(names))):
@@ -52,7 +56,7 @@ def match_classes(
         for label, index in matched.items()
         if by_name and not names.get(label, "0").isdecimal() and _plain(names[label]) != _plain(model_names[index])
     ]
-    return matched, doubts.unmatched_classes([] if model_ids else unmatched, renamed)
+    return matched, doubts.unmatched_classes([] if model_ids else unmatched, renamed, counts)
 
 
 def _numbers(

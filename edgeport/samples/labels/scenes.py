@@ -1,5 +1,6 @@
 """Labelled pictures, whatever format their labels came in."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +25,11 @@ class Thing:
     area: float | None = None
     ignored: bool = False
     """A crowd, or an object marked difficult: finding it is neither right nor wrong."""
+
+    def __post_init__(self) -> None:
+        left, top, right, bottom = self.box
+        if not (0 <= right - left < math.inf and 0 <= bottom - top < math.inf):
+            raise ValueError(f"a box is {right - left:g} wide and {bottom - top:g} high")
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,6 @@ def _thing(numbers: list[float], size: tuple[int, int], keypoints: int) -> Thing
     if is_polygon:
         return Thing(int(label), (*points.min(0), *points.max(0)), outline=[points.ravel().tolist()])
     centre, sides = points
-    if sides.min() < 0:
-        raise ValueError("its width or height is negative")
     box = (*(centre - sides / 2), *(centre + sides / 2))
     if not is_pose:
         return Thing(int(label), box)
