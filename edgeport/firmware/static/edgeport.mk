@@ -36,7 +36,7 @@ edgeport_missing = $(filter-out $(wildcard $1),$1)
 
 # The stamp's name is a digest of the settings and of every input file, so any change asks for a stamp that is not
 # there. That sees what prerequisites cannot: a removed sample, a new option, a path with a space. The stamp lists
-# the files that were made, and all sources hang on it, so that one conversion serves any number of jobs.
+# the files that were made and is no newer than they are. All sources hang on it, so one conversion serves all jobs.
 define edgeport_rules
 $$(if $$($1_MODEL)$$($1_CONFIG),,$$(error Set $1_MODEL or $1_CONFIG, before you include edgeport.mk))
 $$(if $$(filter tflm direct,$$(or $$($1_RUNTIME),tflm)),,$$(error $1_RUNTIME must be tflm or direct))
@@ -54,7 +54,8 @@ $$($1_SOURCES) $$($1_HEADER): $$($1_STAMP) ;
 $$($1_STAMP): $$($1_DEPENDS) $$(if $$(call edgeport_missing,$$(shell cat $$($1_STAMP) 2>/dev/null)),edgeport-again)
 	@rm -f $$($1_FOLDER)/*.stamp
 	$$(EDGEPORT) $$(call edgeport_arguments,$1) --firmware --name $1 -o $$($1_FOLDER) $$(call edgeport_model,$1)
-	@ls $$($1_FOLDER)/*.tflite $$($1_INCLUDE)/* > $$@ && touch $$($1_INCLUDE)/*
+	@find $$($1_FOLDER) -name '*.tflite' -o -name '*.[ch]' -o -name '*.cc' -o -name '*.py' > $$@
+	@touch -r $$($1_FOLDER)/$1_int8.tflite $$@
 endef
 
 edgeport_goal := $(.DEFAULT_GOAL)
