@@ -18,7 +18,7 @@ TYPES = {"float32", "int64", "int32", "bool"}
 ELSEWHERE = {"Constant", "ConstantOfShape", "IsInf", "IsNaN", "Shape", "Size"}
 """Their results do not depend on their inputs' values, so that they make no model alone."""
 OUTSIDE_THE_LIMITS = re.compile(
-    r"_3d_(default|dilations)|pool_3d|convtranspose_3d|training|with_argmax|tf_crop|not_larger|not_smaller|irfft"
+    r"convtranspose_3d|training|with_argmax|tf_crop|not_larger|not_smaller|irfft"
     r"|test_pow(_example|_bcast_array|_types.*)?$|test_mod_.*(fmod|float)|bool_inputs|cumsum.*int32|scatternd_"
     r"|onehot_(negative_indices|out_of_range)|special_values|start_out_of_bounds|pad_to_empty|quantizelinear"
 )

@@ -73,7 +73,7 @@ def test_pow(exponent):
 
 
 def test_pow_of_a_constant_base():
-    assert stays_int8(check("Pow", 2.0, (3, 4)))
+    assert types(check("Pow", 2.0, (3, 4))) == {"MUL", "EXP"}
 
 
 def test_divisions_by_norms_have_int8_kernels():

@@ -58,7 +58,7 @@ def test_the_usual_upsampling_convolution_needs_no_crop():
 
 
 @many
-@given(st.data(), ranks, st.sampled_from(["MaxPool", "AveragePool"]), st.integers(0, 1), st.integers(0, 1))
+@given(st.data(), st.integers(1, 3), st.sampled_from(["MaxPool", "AveragePool"]), st.integers(0, 1), st.integers(0, 1))
 def test_pools(data, rank, kind, ceil_mode, count_include_pad):
     kernel = sizes(data, rank, 1, 4)
     options = {"kernel_shape": kernel, "strides": sizes(data, rank, 1, 3), "ceil_mode": ceil_mode}

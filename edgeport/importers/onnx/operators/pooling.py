@@ -1,7 +1,8 @@
 """Pools."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 from math import prod
 from typing import Any
 
@@ -13,11 +14,37 @@ from edgeport.importers.onnx.operators.arithmetic import raised
 from edgeport.importers.onnx.operators.windows import NO_PADS, Window, from_nhwc, to_nhwc
 from edgeport.importers.onnx.registry import Node, Unsupported, operator
 
+_Pool = Callable[..., Tensor]
+
 _LOWEST = float(np.finfo(np.float32).min)
 _LARGEST_PADDED_AVERAGE = 8  # Vela leaves larger kernels on the CPU unless their padding is VALID.
 
 
-@operator("MaxPool", limits="1-D and 2-D; no indices output")
+def _up_to_three_axes(pool: _Pool) -> _Pool:
+    """A 3-D pool, as in PyTorch's local response norm, is a 1-D one over depth and then a 2-D one."""
+
+    @wraps(pool)
+    def separated(b: Node, x: Tensor, **options: Any) -> Tensor:
+        if len(x.shape) != 5:
+            return pool(b, x, **options)
+
+        def only(*axes: int) -> dict[str, Any]:
+            lists = {name: values for name, values in options.items() if isinstance(values, tuple)}
+            return options | {
+                name: [v for i, v in enumerate(values) if i % 3 in axes] for name, values in lists.items()
+            }
+
+        batch, channels, depth, height, width = x.shape
+        columns = b.move_axis(b.reshape(x, (batch * channels, depth, height * width)), 1, 2)
+        planes = b.reshape(b.move_axis(pool(b, columns, **only(0)), 1, 2), (batch * channels, -1, height, width))
+        y = pool(b, planes, **only(1, 2))
+        return b.reshape(y, (batch, channels, *y.shape[1:]))
+
+    return separated
+
+
+@operator("MaxPool", limits="Up to 3-D; no indices output")
+@_up_to_three_axes
 def max_pool(
     b: Node,
     x: Tensor,
@@ -47,7 +74,8 @@ def max_pool(
     return from_nhwc(b, y, len(x.shape))
 
 
-@operator("AveragePool", limits="1-D and 2-D")
+@operator("AveragePool", limits="Up to 3-D")
+@_up_to_three_axes
 def average_pool(
     b: Node,
     x: Tensor,
@@ -81,7 +109,7 @@ def average_pool(
     return from_nhwc(b, y, len(x.shape))
 
 
-@operator("LpPool", limits="1-D and 2-D; no `ceil_mode`")
+@operator("LpPool", limits="Up to 3-D; no `ceil_mode`")
 def lp_pool(
     b: Node, x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, ceil_mode: int = 0, **window: Any
 ) -> Tensor:
