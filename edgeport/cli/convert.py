@@ -7,12 +7,11 @@ from typer import Argument, Option
 
 from edgeport.cli.build_options import build_options
 from edgeport.cli.config import Config
-from edgeport.cli.model_options import with_model_options
+from edgeport.cli.model_options import model_options
 from edgeport.cli.options import Verbose, with_options
 
 
-@with_model_options
-@with_options(build_options)
+@with_options(build_options, model_options)
 def command(
     model: Annotated[
         Path, Argument(help="An .onnx, .tflite, .keras, .h5 or .prototxt file, or a SavedModel.", readable=False)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, echo
 
-from edgeport.cli.model_options import with_model_options
-from edgeport.cli.options import Verbose
+from edgeport.cli.model_options import model_options
+from edgeport.cli.options import Verbose, with_options
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -28,7 +28,7 @@ _WIDEST_MATRIX = 16
 _MISTAKES_SHOWN = 10
 
 
-@with_model_options
+@with_options(model_options)
 def command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     data: Annotated[
@@ -48,7 +48,7 @@ def command(
     ] = "fast",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     verbose: Verbose = False,
-    **model_options: Any,
+    **options: Any,
 ) -> None:
     """Score a model on labelled data: mAP for a detector, top-1 for a classifier."""
     from edgeport.cli.findings import print_findings, printable
@@ -57,7 +57,7 @@ def command(
 
     with progress_bar() as progress:
         result = evaluate_model(
-            model, data, float_model=float_model, limit=limit, kernels=kernels, progress=progress, **model_options
+            model, data, float_model=float_model, limit=limit, kernels=kernels, progress=progress, **options
         )
     if as_json:
         echo(json.dumps(result.to_json(), indent=2))

@@ -1,25 +1,12 @@
 """The options that say how to read and feed a model, which `convert`, `eval` and `run` share."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from typer import Option
 
-Command = TypeVar("Command", bound=Callable[..., None])
 
-
-def with_model_options(command: Command) -> Command:
-    """Give a command these options. It receives them as `**model_options`, ready for `ModelOptions.parse`."""
-    signature = inspect.signature(command)
-    own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
-    shared = inspect.signature(_model_options).parameters.values()
-    command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    return command
-
-
-def _model_options(
+def model_options(
     input_size: Annotated[
         str | None, Option(metavar="N|HxW", help="The picture's size, for a dynamic export or a static one.")
     ] = None,
@@ -44,4 +31,4 @@ def _model_options(
     frontend: Annotated[Literal["native", "onnx2tf"], Option(help="Who reads an ONNX model.")] = "native",
     allow_code: Annotated[bool, Option("--allow-code", help="Run a Keras model's Lambda and custom layers.")] = False,
 ) -> None:
-    """Only its signature is used."""
+    """For `with_options`. A command receives them as keyword arguments, ready for `ModelOptions.parse`."""

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
-from edgeport.cli.model_options import with_model_options
-from edgeport.cli.options import Folder, Verbose
+from edgeport.cli.model_options import model_options
+from edgeport.cli.options import Folder, Verbose, with_options
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _SHOWN = 10
 
 
-@with_model_options
+@with_options(model_options)
 def command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
@@ -26,7 +26,7 @@ def command(
     iou: Annotated[float | None, Option(min=0, max=1, help="Boxes that overlap more are one object.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     verbose: Verbose = False,
-    **model_options: Any,
+    **options: Any,
 ) -> None:
     """Run a model here, compiled or not, and write its outputs, its detections and annotated pictures."""
     from edgeport.cli.findings import print_findings, printable
@@ -34,7 +34,7 @@ def command(
     from edgeport.evaluate import run_model
 
     with progress_bar() as progress:
-        result = run_model(model, input, output, score=score, iou=iou, progress=progress, **model_options)
+        result = run_model(model, input, output, score=score, iou=iou, progress=progress, **options)
     if as_json:
         echo(json.dumps(result.to_json(), indent=2))
         return

@@ -32,10 +32,10 @@ def no_better_than_chance(scores: Scores) -> Iterator[Observation]:
     model: if that does as badly, quantization is not the cause.
     """
     commonest = 100 * max(row.labels for row in scores.classes) / scores.samples
-    chance = scores.metrics["map50"] < 3 if "map50" in scores.metrics else scores.headline <= commonest < 100
+    chance = scores.metrics["map50"] < 5 if "map50" in scores.metrics else scores.headline <= commonest < 100
     if chance and scores.samples >= _ENOUGH_SAMPLES:
         yield Observation(
-            "The score is no better than guessing.",
+            "The score is hardly better than guessing.",
             "Check the source model's --mean, --std and --bgr, and the order of its classes (--names FILE).",
         )
 

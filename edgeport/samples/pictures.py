@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,15 +80,13 @@ def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tupl
     height, width = picture.shape[:2]
     size = (shape.width, shape.height)
     if preprocessing.resize == "letterbox":
-        ratio = min(shape.width / width, shape.height / height)
+        ratio = min(Fraction(shape.width, width), Fraction(shape.height, height))
         size = (max(1, round(width * ratio)), max(1, round(height * ratio)))
     left, top = (shape.width - size[0]) // 2, (shape.height - size[1]) // 2
-    source = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    source = source.convert("L" if shape.channels == 1 else "RGB")
-    # Plain bilinear sampling, as firmware, OpenCV and TensorFlow do it. Pillow's `resize` would blur first.
-    resized = source.transform(size, Image.Transform.EXTENT, (0, 0, width, height), Image.Resampling.BILINEAR)
+    if picture.shape[2] > shape.channels:
+        picture = np.asarray(Image.fromarray(picture).convert("L"))[..., None]
     pixels = np.full((1, shape.height, shape.width, shape.channels), preprocessing.pad_value, np.uint8)
-    pixels[0, top : top + size[1], left : left + size[0]] = np.atleast_3d(np.asarray(resized))
+    pixels[0, top : top + size[1], left : left + size[0]] = _resample(picture, *size)
     return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
 
 
@@ -100,6 +99,25 @@ def input_values(pixels: Array, preprocessing: Preprocessing, tensor: Tensor) ->
         ordered = pixels[..., ::-1] if preprocessing.bgr else pixels
         values = (ordered - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
     return values if values.shape == tensor.shape else values.transpose(0, 3, 1, 2)
+
+
+def _resample(picture: Array, width: int, height: int) -> Array:
+    """Plain bilinear sampling, as OpenCV does it; Pillow would blur first. In integers, to match the generated C."""
+    if picture.shape[:2] == (height, width):
+        return picture
+    (above, below, down), (left, right, across) = _taps(picture.shape[0], height), _taps(picture.shape[1], width)
+    down, across = down[:, None, None], across[:, None]
+    upper, lower = (
+        rows.take(left, 1) * (2 * width - across) + rows.take(right, 1) * across
+        for rows in (picture[above], picture[below])
+    )
+    return np.asarray((upper * (2 * height - down) + lower * down + 2 * width * height) // (4 * width * height))
+
+
+def _taps(source: int, length: int) -> tuple[Array, Array, Array]:
+    """For each of `length` pixels, the two source pixels about its centre, and the second's weight of 2 * length."""
+    first, weight = np.divmod(np.maximum((2 * np.arange(length) + 1) * source - length, 0), 2 * length)
+    return first, np.minimum(first + 1, source - 1), weight
 
 
 def _to_eight_bits(values: Array) -> Array:

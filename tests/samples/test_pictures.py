@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy import ndimage
 
 from edgeport import limits
 from edgeport.errors import BadSamples, TooLarge
@@ -74,6 +75,13 @@ def test_placement_leads_back_to_the_picture(width, height, resize):
     np.testing.assert_allclose(placement.to_picture(covered), [[0, 0], [width, height]], atol=1e-6)
     assert set(np.unique(fitted)) <= {114, 255}
     assert np.abs(covered.sum(axis=0) - (48, 32)).max() <= 1
+
+
+@given(st.integers(4, 70), st.integers(4, 70))
+def test_resizing_is_bilinear(height, width):
+    fitted, _ = fit(RGB, ImageShape(height, width, 3, False), Preprocessing())
+    expected = ndimage.zoom(RGB * 1.0, (height / 20, width / 30, 1), order=1, mode="nearest", grid_mode=True)
+    np.testing.assert_allclose(fitted[0], expected, atol=0.501)
 
 
 def test_a_grey_model_gets_luma():
