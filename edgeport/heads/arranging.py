@@ -10,8 +10,8 @@ from edgeport.heads.head import Head
 from edgeport.heads.ingraph import LevelDecoder, extra_as_decoded
 from edgeport.heads.layouts import LAYOUTS
 from edgeport.heads.pinned import PinnedBuilder
+from edgeport.heads.prototypes import prototypes_in
 from edgeport.heads.reading import shown
-from edgeport.heads.recognise import prototypes_in
 from edgeport.heads.record import Part, View
 
 
@@ -62,7 +62,7 @@ def _lay_out(graph: Graph, head: Detector, form: Form) -> tuple[Graph, Detector]
         if not sheet.parts and head.prototypes:
             maps = graph.outputs[head.prototypes.view.output]
             outputs.append(build.transpose(maps, (0, 3, 1, 2)) if sheet.channels_first else maps)
-            prototypes = prototypes_in(number, maps, outputs[-1].shape)
+            prototypes = prototypes_in(number, maps, channels_first=sheet.channels_first)
         else:
             blocks = [[decoders[level].part(part, alone=alone) for part in sheet.parts] for level in sheet.levels]
             outputs.append(_sheet(build, sheet, blocks, head, widths))

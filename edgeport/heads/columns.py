@@ -48,6 +48,10 @@ def find_roles(table: Table, coefficients: int) -> Roles:
         raise Unrecognised("it gives boxes and no scores")
     if not set(extra) <= set(rest) or (coefficients and len(extra) != coefficients):
         raise Unrecognised("the values beside its boxes are neither keypoints nor mask coefficients")
+    if np.ptp(table.outputs[scores]):
+        # An NMS for each class reads the scores in no particular order. Objectness, alone or not, comes first.
+        owners = table.maps.owner(table.lowest[0, scores])
+        scores = scores[np.lexsort((table.highest[0, scores], np.bincount(owners)[owners]))]
     columns: Columns = {"box": box, "classes": scores}
     box_map, first_map, last_map = table.maps.owner(table.lowest[0, [box[2], scores[0], scores[-1]]])
     single = sources[scores[0]][0] == sources[scores[0]][1]

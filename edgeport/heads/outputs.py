@@ -13,7 +13,8 @@ from edgeport.heads.classifier import recognise_classifier
 from edgeport.heads.detector import Detector
 from edgeport.heads.head import Head, Size
 from edgeport.heads.names import class_names, recorded_names
-from edgeport.heads.recognise import prototypes_in, recognise
+from edgeport.heads.prototypes import prototypes_in
+from edgeport.heads.recognise import recognise
 from edgeport.heads.record import Boxes, Extra, Level, Part, Scores, Selection, View
 from edgeport.heads.ssd import TFLITE
 from edgeport.heads.table import Unrecognised
@@ -109,7 +110,7 @@ def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector
     pixels = table.quant.scale >= _NORMALISED_SCALE
     names = class_names(metadata, views["classes"].count)
     head = _rows(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
-    prototypes = prototypes_in(maps[0][0], maps[0][1], maps[0][1].shape) if maps else None
+    prototypes = prototypes_in(*maps[0]) if maps else None
     return replace(head, extra=extra, prototypes=prototypes)
 
 

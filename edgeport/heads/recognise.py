@@ -17,12 +17,13 @@ from edgeport.heads.form import Axes, Form, Sheet
 from edgeport.heads.head import Size
 from edgeport.heads.names import class_names
 from edgeport.heads.probe import in_float
+from edgeport.heads.prototypes import find_prototypes, prototypes_in
 from edgeport.heads.reading import Reading, shown
-from edgeport.heads.record import Part, Prototypes, Selection, View
+from edgeport.heads.record import Part, Selection, View
 from edgeport.heads.selection import is_end_to_end, read_selection
 from edgeport.heads.ssd import CAFFE, TFLITE, has_detections, prior_count, read_ssd, run_tflite_decoder
 from edgeport.heads.table import Unrecognised, tabulate
-from edgeport.heads.tail import before_moves, ends, holds_reals, tail
+from edgeport.heads.tail import ends, holds_reals, tail
 from edgeport.heads.undecoded import read_undecoded
 from edgeport.heads.yolov5 import read_raw_yolov5
 from edgeport.runtime import Runner
@@ -41,6 +42,8 @@ class Recognised:
     """How exact the graph's constants are, as a share of the input's size."""
     decoder: Op | None
     """The operator that holds the priors, for an SSD that ends in one."""
+    prototypes_first: bool
+    """Whether `ends` has the prototypes with channels first."""
 
     def rows_shown(self, outputs: Sequence[Array]) -> Rows:
         """What the values of `ends` say, read as the source's own user would."""
@@ -65,7 +68,9 @@ class Recognised:
                     return None
                 views[-1][part] = view
         head = shown(self.head, self.reading.form, views, self.reading.shown_extra)
-        prototypes = head.prototypes and prototypes_in(len(self.ends) - 1, self.maps[-1], self.ends[-1].shape)
+        prototypes = head.prototypes and prototypes_in(
+            len(self.ends) - 1, self.maps[-1], channels_first=self.prototypes_first
+        )
         return replace(head, prototypes=prototypes, layout="original")
 
 
@@ -76,15 +81,14 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     if picture is None:
         raise Unrecognised("its input is not a picture")
     size, outputs = (picture.height, picture.width), ends(graph)
-    shown_prototypes = _find_prototypes(graph, outputs)
-    prototypes = [before_moves(graph, tensor) for tensor in shown_prototypes]
-    part = tail(graph, [tensor for tensor in outputs if tensor not in shown_prototypes])
+    prototypes = find_prototypes(graph, outputs)
+    part = tail(graph, [tensor for tensor in outputs if not prototypes or tensor is not prototypes.shown])
     # Quantized constants are coarse: a stride of 8 is stored as 8.03.
     slack = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
     decoder = next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None)
     try:
         tables = tabulate(part, prior_count(decoder) if decoder else None)
-        coefficients = sum(tensor.shape[3] for tensor in prototypes)
+        coefficients = prototypes.maps.shape[3] if prototypes else 0
         if decoder:
             reading = read_ssd(decoder, tables, size, slack)
         elif placed(tables[0]).any():
@@ -95,20 +99,15 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
         head = replace(reading.head, names=names, selection=read_selection(source))
         if head.family == "yolov8" and is_end_to_end(source, metadata):
             head = replace(head, family="yolo-end-to-end", selection=Selection(suppress=False))
+        maps, outputs = part.inputs, part.outputs
         if prototypes:
-            head = replace(head, prototypes=prototypes_in(len(part.inputs), prototypes[0], prototypes[0].shape))
-        found = Recognised(head, part.inputs + prototypes, part.outputs + shown_prototypes, reading, slack, decoder)
+            head = replace(head, prototypes=prototypes_in(len(maps), prototypes.maps))
+            maps, outputs = [*maps, prototypes.maps], [*outputs, prototypes.shown]
+        found = Recognised(head, maps, outputs, reading, slack, decoder, bool(prototypes and prototypes.channels_first))
         _prove(found, part)
     except CannotRun as error:
         raise Unrecognised("its last operators cannot be run") from error
     return replace(found, head=replace(head, original=_original_form(found, graph))) if _same(graph, source) else found
-
-
-def prototypes_in(output: int, maps: Tensor, shape: tuple[int, ...]) -> Prototypes:
-    """Where an output of `shape` holds the NHWC `maps`: as they are, or channels first."""
-    _, height, width, count = maps.shape
-    steps = (count, 0, 1) if shape == maps.shape else (1, 0, height * width)
-    return Prototypes((height, width), View(output, count, 0, *steps))
 
 
 def disagreement(ours: Rows, theirs: Rows, size: Size) -> float:
@@ -125,18 +124,6 @@ def disagreement(ours: Rows, theirs: Rows, size: Size) -> float:
 
 def _same(graph: Graph, source: Graph) -> bool:
     return [tensor.name for tensor in graph.outputs] == [tensor.name for tensor in source.outputs]
-
-
-def _find_prototypes(graph: Graph, outputs: list[Tensor]) -> list[Tensor]:
-    """An output that is one feature map, finer than those that the others come from, and not just another level."""
-    for output in outputs if 1 < len(outputs) <= 16 else ():
-        maps = before_moves(graph, output)
-        if len(maps.shape) == 4 and [tensor.shape for tensor in tail(graph, [maps]).inputs] == [maps.shape]:
-            others = tail(graph, [tensor for tensor in outputs if tensor is not output]).inputs
-            finest = all(len(other.shape) == 4 and other.shape[1] < maps.shape[1] for other in others)
-            if finest and any(other.shape[3] != maps.shape[3] for other in others):
-                return [output]
-    return []
 
 
 def _prove(found: Recognised, part: Graph) -> None:
@@ -162,7 +149,7 @@ def _original_form(found: Recognised, graph: Graph) -> Form | None:
     for output in graph.outputs:
         index = found.ends.index(output)
         if found.head.prototypes and output is found.ends[-1]:
-            sheets.append(Sheet(output.name, (), (), channels_first=output.shape != found.maps[-1].shape, rank=4))
+            sheets.append(Sheet(output.name, (), (), channels_first=found.prototypes_first, rank=4))
         elif sheet := _sheet(found, index):
             sheets.append(sheet)
         else:

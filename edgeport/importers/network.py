@@ -91,8 +91,8 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
         if not agrees:
             raise Unrecognised("edgeport's decoding does not reproduce its outputs")
         if head.prototypes:
-            maps, channels_first = theirs[found.ends[-1]], found.ends[-1].shape != results[-1].shape
-            if not _close(results[-1], maps.transpose(0, 2, 3, 1) if channels_first else maps):
+            maps = theirs[found.ends[-1]]
+            if not _close(results[-1], maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps):
                 raise Unrecognised("edgeport's prototypes are not its own")
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.

@@ -97,3 +97,11 @@ def test_tflite_detection_postprocess(tmp_path):
     assert_same_rows(ours, np.c_[theirs[0][0], theirs[1][0], theirs[2][0]])
     as_it_is = recognise_outputs(graph, {}).decode(theirs, SIZE)
     assert_same_rows(np.c_[as_it_is.boxes, as_it_is.classes], np.c_[found.boxes, found.classes], 0.05)
+
+
+def test_an_nms_for_each_class_in_any_order(tmp_path):
+    plain, net = zoo.ssd(), zoo.Net(SIZE, prefix="end")
+    net.nodes, net.constants = list(plain.graph.node), list(plain.graph.initializer)
+    scores = (net("Reshape", net.slice("probabilities", 2, index, index + 1), [1, 1, -1]) for index in (2, 3, 1))
+    kept = [net("NonMaxSuppression", plain.graph.output[1].name, own, [300], [0.45], [0.25]) for own in scores]
+    assert network_of(net.model(*kept, integers=kept), tmp_path).head == network_of(plain, tmp_path).head

@@ -142,3 +142,13 @@ def test_corners_made_by_a_matrix_and_scores_with_objectness_multiplied_in(tmp_p
     scores = net("Transpose", net("Mul", net.slice("table", 2, 5, 8), net.slice("table", 2, 4, 5)), perm=[0, 2, 1])
     kept = net("NonMaxSuppression", boxes, scores, [300], [0.45], [0.25])
     assert network_of(net.model(kept, integers=[kept]), tmp_path).head == network_of(plain, tmp_path).head
+
+
+def test_prototypes_whose_shape_does_not_show_their_layout(tmp_path):
+    model, image = zoo.yolov8(extra="mask", size=(32, 32), levels=2), picture((32, 32))
+    source, theirs = zoo.source_of(model, tmp_path), own_outputs(model, image)
+    assert theirs[1].shape == (1, 8, 8, 8)
+    network = network_of(model, tmp_path)
+    masks = network.head.decode(Runner(network.graph)(image), (32, 32)).masks
+    assert masks.any()
+    assert (recognise_outputs(source.graph, {}).decode(theirs, (32, 32)).masks != masks).mean() < 1e-3

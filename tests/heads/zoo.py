@@ -106,7 +106,7 @@ def _select(net, table, classes, ending):
 
 
 def yolov5(classes=3, *, size=SIZE, version=5, with_maps=False, raw=None, **metadata):
-    """Version 3 has an exponential for sizes. Old exports give the undecoded maps too; `raw` ones, of rank 4 or 5, only those."""
+    """Version 3 has an exponential for sizes. Old exports give the maps too; `raw` ones (rank 4 or 5) no more."""
     net, maps = pyramid(size)
     tables, undecoded, layers = [], [], []
     for index, x in enumerate(maps):
