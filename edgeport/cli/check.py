@@ -15,32 +15,29 @@ if TYPE_CHECKING:
 
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL.tflite", help="Anyone's TFLite file.", readable=False)],
-    target: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An NPU or a board: see `edgeport targets`.")
-    ] = None,
-    vela_ini: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own Vela configuration.")] = None,
-    system_config: Annotated[str | None, typer.Option(metavar="NAME", help="Its System_Config section.")] = None,
-    memory_mode: Annotated[str | None, typer.Option(metavar="NAME", help="Its Memory_Mode section.")] = None,
-    arena_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The firmware's tensor arena.")] = None,
-    flash_limit: Annotated[str | None, typer.Option(metavar="SIZE", help="The flash for the model.")] = None,
+    target: options.Target = None,
+    vela_ini: options.VelaIni = None,
+    system_config: options.SystemConfig = None,
+    memory_mode: options.MemoryMode = None,
+    arena_limit: options.ArenaLimit = None,
+    flash_limit: options.FlashLimit = None,
     strict: options.Strict = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Say what keeps a model off the NPU, why, and how to fix it."""
-    from edgeport.preflight import check_file
-    from edgeport.targets import find_target, parse_size
+    from edgeport.pipeline.checking import check
 
     try:
-        result = check_file(
+        result = check(
             model,
-            None if target is None else find_target(target),
-            strict,
+            strict=strict,
+            target=target,
             vela_ini=vela_ini,
             system_config=system_config,
             memory_mode=memory_mode,
-            arena_limit=None if arena_limit is None else parse_size(arena_limit),
-            flash_limit=None if flash_limit is None else parse_size(flash_limit),
+            arena_limit=arena_limit,
+            flash_limit=flash_limit,
         )
     except Exception as error:
         if as_json:

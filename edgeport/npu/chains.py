@@ -20,7 +20,11 @@ def chain_name(chain: Chain) -> str:
     types = [op.type for op in steps]
     as_quotient = types[0] in ("NEG", "MUL", "SUB") and types[1:] == ["EXP", "ADD", "DIV"]
     two_variables = len({tensor for tensor in steps[-1].inputs if not tensor.is_constant}) == 2
-    return "SiLU" if two_variables and (as_quotient or types == ["LOGISTIC", "MUL"]) else "+".join(types)
+    return (
+        "SiLU"
+        if two_variables and (as_quotient or types == ["LOGISTIC", "MUL"])
+        else "+".join(types if len(types) > 1 else (op.type for op in chain.ops))
+    )
 
 
 def find_chains(graph: Graph) -> list[Chain]:

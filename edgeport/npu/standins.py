@@ -18,8 +18,6 @@ from edgeport.graph.chains import Chain
 from edgeport.npu.payload import all_ops
 from edgeport.npu.tables import every_value, reference_table
 
-_FEWEST_STEPS = 8
-"""A flatter table than this could be matched by padding or by weights."""
 _ROUNDING = 2
 """How far Vela's own table for an operator may lie from the one that we predict."""
 
@@ -30,9 +28,8 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "TANH": np.tanh,
     "LOGISTIC": lambda x: 1 / (1 + np.exp(-x)),
     "EXP": np.exp,
-    "LOG": np.log,
-    "SQRT": np.sqrt,
-    "RSQRT": lambda x: 1 / np.sqrt(x),
+    "LOG": lambda x: np.log(np.maximum(x, 0)),
+    "RSQRT": lambda x: 1 / np.sqrt(np.maximum(x, 0)),
 }
 """Operators whose tables Vela computes in floating point. For the others it follows the reference kernels."""
 _FIXED_POINT_TABLES = {"HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM"}
@@ -55,6 +52,7 @@ KINDS = (
     Kind("HARD_SWISH"),
     Kind("TANH"),
     Kind("EXP"),
+    Kind("LOG"),
 )
 
 
@@ -90,7 +88,8 @@ def choose_stand_ins(
             marker = predicted.tobytes()
             distances = np.abs((rivals - predicted.view(np.uint8)).view(np.int8).astype(int))
             distinct = marker not in constants and not np.any(distances.max(axis=1) <= _ROUNDING)
-            if distinct and len(set(marker)) >= _FEWEST_STEPS and wanted.setdefault(marker, table) == table:
+            # A flat table could not be told from padding.
+            if distinct and len(set(marker)) > 1 and wanted.setdefault(marker, table) == table:
                 stand_ins.append(StandIn(chain, op, marker, table))
                 break
     return stand_ins
@@ -151,7 +150,7 @@ def _predict(op: Op) -> Array | None:
     x, y = op.inputs[0], op.output
     if x.dtype not in ("int8", "uint8") or y.dtype != x.dtype or x.quant is None or y.quant is None:
         return None
-    if op.type == "ELU" and x.dtype == "uint8":
+    if op.type in ("ELU", "LOG") and x.dtype == "uint8":
         return None
     if op.type not in _FUNCTIONS:
         return reference_table(Chain(x, (op,))) if all(t.is_constant for t in op.inputs[1:]) else None

@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -22,6 +23,7 @@ _EXECUTABLE_VARIABLE = "EDGEPORT_VELA"
 _OLDEST, _TOO_NEW = (5, 2), (6, 0)
 _INSTALL = "pip install 'ethos-u-vela>=5.2,<6'"
 _TIMEOUT_SECONDS = 1800
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,17 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
     return VelaRun(compiled, _text(summary), _text(debug), log, version)
 
 
+@contextmanager
+def ending_vela_on_interrupt() -> Iterator[None]:
+    """For a caller that waits while other threads compile: only the main thread hears of Ctrl-C."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        for process in list(_running):
+            process.kill()
+        raise
+
+
 def _command(executable: str) -> list[str]:
     if not executable:
         return [sys.executable, "-m", "ethosu.vela"]
@@ -99,25 +112,25 @@ def _version(executable: str) -> str:
 
 
 def _execute(command: list[str], folder: Path) -> tuple[int | None, str]:
-    """The exit status (None after a time-out) and the log. `subprocess.run` kills the child if we are interrupted."""
+    """The exit status (None after a time-out) and the log. However this ends, the child ends too."""
     # Vela does no linear algebra, and NumPy's thread pool only slows its start.
     environment = os.environ | {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
     status = None
     with (folder / "log").open("w+b") as log:
         try:
-            status = subprocess.run(
-                command,
-                cwd=folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                timeout=_TIMEOUT_SECONDS,
-            ).returncode
-        except subprocess.TimeoutExpired:
-            pass
+            process = subprocess.Popen(
+                command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         except OSError as error:
             raise VelaFailed(f"{command[0]} cannot be started: {error.strerror}.", f"Run: {_INSTALL}") from error
+        _running.add(process)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                status = process.wait(_TIMEOUT_SECONDS)
+        finally:
+            process.kill()
+            process.wait()
+            _running.discard(process)
         log.seek(0)
         return status, _text(log.read())
 

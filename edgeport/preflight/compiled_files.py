@@ -24,7 +24,7 @@ def already_compiled(subject: Subject) -> Iterator[Observation]:
             ops,
             f"The file is already compiled for {npus}, as {count(len(ops), 'Ethos-U operator')}. It runs on no other "
             "NPU.",
-            "Flash it as it is. For estimates or another NPU, check or compile the int8 file that it was made from.",
+            "For estimates, or for another NPU, check or compile the int8 file that it was made from.",
         )
 
 

@@ -134,9 +134,19 @@ def test_another_stand_in_saves_a_layer_whose_gelu_table_is_flat():
     assert_exact(graph, compiled)
 
 
+def test_chains_that_saturate_almost_every_stand_in_are_fused():
+    def root(offset):
+        return lambda n, x: n.stored(n.op("SQRT", n.op("ADD", n.real(x), offset)), q(0.26, -128))
+
+    graph = side_by_side(root(0.0), root(100.0), quant=q(170, -128))
+    compiled = compile_graph(graph, U55)
+    assert (len(compiled.fused), compiled.cpu_ops) == (2, 0)
+    assert_exact(graph, compiled)
+
+
 def test_a_chain_with_no_distinct_stand_in_stays_unfused():
     n = Net(quant=q(1e-5))
-    compiled = compile_graph(n.graph(n.swish(n.x, quant=q(10))), U55)
+    compiled = compile_graph(n.graph(n.swish(n.x, quant=q(1e4, -128))), U55)
     assert (compiled.fused, len(compiled.unfused), compiled.cpu_ops) == ([], 1, 0)
 
 

@@ -168,18 +168,28 @@ def test_a_missing_executable_is_named(tmp_path, monkeypatch):
 
 
 @posix
-def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path):
+@pytest.mark.parametrize(
+    "call",
+    [
+        "run_vela(*job)",
+        "with ThreadPoolExecutor() as pool, ending_vela_on_interrupt(): pool.submit(run_vela, *job).result()",
+    ],
+    ids=["in the main thread", "in another"],
+)
+def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path, call):
     pid_file = tmp_path / "pid"
-    temporary = fake_vela(f'echo $$ > "{pid_file}.new"; mv "{pid_file}.new" "{pid_file}"; exec sleep 60')
+    temporary = fake_vela(f'sleep 0.2; echo $$ > "{pid_file}.new"; mv "{pid_file}.new" "{pid_file}"; exec sleep 600')
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from edgeport.npu.vela import run_vela; from edgeport.targets import find_target\n"
-        "run_vela(b'', find_target('ethos-u55-128'), 'speed', False, ())"
+        "from edgeport.npu.vela import *; from edgeport.targets import find_target\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        f"job = b'', find_target('ethos-u55-128'), 'speed', False, ()\n{call}"
     )
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as process:
         while not pid_file.exists() and process.poll() is None:
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
+        process.wait(60)
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
     assert list(temporary.iterdir()) == []

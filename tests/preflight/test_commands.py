@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from edgeport.cli import main, pages
+from edgeport.cli import main
 from edgeport.graph import write_tflite
+from edgeport.pipeline import explaining
 from tests.npu.models import Net
 
 
@@ -83,7 +84,7 @@ def test_explain_lists_the_codes_and_prints_each_page(edgeport):
     codes = [line.split()[0] for line in edgeport("explain")[1].splitlines()]
     assert {"not-quantized", "vela-failed", "arena-overflow"} <= set(codes)
     assert "Ultralytics names these" in edgeport("explain", "Not-Quantized")[1]
-    assert all(page.text.count("\n\n") for page in pages.all_pages()), "a page is a summary, and then the fix"
+    assert all(page.text.count("\n\n") for page in explaining.all_pages()), "a page is a summary, and then the fix"
 
 
 def test_explain_guesses_at_a_misspelt_code(edgeport):
@@ -94,4 +95,4 @@ def test_explain_guesses_at_a_misspelt_code(edgeport):
 
 def test_the_manual_is_current():
     manual = Path(__file__).parents[2] / "docs" / "findings.md"
-    assert manual.read_text("utf-8") == pages.markdown(), "Run: edgeport explain --markdown > docs/findings.md"
+    assert manual.read_text("utf-8") == explaining.markdown(), "Run: edgeport explain --markdown > docs/findings.md"
