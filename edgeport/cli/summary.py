@@ -16,7 +16,7 @@ from edgeport.npu import chain_name
 from edgeport.preflight.subject import count, kib
 
 _OUTPUTS_SHOWN = 3
-_ALWAYS_SHOWN = ("assumed-decoding", "compiled-for-size", "layout-not-used")
+_ALWAYS_SHOWN = ("assumed-decoding", "compiled-for-size", "layout-not-used", "no-head-to-cut")
 
 
 def print_summary(build: Build, config: Path | None, verbose: bool) -> None:

@@ -41,6 +41,7 @@ def shape(network: Network, size: tuple[int, int] | None, options: BuildOptions)
         layout = None if reason else stock
     if layout == "raw" and head is None and network.remainder is None:
         graph = rewrites.channels_last_outputs(graph)
+        findings += rules.no_head_to_cut()
     if layout not in (None, "raw"):
         graph, head = heads.arrange(graph, head, layout or "raw")
     for_stock = layout is not None and layout == options.target.layout

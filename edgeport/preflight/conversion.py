@@ -110,6 +110,19 @@ def layout_not_used(board: str, reason: str | None) -> Iterator[Observation]:
 
 
 @rule("info")
+def no_head_to_cut() -> Iterator[Observation]:
+    """`--outputs raw` was asked for, and the model has no detection head that edgeport recognises.
+
+    Nothing was cut. Feature maps among the outputs are left NHWC, where `--outputs original` would transpose them
+    back to the source's layout. `convert --cut-at` ends a model at tensors of your choice.
+    """
+    yield Observation(
+        "No detection head was recognised, so --outputs raw cut nothing off. Feature maps come out NHWC.",
+        "To end the model earlier, use `edgeport convert` with --cut-at TENSOR.",
+    )
+
+
+@rule("info")
 def compiled_for_size(fastest_cycles: int, fastest_arena: int, cycles: int, arena: int) -> Iterator[Observation]:
     """The fastest schedule did not fit the arena, so the model was compiled to use less memory.
 

@@ -30,6 +30,8 @@ class Demand:
     keep_high: bool = False
     """The extremes are the answer, as with a detector's rare high logits, and must not be clipped."""
     span: tuple[float, float] | None = None
+    relative: bool = False
+    """It is a normalisation's factor, so error counts as a ratio: one flat sample must not set the range."""
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -79,11 +81,15 @@ class _Curve:
 
     def __init__(self, demand: Demand, low: float, high: float) -> None:
         self.values, self.counts = demand.histogram.points()
-        self._grid = self._results = np.linspace(2 * low, 2 * high + 1e-30, 8193 if demand.chain else 2)
+        self._grid = self._results = np.linspace(
+            2 * low, 2 * high + 1e-30, 8193 if demand.chain or demand.relative else 2
+        )
         if demand.chain:
             (results,) = Runner(demand.chain.as_graph(len(self._grid)), kernels="reference")(self._grid)
             # A function such as a logarithm is not defined everywhere, and those places must not look cheap.
             self._results = np.nan_to_num(results.astype(np.float64), nan=1e15, posinf=1e15, neginf=-1e15)
+        if demand.relative:
+            self._results = np.log(np.maximum(np.abs(self._results), 1e-15))
         self.results = self._at(self.values)
         half = np.maximum(np.abs(self.values) * BIN_WIDTH, (high - low) / 2048) / 2 + 1e-30
         self.gains = ((self._at(self.values + half) - self._at(self.values - half)) / (2 * half)) ** 2

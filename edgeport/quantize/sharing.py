@@ -83,7 +83,7 @@ def choose_formats(
 class _Groups:
     def __init__(self, graph: Graph, histograms: Mapping[Tensor, Histogram], activations: str) -> None:
         self._readers, self._outputs = graph.consumers(), set(graph.outputs)
-        producers = graph.producers()
+        self._producers = producers = graph.producers()
         self.of: dict[Tensor, _Group] = {}
         for tensor in activations_of(graph.tensors()):
             if op := producers.get(tensor):
@@ -134,7 +134,10 @@ class _Groups:
         ranked = any(op.type in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
         chain = chain if chain and chain.output.is_float else None
-        return Demand(histogram, chain, keep_low=is_output, keep_high=is_output or ranked, span=tensor.span)
+        # Near zero RSQRT is so steep that least error would clip all the usual values to serve a few tiny ones.
+        steep = any(op.type == "RSQRT" for op in (chain.ops if chain else self._readers[tensor]))
+        factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
+        return Demand(histogram, chain, is_output, is_output or ranked or steep, tensor.span, relative=factor)
 
 
 def _holds(outer: _Group, inner: _Group) -> bool:
