@@ -1,7 +1,6 @@
 """Where to cut a model whose head is not known: before what the NPU cannot run, or int8 would ruin."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -105,7 +104,7 @@ def _mixed_concatenations(graph: Graph, after: Sequence[Op], inputs: Sequence[Ar
     tensors = [tensor for op in joins for tensor in op.inputs if not tensor.is_constant]
     if not tensors:
         return []
-    values = Runner(replace(graph, subgraphs=[]), tensors).real(*inputs)
+    values = Runner(graph, tensors).real(*inputs)
     # Scores reach 1 on real input, however small they are on this one.
     reach = {tensor: float(np.abs(value).max(initial=1)) for tensor, value in zip(tensors, values, strict=True)}
     spans = {op: [reach[tensor] for tensor in op.inputs if tensor in reach] for op in joins}

@@ -7,7 +7,7 @@ import numpy as np
 from edgeport.graph import Graph, Tensor
 from edgeport.heads.probe import in_float
 from edgeport.heads.record import Prototypes, View
-from edgeport.heads.tail import before_moves, tail
+from edgeport.heads.tail import MOVES, before_moves, tail
 from edgeport.runtime import Runner
 
 _MOST_OUTPUTS = 16
@@ -33,7 +33,8 @@ def find_prototypes(graph: Graph, outputs: list[Tensor]) -> PrototypeOutput | No
     """An output that is one feature map, finer than those that the others come from, and not just another level."""
     for output in outputs if 1 < len(outputs) <= _MOST_OUTPUTS else ():
         maps = before_moves(graph, output)
-        if len(maps.shape) == 4 and [tensor.shape for tensor in tail(graph, [maps]).inputs] == [maps.shape]:
+        activation = tail(graph, [maps])
+        if len(maps.shape) == 4 and len(activation.inputs) == 1 and not any(op.type in MOVES for op in activation.ops):
             others = tail(graph, [tensor for tensor in outputs if tensor is not output]).inputs
             finest = all(len(other.shape) == 4 and other.shape[1] < maps.shape[1] for other in others)
             if finest and any(other.shape[3] != maps.shape[3] for other in others):

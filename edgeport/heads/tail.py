@@ -85,7 +85,7 @@ def ends(graph: Graph) -> list[Tensor]:
 
 def _before_flattening(end: Tensor, op: Op) -> Tensor:
     """A table that is flattened for TopK no longer shows its rows."""
-    ranks = [sum(size > 1 for size in tensor.shape) for tensor in (op.inputs[0], end)]
+    ranks = [sum(size > 1 for size in tensor.shape) for tensor in (*op.inputs[:1], end)]
     return op.inputs[0] if op.type == "RESHAPE" and ranks == [2, 1] else end
 
 

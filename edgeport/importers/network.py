@@ -118,7 +118,9 @@ def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) ->
     values = dict(zip(cut.inputs, inputs, strict=True))
     if outputs != graph.outputs:
         read = {tensor for op in cut.ops for tensor in op.inputs}
-        cut.inputs, cut.signatures, cut.subgraphs = [tensor for tensor in cut.inputs if tensor in read], [], []
+        cut.inputs, cut.signatures = [tensor for tensor in cut.inputs if tensor in read], []
+        if not any(op.type in ("CALL_ONCE", "IF", "WHILE") for op in cut.ops):
+            cut.subgraphs = []
     simplified = simplify(channels_last(cut))
     fed = [
         values[old] if old.shape == new.shape else np.reshape(values[old], old.shape).transpose(0, 2, 3, 1)
@@ -132,17 +134,17 @@ def _truth(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> li
     names = [tensor.name for tensor in outputs]
     if source.tolerance <= _EXACT and source.reference_tensors.issuperset(names):
         return source.reference(inputs, names)
-    return Runner(replace(source.graph, subgraphs=[]), outputs).real(*inputs)
+    return Runner(source.graph, outputs).real(*inputs)
 
 
 def _require_same(
     source: Source, outputs: list[Tensor], inputs: Sequence[Array], simplified: Graph, fed: Sequence[Array]
 ) -> None:
     """Rewrites are exact, and this run shows it."""
-    whole = replace(source.graph, subgraphs=[])
     # The fast integer kernels may round two exact forms differently, so the slow ones have the last word.
     for kernels in get_args(Kernels)[::-1]:
-        before, after = Runner(whole, outputs, kernels).real(*inputs), Runner(simplified, kernels=kernels).real(*fed)
+        before = Runner(source.graph, outputs, kernels).real(*inputs)
+        after = Runner(simplified, kernels=kernels).real(*fed)
         changed = [tensor.name for tensor, *both in zip(outputs, after, before, strict=True) if not _close(*both)]
         if not changed:
             return

@@ -104,4 +104,6 @@ def test_an_nms_for_each_class_in_any_order(tmp_path):
     net.nodes, net.constants = list(plain.graph.node), list(plain.graph.initializer)
     scores = (net("Reshape", net.slice("probabilities", 2, index, index + 1), [1, 1, -1]) for index in (2, 3, 1))
     kept = [net("NonMaxSuppression", plain.graph.output[1].name, own, [300], [0.45], [0.25]) for own in scores]
-    assert network_of(net.model(*kept, integers=kept), tmp_path).head == network_of(plain, tmp_path).head
+    network = network_of(net.model(*kept, integers=kept), tmp_path)
+    rows = rows_of(network.graph, network.head, picture())
+    np.testing.assert_allclose(rows.scores, own_outputs(plain, picture())[0][0, :, 1:], atol=1e-5)

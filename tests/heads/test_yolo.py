@@ -151,4 +151,6 @@ def test_prototypes_whose_shape_does_not_show_their_layout(tmp_path):
     network = network_of(model, tmp_path)
     masks = network.head.decode(Runner(network.graph)(image), (32, 32)).masks
     assert masks.any()
-    assert (recognise_outputs(source.graph, {}).decode(theirs, (32, 32)).masks != masks).mean() < 1e-3
+    assert (
+        recognise_outputs(rewrites.simplify(source.graph), {}).decode(theirs, (32, 32)).masks != masks
+    ).mean() < 1e-3
