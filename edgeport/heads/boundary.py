@@ -50,6 +50,13 @@ def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str
     return causes, [op for op in after if op in removed]
 
 
+def only_selection_follows(graph: Graph, ends: Sequence[Tensor]) -> bool:
+    """Whether each output is one of `ends` or comes of NMS or the like, so that a head's decoding stands for it."""
+    selection = _following(graph.ops, [op for op in graph.ops if op.kind in _SELECTION or op.type == "REDUCE_MAX"])
+    selected = {tensor for op in selection for tensor in op.outputs}
+    return all(tensor in selected or tensor in ends for tensor in graph.outputs)
+
+
 def tensors_before(graph: Graph, removed: Sequence[Op]) -> list[Tensor]:
     """The outputs of the graph without `removed`: those of its own that are left, then what `removed` reads."""
     gone = set(removed)

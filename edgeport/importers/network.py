@@ -11,7 +11,7 @@ from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.heads import Head
-from edgeport.heads.boundary import post_processing, tensors_before
+from edgeport.heads.boundary import only_selection_follows, post_processing, tensors_before
 from edgeport.heads.classifier import recognise_classifier
 from edgeport.heads.cut import cut_raw
 from edgeport.heads.recognise import disagreement, recognise
@@ -55,10 +55,9 @@ def load_network(
         verify_import(replace(source, graph=replace(graph, outputs=outputs)), inputs)
         return _headless(source, outputs, inputs, remainder_of(source, outputs, []))
     if any(op.type == OPAQUE for op in body(graph)):
-        causes, removed = post_processing(graph, inputs, ()) if not keep_outputs else ([], [])
+        _, removed = ([], []) if keep_outputs else post_processing(graph, inputs, ())
         require_supported(graph, tensors_before(graph, removed))
     verify_import(source, inputs)
-    unrecognised = ""
     try:
         return _detector(source, inputs)
     except Unrecognised as error:
@@ -72,10 +71,12 @@ def load_network(
 
 def _detector(source: Source, inputs: Sequence[Array]) -> Network:
     outputs = ends(source.graph)
-    if not outputs or not any(image_shape(tensor.shape) for tensor in source.graph.inputs):
+    if not any(image_shape(tensor.shape) for tensor in source.graph.inputs):
         raise Unrecognised("its input is not a picture")
-    if all(len(tensor.shape) < 3 for tensor in outputs) and len(outputs) == 1:
+    if not outputs or (len(outputs) == 1 and sum(size > 1 for size in outputs[0].shape) < 2):
         raise Unrecognised("it has no table of anchors")
+    if not only_selection_follows(source.graph, outputs):
+        raise Unrecognised("its last operators are neither decoding nor NMS")
     simplified, fed = _simplified(source.graph, outputs, inputs)
     found = recognise(simplified, _metadata(source), source.graph)
     graph, head = cut_raw(simplified, found)

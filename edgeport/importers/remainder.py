@@ -36,15 +36,15 @@ def remainder_of(
 ) -> Remainder | None:
     """None if `outputs` leave nothing out."""
     graph, cut = source.graph, set(outputs)
+    if cut.issuperset(graph.outputs):
+        return None
     rest = Graph(
         [],
         [tensor for tensor in graph.outputs if tensor not in cut],
-        [op for op in graph.ops if cut.isdisjoint(op.outputs)],
+        [op for op in graph.ops if op.outputs and cut.isdisjoint(op.outputs)],
         subgraphs=graph.subgraphs,
     )
     rest.prune()
-    if not rest.ops:
-        return None
     read = {tensor for op in rest.ops for tensor in op.inputs}
     rest.inputs = [tensor for tensor in (*outputs, *graph.inputs) if tensor in read]
     names = tuple(tensor.name for tensor in outputs)

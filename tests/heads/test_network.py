@@ -158,3 +158,10 @@ def test_a_head_that_differs_on_one_level_is_not_taken_for_its_family(tmp_path):
     cut = network_of(model, tmp_path)
     assert cut.head is None
     assert "does not reproduce" in cut.remainder.unrecognised
+
+
+def test_a_step_after_the_decoding_is_not_dropped(tmp_path):
+    net = zoo.continuing(zoo.yolov8())
+    cut = network_of(net.model(net("Asinh", "table")), tmp_path)
+    assert cut.head is None
+    assert cut.remainder.ops["Asinh"] == 1

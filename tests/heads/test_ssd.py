@@ -100,8 +100,7 @@ def test_tflite_detection_postprocess(tmp_path):
 
 
 def test_an_nms_for_each_class_in_any_order(tmp_path):
-    plain, net = zoo.ssd(), zoo.Net(SIZE, prefix="end")
-    net.nodes, net.constants = list(plain.graph.node), list(plain.graph.initializer)
+    net = zoo.continuing(plain := zoo.ssd())
     scores = (net("Reshape", net.slice("probabilities", 2, index, index + 1), [1, 1, -1]) for index in (2, 3, 1))
     kept = [net("NonMaxSuppression", plain.graph.output[1].name, own, [300], [0.45], [0.25]) for own in scores]
     network = network_of(net.model(*kept, integers=kept), tmp_path)

@@ -135,8 +135,7 @@ def test_a_feature_pyramid_is_no_detector(tmp_path):
 
 def test_corners_made_by_a_matrix_and_scores_with_objectness_multiplied_in(tmp_path):
     """YOLOv7's export with NMS."""
-    plain, net = zoo.yolov5(), zoo.Net(SIZE, prefix="end")
-    net.nodes, net.constants = list(plain.graph.node), list(plain.graph.initializer)
+    net = zoo.continuing(plain := zoo.yolov5())
     to_corners = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
     boxes = net("MatMul", net.slice("table", 2, 0, 4), to_corners)
     scores = net("Transpose", net("Mul", net.slice("table", 2, 5, 8), net.slice("table", 2, 4, 5)), perm=[0, 2, 1])

@@ -157,6 +157,13 @@ def ssd(classes=4, *, size=SIZE, ending=None, anchors_first=False, jitter=0.0):
     return ssd_models.with_nms(net, boxes, scores, classes) if ending else net.model(scores, boxes)
 
 
+def continuing(model):
+    """A Net that adds nodes to a finished model's."""
+    net = Net(SIZE, prefix="end")
+    net.nodes, net.constants = list(model.graph.node), list(model.graph.initializer)
+    return net
+
+
 def picture(size=SIZE, seed=0):
     """NHWC. Blocks, since noise looks the same to every cell."""
     blocks = np.random.default_rng(seed).random((1, size[0] // 4, size[1] // 4, 3), np.float32)

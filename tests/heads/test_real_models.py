@@ -1,0 +1,55 @@
+"""Conventions that a graph does not hold, against exports or runtimes that do."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edgeport.graph.read import load_tflite
+from edgeport.heads import recognise_outputs
+from edgeport.importers import ImportOptions, load
+from edgeport.importers.network import load_network
+from edgeport.runtime import Runner
+
+
+@pytest.mark.parametrize(
+    ("undecoded", "decoded"),
+    [
+        ("onnx/version-RFB-320_without_postprocessing.onnx", "onnx/version-RFB-320.onnx"),
+        ("tflite/face_detection_front_fp16.tflite", "onnx/blazeface_front_e2e.onnx"),
+    ],
+)
+def test_assumed_priors_are_those_of_the_export_that_has_them(shared, undecoded, decoded):
+    assumed, measured = (load_network(load(shared(f"models/{name}"))) for name in (undecoded, decoded))
+    assert assumed.assumed
+    assert not measured.assumed
+    for field in ("boxes", "scores", "extra", "levels"):
+        assert getattr(assumed.head, field) == getattr(measured.head, field)
+
+
+def test_yunet_finds_the_faces_that_opencv_finds(shared):
+    cv2 = pytest.importorskip("cv2")
+    path = shared("models/onnx/yunet_n_dynamic.onnx")
+    network = load_network(load(path, ImportOptions(input_size=(256, 320))))
+    run, detector, faces = Runner(network.graph), cv2.FaceDetectorYN.create(str(path), "", (320, 256), 0.7, 0.3), 0
+    for file in sorted(shared("data/coco/calib").rglob("*.jpg"))[:25]:
+        image = np.ascontiguousarray(np.asarray(Image.open(file).convert("RGB").resize((320, 256)))[..., ::-1])
+        found, theirs = network.head.decode(run(image[None]), (256, 320), score=0.7, iou=0.3), detector.detect(image)[1]
+        if theirs is not None:
+            sizes, faces = found.boxes[:, 2:] - found.boxes[:, :2], faces + 1
+            ours = np.c_[found.boxes[:, :2], sizes, found.keypoints[..., :2].reshape(-1, 10), found.scores]
+            np.testing.assert_allclose(ours[0], theirs[0], atol=0.01)
+    assert faces >= 2
+
+
+def test_an_int8_files_rounded_anchors_and_strides_come_out_exact(shared):
+    path = shared("models/yolo/himax_yolov8n_192_int8.tflite")
+    network = load_network(load(path))
+    assert [(level.stride, level.priors) for level in network.head.levels] == [
+        ((stride, stride), ((stride / 2, stride / 2, *[stride] * 4),)) for stride in (8, 16, 32)
+    ]
+    assert [output.dtype for output in network.graph.outputs] == ["int8"] * 6
+    compiled = load_tflite(shared("models/yolo/himax_yolov8n_192_vela.tflite"))
+    outputs = [np.random.default_rng(0).random((1, 84, 756))]
+    by_structure, by_shape = (recognise_outputs(graph, {}).rows(outputs) for graph in (load_tflite(path), compiled))
+    np.testing.assert_allclose(by_structure.boxes, by_shape.boxes)
+    np.testing.assert_allclose(by_structure.scores, by_shape.scores)
