@@ -131,4 +131,5 @@ def _failing_as(kind: type[EdgeportError], what: str, fix: str) -> Iterator[None
         cause = next(
             (line for line in reversed(lines) if re.match(r"Exception encountered: |\w+Error: ", line)), lines[0]
         )
+        cause = lines[-1] if cause.endswith(":") else cause
         raise kind(f"{what}: {cause[:300].rstrip('.')}.", fix, details=lines) from error

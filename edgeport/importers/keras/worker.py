@@ -120,7 +120,12 @@ class Worker:
     def run(self, arrays: str) -> None:
         with np.load(arrays) as stored:
             inputs = [tf.cast(value, port[2]) for value, port in zip(stored.values(), self.ports, strict=True)]
-        np.savez(arrays, *(output.numpy() for output in tf.nest.flatten(self.function(*inputs))))
+        try:
+            outputs = self.function(*inputs)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            # On a CPU, only XLA has kernels for channels-first layers.
+            outputs = tf.function(self.function, jit_compile=True)(*inputs)
+        np.savez(arrays, *(output.numpy() for output in tf.nest.flatten(outputs)))
 
 
 def _to_tflite(function: Any, owner: Any) -> Any:

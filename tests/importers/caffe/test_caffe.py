@@ -6,6 +6,7 @@ import pytest
 from edgeport.errors import ImportMismatch, NonFiniteWeights, UnreadableModel
 from edgeport.graph import OPAQUE
 from edgeport.importers import ImportOptions, load
+from edgeport.importers.network import load_network
 from edgeport.importers.verify import verify_import
 from edgeport.runtime import Runner
 
@@ -202,6 +203,29 @@ def test_detection_output_is_opaque_with_its_settings(write):
     assert (op.type, op.kind, op.inputs[2].value.shape) == (OPAQUE, "DetectionOutput", (1, 2, 280))
     assert op.options.items() >= {"num_classes": 4, "code_type": "CENTER_SIZE", "nms_threshold": 0.45}.items()
     assert source.reference([SAMPLE], ["y"])[0].shape == op.output.shape == (1, 1, 9, 7)
+
+
+def test_ssd_is_cut_at_its_convolutions(write):
+    text, weights = 'input: "data" input_shape { dim: [1, 3, 32, 32] }\n', {}
+    priors = "min_size: 8 aspect_ratio: 2 variance: [0.1, 0.1, 0.2, 0.2]"
+    for level, below in enumerate(("data", "map0")):
+        text += conv("num_output: 3 kernel_size: 2 stride: 2", bottoms=below, tops=f"map{level}")
+        text += layer("PriorBox", f"prior_box_param {{ {priors} }}", f"map{level} data", f"priors{level}")
+        weights[f"map{level}"] = [(3, 3, 2, 2), (3,)]
+        for role, channels in (("loc", 12), ("conf", 9)):
+            name = f"{role}{level}"
+            text += conv(f"num_output: {channels} kernel_size: 1", bottoms=f"map{level}", tops=name)
+            text += layer("Permute", "permute_param { order: [0, 2, 3, 1] }", name, f"{name}/last")
+            text += layer("Flatten", "", f"{name}/last", f"{name}/flat")
+            weights[name] = [np.random.default_rng(level).normal(0, 0.1, (channels, 3, 1, 1)), (channels,)]
+    text += layer("Concat", "", "loc0/flat loc1/flat", "loc") + layer("Concat", "", "conf0/flat conf1/flat", "conf")
+    text += layer("Concat", "concat_param { axis: 2 }", "priors0 priors1", "priors")
+    text += layer("Reshape", "reshape_param { shape { dim: [0, -1, 3] } }", "conf", "rows")
+    text += layer("Softmax", "softmax_param { axis: 2 }", "rows", "shares") + layer("Flatten", "", "shares", "scores")
+    settings = "detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 9 }"
+    network = load_network(load(write(text + layer("DetectionOutput", settings, "loc scores priors"), weights)))
+    assert network.head.task == "detect"
+    assert {tensor.shape for tensor in network.graph.outputs} == {(1, n, n, c) for n in (16, 8) for c in (12, 9)}
 
 
 def test_unknown_layer_is_opaque_and_what_precedes_it_is_checked(write):
