@@ -1,7 +1,7 @@
 """Find the samples that a conversion calibrates on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,6 @@ SYNTHETIC = "synthetic"
 class Calibration(SampleSet):
     origin: Path | None = None
     """Where the samples were found; None for generated ones."""
-    skipped: list[Skipped] = field(default_factory=list)
 
     @property
     def generated(self) -> bool:
@@ -91,4 +90,4 @@ def _read(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None
     first = found.samples[0]
     varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
     findings = [*doubts.skipped_samples(skipped), *found.findings, *doubts.poor_samples(len(found.samples), varied)]
-    return Calibration(found.samples, found.preprocessing, findings, origin, skipped)
+    return Calibration(found.samples, found.preprocessing, findings, origin)
