@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from edgeport import rewrites, samples, search
 from edgeport.build import Accuracy
 from edgeport.errors import BadSamples, ModelError, Rejected
@@ -17,12 +19,15 @@ from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.shaping import Shaped
 from edgeport.preflight import conversion as rules
 from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples, quantize
-from edgeport.samples import Calibration, Intake, Lazy, Overrides
+from edgeport.rewrites.driver import RewriteFailed
+from edgeport.runtime import Runner
+from edgeport.samples import Calibration, Intake, Lazy, Overrides, input_values
 from edgeport.search import Choice
 
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
-_GENERATED_COMPARED = 4
+_GENERATED_COMPARED = 8
+_FLOAT_NOISE = 0.01
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ def quantize_and_compile(
         findings += rules.generated_calibration(options.name)
 
     inputs = found.inputs(graph)
+    _require_unchanged(shaped.graph, graph, found)
     calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if found.generated else _hold_out(inputs)
     recipe = Recipe.of(wanted.effort, wanted.activations, wanted.flash_budget is not None, found.generated)
     quantizer = Quantizer(graph, calibrating, recipe, options.progress)
@@ -70,6 +76,21 @@ def quantize_and_compile(
 def lowered(graph: Graph, preprocessing: Preprocessing | None, options: BuildOptions) -> Graph:
     graph = rewrites.build_in_preprocessing(graph, preprocessing) if preprocessing else graph
     return rewrites.lower(graph, options.target)
+
+
+def _require_unchanged(before: Graph, after: Graph, found: Calibration) -> None:
+    """Building the preprocessing in and lowering are exact, and a run on one sample shows it."""
+    sample = found.samples[0]
+    if found.preprocessing:
+        sample = [input_values(sample[0], found.preprocessing, before.inputs[0])]
+    results = zip(before.outputs, Runner(before)(*sample), Runner(after)(*found.inputs(after)[0]), strict=True)
+    for tensor, wanted, got in results:
+        if tensor.is_float and np.linalg.norm(got - wanted) > _FLOAT_NOISE * (np.linalg.norm(wanted) + 0.01):
+            raise RewriteFailed(
+                f"Rewriting the model for the NPU changed its output {tensor.name}.",
+                "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
+                layers=[tensor.name],
+            )
 
 
 def _find_samples(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from edgeport.graph import Array, Graph, Op, Tensor, unique_names
@@ -23,8 +23,8 @@ Effort = Literal["fast", "default", "max"]
 @dataclass(frozen=True)
 class Recipe:
     activations: str = "int8"
-    clip: bool = True
-    """Ranges of least error, where False gives min/max."""
+    caution: float | None = 1.5
+    """Ranges are those of least error, with clipping counted this many times over. None gives min/max."""
     equalise: bool = True
     correct_bias: bool = True
     """Take the rounded weights' mean error out of the bias."""
@@ -39,11 +39,15 @@ class Recipe:
 
     @classmethod
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False, generated: bool = False) -> "Recipe":
+        recipe = cls(activations, coarse=coarse)
+        if generated:
+            # They reach less far than real pictures do.
+            recipe = replace(recipe, caution=4.0)
         if effort == "max":
-            return cls(activations, compensated_depth=4608, rows=16384, coarse=coarse)
+            return replace(recipe, compensated_depth=4608, rows=16384)
         if coarse:
-            return cls(activations, compensated_depth=4608, rows=6144, coarse=True)
-        return cls(activations, compensated_depth=0, rows=1024) if effort == "fast" else cls(activations)
+            return replace(recipe, compensated_depth=4608, rows=6144)
+        return replace(recipe, compensated_depth=0, rows=1024, correct_drift=False) if effort == "fast" else recipe
 
 
 class Quantizer:
@@ -64,7 +68,9 @@ class Quantizer:
             users[op.inputs[1]].append(op)
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
         statistics = gather(graph, samples, measured_tensors(graph), wanted, progress)
-        self.formats = choose_formats(graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.clip)
+        self.formats = choose_formats(
+            graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.caution
+        )
         drifts = recipe.correct_drift and recipe.activations == "int8" and needs_samples(graph)
         self._drift = input_drift(graph, self.formats, samples) if drifts else {}
         self.layers: list[Layer] = []

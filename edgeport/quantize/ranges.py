@@ -15,7 +15,6 @@ _FRACTIONS = 2.0 ** (-np.arange(0, 160) / 16)
 _NUDGES = 2.0 ** (np.arange(-12, 17) / 48)
 """Candidate scales, as multiples of the one that the best bounds give."""
 
-_CLIPPING_WEIGHT = 1.0
 _INT16_HEADROOM = 2.0
 
 
@@ -56,18 +55,21 @@ def covered(quant: Quant, dtype: str) -> tuple[float, float]:
     return quant.scale * (limits.min - quant.zero_point), quant.scale * (limits.max - quant.zero_point)
 
 
-def least_error(demands: Sequence[Demand], dtype: str) -> Quant:
-    """First the bounds, with rounding taken as noise; then the grid, with the rounding that really happens."""
+def least_error(demands: Sequence[Demand], dtype: str, caution: float) -> Quant:
+    """First the bounds, with rounding taken as noise; then the grid, with the rounding that really happens.
+
+    Clipping counts `caution` times its error, since other inputs reach further than the samples did.
+    """
     low, high = widest(demands)
     must_low = min([0.0] + [d.bounds[0] for d in demands if d.keep_low or d.span])
     must_high = max([0.0] + [d.bounds[1] for d in demands if d.keep_high or d.span])
     lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), must_low))
     highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), must_high))[::-1]
-    curves = [_Curve(demand, low, high) for demand in demands]
+    curves = [_Curve(demand, low, high, caution) for demand in demands]
     noise = ((highs[None, :] - lows[:, None]) / (255 if dtype == "int8" else 32767)) ** 2 / 12
     row, column = np.unravel_index(np.argmin(sum(curve.estimate(lows, highs, noise) for curve in curves)), noise.shape)
     low, high = float(lows[row]), float(highs[column])
-    if dtype != "int8" or must_low or must_high or low == high or not _NUDGES.size:
+    if dtype != "int8" or must_low or must_high or low == high:
         return parameters(low, high, dtype)
     # Values pile up, as at a SiLU's minimum or in a picture's flat areas, so it matters where the levels fall.
     scales = np.tile((high - low) / 255 * _NUDGES, 2)
@@ -79,7 +81,8 @@ def least_error(demands: Sequence[Demand], dtype: str) -> Quant:
 class _Curve:
     """A demand's values, their counts, and what its activation makes of them."""
 
-    def __init__(self, demand: Demand, low: float, high: float) -> None:
+    def __init__(self, demand: Demand, low: float, high: float, caution: float) -> None:
+        self.caution = caution
         self.values, self.counts = demand.histogram.points()
         self._grid = self._results = np.linspace(
             2 * low, 2 * high + 1e-30, 8193 if demand.chain or demand.relative else 2
@@ -100,7 +103,7 @@ class _Curve:
         above = (self.values > highs[:, None]) * (self.results - self._at(highs)[:, None]) ** 2 @ self.counts
         gain = np.append(0, np.cumsum(self.counts * self.gains))
         inside = gain[np.searchsorted(self.values, highs, "right")] - gain[np.searchsorted(self.values, lows), None]
-        return np.asarray(_CLIPPING_WEIGHT * (below[:, None] + above) + inside * noise)
+        return np.asarray(self.caution * (below[:, None] + above) + inside * noise)
 
     def error(self, scales: Array, below: Array) -> Array:
         """For each row's scale and number of levels below zero."""
@@ -109,7 +112,7 @@ class _Curve:
         exact = (self._at(levels * scales) - self.results) ** 2
         # A bin that spans much of a step says nothing about where in the step its values lie.
         inside = np.where(np.abs(nearest) * BIN_WIDTH < 0.4, exact, self.gains * scales**2 / 12)
-        return np.asarray(np.where(levels == nearest, inside, _CLIPPING_WEIGHT * exact) @ self.counts)
+        return np.asarray(np.where(levels == nearest, inside, self.caution * exact) @ self.counts)
 
     def _at(self, values: Array) -> Array:
         return np.asarray(np.interp(values, self._grid, self._results))

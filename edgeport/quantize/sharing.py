@@ -64,7 +64,7 @@ def choose_formats(
     histograms: Mapping[Tensor, Histogram],
     activations: str,
     states: Sequence[tuple[Tensor, Tensor]],
-    clip: bool = True,
+    caution: float | None,
 ) -> dict[Tensor, Format]:
     """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts."""
     groups = _Groups(graph, histograms, activations)
@@ -72,8 +72,8 @@ def choose_formats(
         groups.merge(state_in, state_out)
     formats: dict[Tensor, Format] = {}
     for group in dict.fromkeys(groups.of.values()):
-        if group.fixed is None and clip and group.demands:
-            quant = least_error(group.demands, group.dtype)
+        if group.fixed is None and caution and group.demands:
+            quant = least_error(group.demands, group.dtype, caution)
         else:
             quant = group.fixed or parameters(*group.bounds, group.dtype)
         formats |= dict.fromkeys(group.tensors, Format(group.dtype, quant))

@@ -33,7 +33,7 @@ def test_what_silu_flattens_is_clipped():
     weights = normal(rng, 8, 1, 1, 4)
     graph = b.graph(conv(b, rng, b.silu(b.conv(x, weights, np.float32([-60] + [0] * 7))), 4))
     samples = samples_for(graph)
-    searched, plain = quantize(graph, samples), quantize(graph, samples, Recipe(clip=False))
+    searched, plain = quantize(graph, samples), quantize(graph, samples, Recipe(caution=None))
     assert range_of(searched.ops[0].output)[0] > -10 > -60 > range_of(plain.ops[0].output)[0]
     assert decibels(graph, searched, samples) > decibels(graph, plain, samples) + 6
 
