@@ -90,6 +90,9 @@ def slices(op: Op) -> tuple[slice | int, ...]:
 def slice_ranges(op: Op) -> list[range]:
     """The positions that any SLICE or STRIDED_SLICE takes from each axis of its input."""
     shape = op.inputs[0].shape
+    if op.type == "STRIDED_SLICE" and not any(op.options.values()) and op.inputs[1].size == len(shape):
+        bounds = zip(shape, *(_integers(op, index) for index in (1, 2, 3)), strict=True)
+        return [range(size)[begin:end:step] for size, begin, end, step in bounds]
     items = [item for item in _index(op) if item is not None]
     at = items.index(...) if ... in items else len(items)
     before, after = items[:at], items[at + 1 :]
@@ -193,6 +196,8 @@ def _concatenation(op: Op) -> Shape:
 
 @_rule("SLICE", "STRIDED_SLICE")
 def _slice(op: Op) -> Shape:
+    if not any(op.options.values()):
+        return tuple(map(len, slice_ranges(op)))
     return tuple(np.broadcast_to(0, op.inputs[0].shape)[_index(op)].shape)
 
 

@@ -34,6 +34,6 @@ def simplify(graph: Graph) -> Graph:
 def lower(graph: Graph, target: Target) -> Graph:
     """The form that suits the target's NPU, simplified too. It holds for the present input size only."""
     graph = simplify(graph)
-    for rewrites in (lowerings.INTO_WEIGHTS, lowerings.for_target(target)):
+    for rewrites in (lowerings.FIRST, lowerings.for_target(target)):
         graph = run(graph, simplifications.PASSES, (*simplifications.REWRITES, *rewrites))
     return graph

@@ -78,6 +78,9 @@ def _sweep(graph: Graph, by_type: dict[str, list[Rewrite]]) -> bool:
             changed = True
         else:
             edit.kept[op] = static
+    heirs = dict(zip(graph.outputs, edit.graph_outputs, strict=True))
+    for signature in graph.signatures:
+        signature.outputs = {name: heirs.get(tensor, tensor) for name, tensor in signature.outputs.items()}
     graph.ops, graph.outputs = list(edit.kept), edit.graph_outputs
     graph.prune()
     return changed

@@ -6,6 +6,7 @@ from edgeport.graph import Graph, write_tflite
 from edgeport.npu import compile_graph
 from edgeport.rewrites import VARIANTS, is_selection, lower
 from edgeport.runtime import Runner
+from edgeport.simulate import verify
 from tests.rewrites.harness import TO_NCHW, TO_NHWC, U55, U85, graph_of, int8_of, noise, rewritten, types
 
 MAP = (1, 12, 12, 8)
@@ -49,6 +50,10 @@ def positive(n, x):
     return n.op("ADD", n.op("LOGISTIC", n.layer(x)), 1.0)
 
 
+def mirror(n, x, mode):
+    return n.op("MIRROR_PAD", x, n.indices([(0, 0), (2, 1), (1, 3), (0, 0)]), mode=mode)
+
+
 def gather(positions, axis):
     return lambda n, x: n.op("GATHER", x, n.indices(positions), axis=axis)
 
@@ -75,8 +80,10 @@ CASES = {
     "tile": (MAP, lambda n, x: n.op("TILE", x, n.indices([1, 2, 1, 3])), "TILE"),
     "broadcast": ((1, 1, 8), lambda n, x: n.op("BROADCAST_TO", x, n.indices([1, 3, 14, 8])), "BROADCAST_TO"),
     "every other channel": (MAP, lambda n, x: n.slice(x, 3, 1, 8, 2), "STRIDED_SLICE"),
+    "every other pixel": (MAP, lambda n, x: n.layer(n.slice(n.slice(x, 1, 1, 12, 2), 2, 0, 11, 3), 8, 3), ""),
     "backwards": (MAP, lambda n, x: n.slice(x, 1, 9, 2, -2), ""),
-    "reflect": (MAP, lambda n, x: n.op("MIRROR_PAD", x, n.indices([(0, 0), (2, 1), (1, 3), (0, 0)]), mode=0), ""),
+    "reflect, convolution": (MAP, lambda n, x: n.layer(mirror(n, x, mode=0), 8, 3, padding="VALID"), "CONCATENATION"),
+    "symmetric, reshape": (MAP, lambda n, x: n.reshape(mirror(n, x, mode=1), (1, 15, 128)), "MIRROR_PAD"),
     "reflect a row": ((1, 40), lambda n, x: n.op("MIRROR_PAD", x, n.indices([(0, 0), (0, 16)]), mode=0), ""),
     "nearest x3": (MAP, lambda n, x: n.upsample(x, (36, 36)), "RESIZE_NEAREST_NEIGHBOR"),
     "nearest x2, x1": (MAP, lambda n, x: n.upsample(x, (24, 12), half_pixel_centers=True), "RESIZE_NEAREST_NEIGHBOR"),
@@ -164,19 +171,30 @@ def test_tflite_micro_runs_the_result_and_it_stays_near_float(name):
         assert np.sqrt(np.mean(error**2)) < 0.06 * np.sqrt(np.mean(expected**2)) + 1e-3
 
 
-@pytest.mark.parametrize("target", [U55, U85], ids=lambda target: target.name)
-def test_vela_leaves_nothing_on_the_cpu(target):
+def side_by_side(names, target):
+    """The cases as one lowered int8 graph, for one run of Vela."""
     together = Graph([], [], [])
-    for name, (shape, body, _) in CASES.items():
-        graph = int8_of(lower(graph_of(shape, body), target))
+    for name in names:
+        graph = int8_of(lower(graph_of(*CASES[name][:2]), target))
         for op in graph.ops:
             op.sources = (name,)
         together.inputs += graph.inputs
         together.outputs += graph.outputs
         together.ops += graph.ops
-    compiled = compile_graph(together, target)
+    return together
+
+
+@pytest.mark.parametrize("target", [U55, U85], ids=lambda target: target.name)
+def test_vela_leaves_nothing_on_the_cpu(target):
+    compiled = compile_graph(side_by_side(CASES, target), target)
     assert [(layer.op.label, layer.op.type, layer.reason) for layer in compiled.refusals] == []
     assert compiled.cpu_ops == 0
+
+
+def test_the_forms_that_vela_miscompiles_come_out_right():
+    names = ["every other pixel", "reflect a row", "symmetric, reshape", "average pool, stride 5"]
+    graph = side_by_side(names, U55)
+    assert verify(graph, compile_graph(graph, U55).graph, [noise(graph)]).status == "bit-exact"
 
 
 def test_a_selection_is_known_as_one_and_loses_nothing():

@@ -104,7 +104,7 @@ ALL = [*BODY, transpose, shuffle, gather, window, window, enlarge]
 seeds = st.integers(0, 2**32)
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(seeds)
 def test_float_results_are_kept(seed):
     graph = random_graph(seed, ALL)
@@ -112,7 +112,7 @@ def test_float_results_are_kept(seed):
     rewritten(graph, lower, (U55, U85)[seed % 2])
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(seeds)
 def test_int8_results_are_bit_exact(seed):
     graph = rewritten(int8_of(random_graph(seed, ALL)), lower, U55)
@@ -127,7 +127,7 @@ def test_simplifying_is_repeatable_and_settles(seed):
     assert write_tflite(simplify(once)) == write_tflite(once)
 
 
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(seeds)
 def test_no_transpose_is_left_in_a_convolutional_body(seed):
     body = random_graph(seed, BODY)

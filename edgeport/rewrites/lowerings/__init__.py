@@ -11,6 +11,7 @@ from edgeport.rewrites.lowerings import (
     groups,
     input_scaling,
     means,
+    miscompiled,
     pixel_shuffle,
     pools,
     ranks,
@@ -19,6 +20,7 @@ from edgeport.rewrites.lowerings import (
     separable_pools,
     softmax,
     split_convolution,
+    squares,
     strides,
     transpose_conv,
     transposes,
@@ -36,7 +38,9 @@ INTO_WEIGHTS = (
     input_scaling.fold_into_layer_below,
     residuals.fold_residual,
 )
-"""These go first: what a layer's weights can do costs nothing, and the others would hide it."""
+"""What a layer's weights can do costs nothing."""
+FIRST = (*INTO_WEIGHTS, squares.normalise_in_two_steps, squares.magnitude_by_projections)
+"""These look for patterns that the others would take apart."""
 
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:
@@ -69,5 +73,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         gather.reverse_as_selection,
         gather.tile_as_selection,
         gather.slice_as_selection,
+        miscompiled.step_as_pool,
+        miscompiled.mirror_by_selection,
         split_convolution.split_convolution,
     )

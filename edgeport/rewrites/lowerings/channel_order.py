@@ -12,11 +12,12 @@ from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites import views
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.simplifications.slices import SLICES
 from edgeport.rewrites.stages import with_channels
 from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 from edgeport.rewrites.windows import rewired, unpadded
 
-_MOVES = ("GATHER", "RESHAPE", "REVERSE_V2", "SLICE", "STRIDED_SLICE", "TRANSPOSE")
+_MOVES = ("GATHER", "RESHAPE", "REVERSE_V2", *SLICES, "TRANSPOSE")
 _MAX_CHAIN = 6
 
 
@@ -25,11 +26,9 @@ def recognise_channel_order(op: Op, edit: Editor) -> Tensor | None:
     y, chain = op.output, [op]
     while len(y.shape) == 4 and len(chain) <= _MAX_CHAIN and _is_move(chain[-1]):
         x = chain[-1].inputs[0]
-        is_plain = len(chain) == 1 and op.type == "GATHER"
+        is_plain = len(chain) == 1 and (op.type == "GATHER" or (op.type in SLICES and slice_ranges(op)[-1].step == 1))
         if x.shape[:-1] == y.shape[:-1] and not is_plain and (channels := _channels(chain[::-1])) is not None:
-            is_slice = (np.diff(channels) == 1).all()
-            if not is_slice or len(chain) > 1:
-                return gather_channels(x, channels, edit)
+            return gather_channels(x, channels, edit)
         if not (above := edit.writer(x, *_MOVES)):
             break
         chain.append(above)

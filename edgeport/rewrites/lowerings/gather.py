@@ -25,7 +25,7 @@ _MIN_CHANNELS = 8  # The NPU copies no fewer at a time.
 @rewrite("GATHER")
 def gather_as_selection(op: Op, edit: Editor) -> Tensor | None:
     x, indices = op.inputs
-    if not indices.is_constant or op.options.get("batch_dims") or not _is_movable(op):
+    if not indices.is_constant or op.options.get("batch_dims") or not is_movable(op):
         return None
     axis = op.options.get("axis", 0) % len(x.shape)
     y = select(x, axis, indices.value.ravel() % x.shape[axis], edit)
@@ -35,7 +35,7 @@ def gather_as_selection(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("REVERSE_V2")
 def reverse_as_selection(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    if not op.inputs[1].is_constant or not _is_movable(op):
+    if not op.inputs[1].is_constant or not is_movable(op):
         return None
     axes = op.inputs[1].value.ravel() % len(x.shape)
     return select_all(x, [np.arange(size)[:: -1 if axis in axes else 1] for axis, size in enumerate(x.shape)], edit)
@@ -43,7 +43,7 @@ def reverse_as_selection(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite("TILE", "BROADCAST_TO")
 def tile_as_selection(op: Op, edit: Editor) -> Tensor | None:
-    if not _is_movable(op):
+    if not is_movable(op):
         return None
     shape = op.output.shape
     x = edit.reshaped(op.inputs[0], (1,) * (len(shape) - len(op.inputs[0].shape)) + op.inputs[0].shape)
@@ -53,13 +53,13 @@ def tile_as_selection(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("STRIDED_SLICE")
 def slice_as_selection(op: Op, edit: Editor) -> Tensor | None:
     ranges = slice_ranges(op)
-    if not _is_movable(op) or all(_is_native(taken, axis, len(ranges)) for axis, taken in enumerate(ranges)):
+    if not is_movable(op) or all(_is_native(taken, axis, len(ranges)) for axis, taken in enumerate(ranges)):
         return None
     y = select_all(op.inputs[0], list(map(np.array, ranges)), edit)
     return y and edit.reshaped(y, op.output.shape)
 
 
-def _is_movable(op: Op) -> bool:
+def is_movable(op: Op) -> bool:
     x = op.inputs[0]
     return keeps_values(op) and not x.is_constant and x.dtype in SELECTABLE and (x.is_float or x.quant is not None)
 

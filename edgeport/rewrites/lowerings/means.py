@@ -19,10 +19,11 @@ def reshape_mean(op: Op, edit: Editor) -> Tensor | None:
     axes = sorted({axis % len(x.shape) for axis in op.inputs[1].value.ravel().tolist()})
     full = (1, 1, 1, 1, *x.shape)[-4:]
     is_deep = len(x.shape) - 1 in axes and min(full[1:]) > 1
-    if len(x.shape) <= 4 and full[0] == 1 and not is_deep and all(x.shape[axis] <= _MAX_LENGTH for axis in axes):
+    is_short = all(x.shape[axis] <= _MAX_LENGTH for axis in axes)
+    if not axes or (len(x.shape) <= 4 and full[0] == 1 and is_short and not is_deep):
         return None
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    if kept and axes and any(axes[0] < axis < axes[-1] for axis in kept):
+    if any(axes[0] < axis < axes[-1] for axis in kept):
         x, axes = edit.transposed(x, kept + axes), list(range(len(kept), len(x.shape)))
     outer, inner = prod(x.shape[: axes[0]]), prod(x.shape[axes[-1] + 1 :])
     length = x.size // outer // inner

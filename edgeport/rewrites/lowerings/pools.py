@@ -44,13 +44,16 @@ def max_pool_in_pieces(op: Op, edit: Editor) -> Tensor | None:
         windows = [range(max(start, 0), min(start + size, x.shape[axis])) for start in starts]
         if not all(windows):
             return None
-        runs = (list(run) for _, run in groupby(windows, key=lambda taken, size=size: len(taken) == size or taken))
-        x = edit.concat([part for run in runs for part in _pool_run(op, x, axis, run, edit)], axis)
+        x = edit.concat([part for run in _runs(windows, size) for part in _pool_run(op, x, axis, run, edit)], axis)
     return x
 
 
+def _runs(windows: list[range], kernel: int) -> list[list[range]]:
+    """Whole windows go together; one that the border cuts goes only with its equals."""
+    return [list(run) for _, run in groupby(windows, key=lambda taken: len(taken) == kernel or taken)]
+
+
 def _pool_run(op: Op, x: Tensor, axis: int, run: list[range], edit: Editor) -> list[Tensor]:
-    """Windows that are evenly spaced and equally long, or all the same."""
     step = run[1].start - run[0].start if len(run) > 1 else 0
     kernel, stride = ((size, 1) if axis == 1 else (1, size) for size in (len(run[0]), step or 1))
     part = edit.slice(x, axis, run[0].start, run[-1].stop)

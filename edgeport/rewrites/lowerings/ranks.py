@@ -36,8 +36,9 @@ def merge_axes(op: Op, edit: Editor) -> Tensor | None:
         return axis if axis in special else tuple(shape[axis] == 1 for shape in shapes)
 
     used = [axis for axis in range(rank) if axis in special or max(shape[axis] for shape in shapes) > 1]
-    groups = [[]] + [list(group) for _, group in groupby(used, role)]
-    groups = groups[len(groups) > MAX_RANK :]
+    groups = [list(group) for _, group in groupby(used, role)]
+    if len(groups) < MAX_RANK:
+        groups.insert(0, [])  # A batch of 1, which the NPU likes.
     if len(groups) > MAX_RANK:
         return None
     merged = [edit.reshaped(x, _merged(shape, groups)) for x, shape in zip(inputs, shapes, strict=True)]

@@ -21,7 +21,7 @@ _BLOCK = 8  # The NPU computes this many channels at once, so narrower parts wou
 @rewrite(*SLICES)
 def split_convolution(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    if edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS:
+    if len(x.shape) != 4 or edit.is_port(x) or edit.reader_count(x) > _MAX_PARTS:
         return None
     readers = edit.readers(x)
     parts = sorted(filter(None, map(_channel_range, readers)), key=lambda part: part.start)

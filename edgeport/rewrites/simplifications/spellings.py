@@ -41,8 +41,10 @@ def split_as_slices(op: Op, edit: Editor) -> list[Tensor] | None:
 
 @rewrite("STRIDED_SLICE")
 def slice_without_masks(op: Op, edit: Editor) -> Tensor | None:
+    if not any(map(op.options.get, _RANK_MASKS)) or not keeps_values(op):
+        return None
     ranges = slice_ranges(op)
-    if not any(map(op.options.get, _RANK_MASKS)) or not keeps_values(op) or any(taken.step < 0 for taken in ranges):
+    if any(taken.step < 0 for taken in ranges):
         return None
     return edit.reshaped(edit.crop(op.inputs[0], ranges), op.output.shape)
 

@@ -21,7 +21,8 @@ def widen_first_layer(op: Op, edit: Editor) -> Tensor | None:
     batch, height, width, channels = x.shape
     if stride == 1 or stride * channels > _BLOCK or width % stride or dilations != (1, 1):
         return None
-    if is_grouped(op) or not (own := parameters(op)):
+    # Vela miscompiles a reshape of a MIRROR_PAD.
+    if edit.writer(x, "MIRROR_PAD") or is_grouped(op) or not (own := parameters(op)):
         return None
     lead = -margins[1][0] % stride
     weights = np.pad(own[0].value, [(0, 0), (0, 0), (lead, -(lead + own[0].shape[2]) % stride), (0, 0)])

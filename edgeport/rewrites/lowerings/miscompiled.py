@@ -1,0 +1,53 @@
+"""Avoid two forms that Vela 5.2 accepts and then compiles to something else.
+
+a slice with a step                            =>   slice -> MAX_POOL_2D 1x1 with that stride
+MIRROR_PAD, unless a convolution's or pool's   =>   the borders, reversed -> CONCATENATION
+
+Vela moves a slice into its reader, where the step is mishandled by a padded convolution and by some elementwise
+operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows.
+"""
+
+import numpy as np
+
+from edgeport.graph import Op, Tensor
+from edgeport.graph.shapes import CONVOLUTIONS, POOLS
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.lowerings.gather import is_movable, select
+from edgeport.rewrites.simplifications.slices import plain_ranges
+from edgeport.rewrites.windows import pad_margins
+
+_SYMMETRIC = 1
+
+
+@rewrite("STRIDED_SLICE")
+def step_as_pool(op: Op, edit: Editor) -> Tensor | None:
+    ranges = plain_ranges(op)
+    if not ranges or len(ranges) > 4 or not is_movable(op):
+        return None
+    batch, rows, columns, channels = (1, 1, 1, *(taken.step for taken in ranges))[-4:]
+    if (rows, columns) == (1, 1) or (batch, channels) != (1, 1):
+        return None
+    x = edit.crop(op.inputs[0], [range(taken.start, taken.stop) for taken in ranges])
+    pooled = edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, 1, 1, *x.shape)[-4:]), 1, (rows, columns))
+    return edit.reshaped(pooled, op.output.shape)
+
+
+@rewrite("MIRROR_PAD")
+def mirror_by_selection(op: Op, edit: Editor) -> Tensor | None:
+    x = op.inputs[0]
+    is_safe = pad_margins(op) and all(reader.type in CONVOLUTIONS | POOLS for reader in edit.readers(op.output))
+    if is_safe or not is_movable(op):
+        return None
+    skipped = 0 if op.options.get("mode") == _SYMMETRIC else 1
+    for axis, (before, after) in enumerate(op.inputs[1].value.tolist()):
+        end = x.shape[axis] - skipped
+        parts = [*_backwards(x, axis, skipped, before, edit), x, *_backwards(x, axis, end - after, after, edit)]
+        if None in parts:
+            return None
+        x = edit.concat(list(filter(None, parts)), axis)
+    return x
+
+
+def _backwards(x: Tensor, axis: int, start: int, length: int, edit: Editor) -> list[Tensor | None]:
+    return [select(edit.slice(x, axis, start, start + length), axis, np.arange(length)[::-1], edit)] if length else []
