@@ -1,10 +1,11 @@
 """Put the channels of a graph's inputs or outputs last."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from edgeport.graph import Builder, Graph, Op
+from edgeport.graph import Builder, Graph, Op, Tensor, data_input
 from edgeport.graph.layout import image_shape
-from edgeport.graph.shapes import is_static
+from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, is_static
 from edgeport.rewrites import simplifications, views
 from edgeport.rewrites.driver import run
 from edgeport.rewrites.editor import MOVES, inherit
@@ -20,8 +21,9 @@ def channels_last(graph: Graph) -> Graph:
     """
     graph = graph.copy()
     build = Builder()
+    readers = graph.consumers()
     for index, old in enumerate(graph.inputs):
-        if (image := image_shape(old.shape)) and image.channels_first:
+        if (image := image_shape(old.shape)) and image.channels_first and not _is_read_as_nhwc(old, readers):
             graph.inputs[index] = replace(old, shape=(1, *image[:3]), signature=None)
             build.sources = (old.name,)
             build.transpose(graph.inputs[index], _TO_CHANNELS_FIRST)
@@ -29,6 +31,19 @@ def channels_last(graph: Graph) -> Graph:
             old.name += "/channels_first"
     graph.ops[:0] = build.ops
     return graph
+
+
+def _is_read_as_nhwc(x: Tensor, readers: Mapping[Tensor, list[Op]]) -> bool:
+    """A sensor model's [1, 3, 128, 9] looks like a picture, but reaches its first layer without a transpose."""
+    reached, seen = [x], {x}
+    for tensor in reached:
+        for op in readers[tensor]:
+            if op.type in CONVOLUTIONS | POOLS and data_input(op) is tensor:
+                return True
+            if op.type in ELEMENTWISE | {"MIRROR_PAD", "PAD", "PADV2"} and op.output not in seen:
+                seen.add(op.output)
+                reached.append(op.output)
+    return False
 
 
 def channels_last_outputs(graph: Graph) -> Graph:

@@ -81,7 +81,11 @@ def run(graph, inputs):
 
 
 def int8_of(graph):
-    return quantize(graph, [noise(graph)], Recipe(clip=False, equalise=False, correct_bias=False, compensated_depth=0))
+    return quantize(
+        graph,
+        [noise(graph)],
+        Recipe(caution=None, equalise=False, correct_bias=False, correct_drift=False, compensated_depth=0),
+    )
 
 
 def assert_close(actual, expected):

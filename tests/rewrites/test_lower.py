@@ -110,6 +110,7 @@ CASES = {
     "deconvolution 2x1": (MAP, lambda n, x: n.deconv(x, 3, (2, 1), (24, 12), "SAME"), "TRANSPOSE_CONV"),
     "deconvolution, odd": (MAP, lambda n, x: n.deconv(x, 3, 2, (23, 23), "SAME"), "TRANSPOSE_CONV"),
     "deconvolution, native": (MAP, lambda n, x: n.op("RELU", n.deconv(x, 4, 2, (24, 24), "SAME")), "CONV_2D"),
+    "slice, deconvolution": (MAP, lambda n, x: n.deconv(n.slice(x, 1, 2, 9), 3, 2, (14, 24), "SAME"), "TRANSPOSE_CONV"),
     "strided SAME": ((1, 11, 11, 8), lambda n, x: n.layer(n.margin(x, 1), 8, 3, stride=2, padding="VALID"), "PAD"),
     "padded pool": (MAP, lambda n, x: n.pool("MAX_POOL_2D", n.margin(x, 1, value=-np.inf), 3, 2), "PADV2"),
     "padded pool, wide": (MAP, lambda n, x: n.pool("MAX_POOL_2D", n.margin(x, 3, value=-3e38), 7, 2), "PADV2"),
@@ -192,7 +193,13 @@ def test_vela_leaves_nothing_on_the_cpu(target):
 
 
 def test_the_forms_that_vela_miscompiles_come_out_right():
-    names = ["every other pixel", "reflect a row", "symmetric, reshape", "average pool, stride 5"]
+    names = [
+        "every other pixel",
+        "reflect a row",
+        "symmetric, reshape",
+        "slice, deconvolution",
+        "average pool, stride 5",
+    ]
     graph = side_by_side(names, U55)
     assert verify(graph, compile_graph(graph, U55).graph, [noise(graph)]).status == "bit-exact"
 

@@ -215,6 +215,11 @@ def test_pictures_and_feature_maps_become_channels_last():
     assert_close(Runner(result)(x.transpose(TO_NHWC)), [y.transpose(TO_NHWC) for y in Runner(graph)(x)])
 
 
+def test_an_input_that_a_convolution_reads_is_nhwc_already():
+    graph = graph_of((1, 3, 12, 16), lambda n, x: n.layer(n.margin(n.op("MUL", x, 2.0), 1)))
+    assert types(rewritten(graph, channels_last)) == types(graph)
+
+
 def test_sources_scales_and_spans_survive():
     n = Net()
     x = n.input("x", (1, 3, 8, 8))

@@ -10,6 +10,7 @@ from edgeport.graph.shapes import same_padding, window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.blocks import depth_to_space
+from edgeport.rewrites.simplifications.slices import SLICES
 from edgeport.rewrites.weights import holding, parameters, take
 from edgeport.rewrites.windows import framed, is_valid
 
@@ -17,7 +18,8 @@ from edgeport.rewrites.windows import framed, is_valid
 @rewrite("TRANSPOSE_CONV")
 def transpose_conv_by_phase(op: Op, edit: Editor) -> Tensor | None:
     x, y, (kernel, strides, _) = data_input(op), op.output, window(op)
-    if _is_native(op) or not (own := parameters(op)):
+    # Vela 5.2 takes one that reads a slice, and then pads it wrongly.
+    if (_is_native(op) and not edit.writer(x, *SLICES)) or not (own := parameters(op)):
         return None
     taps = [-(-size // stride) for size, stride in zip(kernel, strides, strict=True)]
     weights = np.pad(own[0].value, [(0, 0), *((0, -kernel[axis] % strides[axis]) for axis in (0, 1)), (0, 0)])
