@@ -143,7 +143,7 @@ def _keypoints(table: Table, level: Level, roles: Roles, form: Form, size: Size)
     x, y = columns[:2] if order == "xy" else columns[1::-1]
     seen, priors = table.seen[..., x], level.placed_priors()
     in_pixels = seen[0].max() > 2
-    offsets = (seen * (1 if in_pixels else size[1]) - priors[:, 0]) / priors[:, 2]
+    offsets = (seen * (1 if in_pixels else size[1]) - priors[:, 0]) / np.maximum(priors[:, 2], 1e-6)
     shift, scale = (float(value) for value in _line(table.fed(table.lowest[:, [x]]).ravel(), offsets.ravel()))
     raw_order: Order = "xy" if table.lowest[0, x] < table.lowest[0, y] else "yx"
     extra = Extra("keypoints", _snap(scale), _snap(shift), dimensions=roles.dimensions, order=raw_order)
@@ -161,5 +161,5 @@ def _angle(table: Table, columns: Array) -> Extra:
 
 
 def _snap(value: float) -> float:
-    half = round(value * 2) / 2
+    half = float(np.round(value * 2)) / 2
     return (half if abs(value - half) < 0.05 else round(value, 4)) + 0.0

@@ -18,7 +18,7 @@ from edgeport.heads.recognise import recognise
 from edgeport.heads.record import Boxes, Extra, Level, Part, Scores, Selection, View
 from edgeport.heads.ssd import TFLITE
 from edgeport.heads.table import Unrecognised
-from edgeport.heads.tail import ends
+from edgeport.heads.tail import before_moves, ends
 
 _STRIDES = (8, 16, 32)
 _NORMALISED_SCALE = 0.1
@@ -33,8 +33,8 @@ def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
     size = (picture.height, picture.width)
     if any(op.kind == "ethos-u" for op in graph.ops):
         return (
-            _after_nms(graph, metadata, size)
-            or _by_shape(graph, metadata, size)
+            _by_shape(graph, metadata, size)
+            or _after_nms(graph, metadata, size)
             or recognise_classifier(graph, metadata)
         )
     if set(ends(graph)) != set(graph.outputs):
@@ -105,9 +105,10 @@ def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector
             views["extra"] = View(index, count, (4 + classes) * rows, 1, 0, rows)
     else:
         return None
-    if table.quant is None:
+    quant = table.quant or before_moves(graph, table).quant
+    if quant is None:
         return None
-    pixels = table.quant.scale >= _NORMALISED_SCALE
+    pixels = quant.scale >= _NORMALISED_SCALE
     names = class_names(metadata, views["classes"].count)
     head = _rows(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
     prototypes = prototypes_in(*maps[0]) if maps else None

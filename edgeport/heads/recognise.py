@@ -28,6 +28,8 @@ from edgeport.heads.undecoded import read_undecoded
 from edgeport.heads.yolov5 import read_raw_yolov5
 from edgeport.runtime import Runner
 
+_FINEST_STRIDE = 2
+
 
 @dataclass(frozen=True)
 class Recognised:
@@ -83,6 +85,8 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     size, outputs = (picture.height, picture.width), ends(graph)
     prototypes = find_prototypes(graph, outputs)
     part = tail(graph, [tensor for tensor in outputs if not prototypes or tensor is not prototypes.shown])
+    if any(len(tensor.shape) == 4 and tensor.shape[1] > size[0] / _FINEST_STRIDE + 1 for tensor in part.inputs):
+        raise Unrecognised("its outputs are too fine to be anchors")
     # Quantized constants are coarse: a stride of 8 is stored as 8.03.
     slack = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
     decoder = next((op for op in source.ops if op.kind in (TFLITE, CAFFE)), None)

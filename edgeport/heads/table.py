@@ -101,6 +101,8 @@ def tabulate(tail: Graph, rows: int | None = None) -> list[Table]:
         raise Unrecognised("its outputs mix cells")
     maps, run = Maps(tail), Runner(twin, kernels="reference")
     results = [run(*probe) for probe in maps.probes]
+    if not all(np.isfinite(value).all() for result in results for value in result):
+        raise Unrecognised("its last operators overflow")
     levels: dict[tuple[Size, int, int], list[tuple[int, Array]]] = {}
     for index, traced in enumerate(traces):
         occurrences: Counter[tuple[Size, int]] = Counter()

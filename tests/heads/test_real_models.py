@@ -1,6 +1,8 @@
 """Conventions that a graph does not hold, against exports or runtimes that do."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -26,11 +28,19 @@ def test_assumed_priors_are_those_of_the_export_that_has_them(shared, undecoded,
         assert getattr(assumed.head, field) == getattr(measured.head, field)
 
 
-def test_yunet_finds_the_faces_that_opencv_finds(shared):
+def test_yunet_finds_the_faces_that_opencv_finds(shared, tmp_path):
     cv2 = pytest.importorskip("cv2")
     path = shared("models/onnx/yunet_n_dynamic.onnx")
     network = load_network(load(path, ImportOptions(input_size=(256, 320))))
-    run, detector, faces = Runner(network.graph), cv2.FaceDetectorYN.create(str(path), "", (320, 256), 0.7, 0.3), 0
+    # OpenCV takes no open dimensions, so onnxruntime folds them away for it.
+    model, options = onnx.load(path), onnxruntime.SessionOptions()
+    for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 256, 320), strict=True):
+        dimension.dim_value = size
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "static.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    detector = cv2.FaceDetectorYN.create(options.optimized_model_filepath, "", (320, 256), 0.7, 0.3)
+    run, faces = Runner(network.graph), 0
     for file in sorted(shared("data/coco/calib").rglob("*.jpg"))[:25]:
         image = np.ascontiguousarray(np.asarray(Image.open(file).convert("RGB").resize((320, 256)))[..., ::-1])
         found, theirs = network.head.decode(run(image[None]), (256, 320), score=0.7, iou=0.3), detector.detect(image)[1]
