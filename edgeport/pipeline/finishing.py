@@ -16,10 +16,12 @@ from edgeport.npu import compile_graph
 from edgeport.pipeline.draft import Draft, require_no_errors
 from edgeport.pipeline.options import BuildOptions
 from edgeport.preflight import conversion as rules
+from edgeport.report.page import REPORT_SUFFIXES, report_files
+from edgeport.report.subject import Reported
 from edgeport.samples import Lazy
 from edgeport.simulate import Verification
 
-_SUFFIXES = ("_int8.tflite", "_vela.tflite", ".json", ".html", "_layers.csv")
+_SUFFIXES = ("_int8.tflite", "_vela.tflite", ".json", *REPORT_SUFFIXES)
 
 
 def check_folder(options: BuildOptions) -> None:
@@ -98,6 +100,7 @@ def _files(build: Build, options: BuildOptions) -> dict[str, bytes]:
     manifest = json.dumps(build.to_json(), indent=2) + "\n"
     contents = (write_tflite(build.graph), build.compiled.model, manifest.encode())
     files = {build.name + suffix: content for suffix, content in zip(_SUFFIXES, contents, strict=False)}
+    files |= report_files(Reported.of_build(build))
     if options.firmware:
         from edgeport import firmware
 
