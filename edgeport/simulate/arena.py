@@ -7,6 +7,7 @@ import numpy as np
 from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
 from edgeport.simulate.hardware.memory import FeatureMap, Region
+from edgeport.simulate.hardware.payload import has_port_regions
 from edgeport.simulate.hardware.probe import Probe
 
 _MEMORIES = 4
@@ -40,6 +41,10 @@ class Arena:
             for tensor in each.tensors()
             if tensor.arena_offset is not None and tensor.data is None and tensor not in fast
         }
+        if local := [op for op in npu_ops(graphs) if has_port_regions(op.inputs[0].value[:64].tobytes())]:
+            if any(len(op.inputs) + len(op.outputs) != _MEMORIES + 2 for op in local):
+                raise NotModelled("separate regions for several inputs or outputs of one ethos-u operator")
+            planned = {}
         size = max((offset + _bytes(tensor) for tensor, offset in planned.items()), default=0)
         whole = Region.zeros("the arena", samples, size, probe.tagged)
         self._regions = {t: whole.window(f"tensor {t.name}", offset, _bytes(t)) for t, offset in planned.items()}

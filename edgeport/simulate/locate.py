@@ -65,7 +65,7 @@ def _search(block: Array, values: Array, steps: Shape, tolerance: int) -> Place 
     probes, best, tried = [int(block.argmax()), int(block.argmin()), block.size // 2], None, set()
     for _ in range(_ROUNDS):
         for probe in probes:
-            element = np.unravel_index(probe, block.shape)[1:]
+            element = tuple(map(int, np.unravel_index(probe, block.shape)[1:]))
             at = (slice(i * step, i * step + count) for i, step, count in zip(element, steps, grid, strict=True))
             errors = np.abs(values[:, *at].astype(np.int64) - block[:, *element].reshape(-1, 1, 1, 1)).max(axis=0)
             scores += np.where(errors > tolerance, np.float32(np.inf), errors.astype(np.float32))

@@ -77,7 +77,7 @@ class Tables:
 
     def _tabulate(self, root: Tensor) -> list[tuple[Op, Array]]:
         ends = [op for op in self.chains[root] if op.output.dtype == root.dtype]
-        tables = []
+        tables: list[tuple[Op, Array]] = []
         # An operator that LiteRT refuses for some inputs, such as RSQRT, takes only those behind it along.
         for group in (ends, *([op] for op in ends)) if ends else ():
             with suppress(CannotRun):

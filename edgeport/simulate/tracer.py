@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph import Array, Graph, Op, Tensor, data_input
 from edgeport.simulate.hardware.memory import UNTAGGED, FeatureMap
 from edgeport.simulate.hardware.probe import Probe
 from edgeport.simulate.locate import Place, locate
@@ -37,12 +37,14 @@ class Tracer(Probe):
     tagged = True
 
     def __init__(self, graph: Graph, reference: Mapping[Tensor, Array], chains: Mapping[Tensor, list[Op]]) -> None:
-        self.rounded: dict[Op, None] = {}
+        self.rounded: set[Op] = set()
         """The layers whose results were replaced."""
         self._graph, self._chains = graph, chains
         self._readers, self._producers = graph.consumers(), graph.producers()
         self._reference = {tensor: _integers(values) for tensor, values in reference.items() if values.size}
         self._seen: dict[Tensor, Array] = {}
+        self._misread: set[Tensor] = set()
+        """Results whose operation read something else than it should have."""
         self._roots = [t for t in self._reference if t not in self._producers or not self._variables(t)]
         self._trails: list[_Trail] = []
         self._trail = _Trail()
@@ -60,8 +62,14 @@ class Tracer(Probe):
         return values
 
     def computed(self, values: Array, moved: bool) -> Array:
-        if not (moved and self._loaded is not None and np.array_equal(values, self._loaded)):
-            values, self._trail = self._recognise(values, self._trail, self._behind(self._trail.origins))
+        loaded, before = self._loaded, self._trail
+        if moved and loaded is not None and np.array_equal(values, loaded):
+            return values
+        values, self._trail = self._recognise(values, before, self._behind(before.origins))
+        if before.found and before.origins and loaded is not None and not self._trail.found:
+            readers, *_, copies = self._behind(before.origins)
+            if not self._recognise(loaded, before, (dict.fromkeys(before.origins, 0), copies))[1].found:
+                self._misread.update(readers)
         return values
 
     def looked_up(self, values: Array, table: Array | None) -> Array:
@@ -89,7 +97,14 @@ class Tracer(Probe):
         # Layers that an interrupted simulation never reached are suspects too, so the last inputs that it read decide.
         current = next(self._behind(self._trail.origins)) if interrupted else {}
         first = next(iter([op for op in computing if op.output in current] or computing or ordered[::-1]), None)
-        return first and self._end_of_table(first)
+        return first and (self._faulty_move(first) or self._end_of_table(first))
+
+    def _faulty_move(self, reader: Op) -> Op | None:
+        """Moves are not checked as they happen, so a wrong one shows in what the next layer reads."""
+        op = self._producers.get(data_input(reader)) if reader.output in self._misread else None
+        while op and op.type == "RESHAPE":
+            op = self._producers.get(op.inputs[0])
+        return op if op and op.type in MOVING else None
 
     def _end_of_table(self, op: Op) -> Op:
         """The inner results of a fused chain never exist, so the chain goes by its last operator."""
@@ -139,7 +154,7 @@ class Tracer(Probe):
                     self._seen[tensor] = np.zeros((1, self._reference[tensor][0].size), bool)
                 place.of(self._seen[tensor])[...] = True
         if places[best].wrong:
-            self.rounded[self._producers[best]] = None
+            self.rounded.add(self._producers[best])
             values = places[best].of(self._reference[best]).reshape(values.shape).view(values.dtype)
         return values, _Trail(tuple(places))
 

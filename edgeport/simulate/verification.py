@@ -128,7 +128,7 @@ class _Comparison:
             result = self._differs(*wrong)
         else:
             result = Verification("bit-exact", "every output equals the int8 model's")
-        largest, share = errors.max(initial=0).item(), np.count_nonzero(errors) / max(errors.size, 1)
+        largest, share = errors.max(initial=0).item(), int(np.count_nonzero(errors)) / max(errors.size, 1)
         if result.status == "close":
             result = replace(result, reason=f"{result.reason}; {share:.2%} of outputs differ, by at most {largest:g}")
         return replace(result, samples=self._samples, largest_difference=largest, differing_share=round(share, 6))

@@ -29,7 +29,7 @@ def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
             raise NotModelled(f"the {curve} activation with an output of type {dtype}")
         table = np.frombuffer(bus.table(slot, 2048, 2048), "<i2") if command.npu.is_u85 else _sigmoid_table()
         return bus.probe.looked_up(_clip(command, _curve(scaled, table, curve), dtype), None)
-    index_type, result_type = map(np.dtype, _table_types(command, function, dtype))
+    index_type, result_type = _table_types(command, function, dtype)
     indices = bus.probe.computed(_clip(command, scaled, index_type), moved).astype(np.intp) - np.iinfo(index_type).min
     size = 256 * result_type.itemsize if index_type.itemsize == 1 else 2048
     content = bus.table(slot, size, size if command.npu.is_u85 else 256)
@@ -40,9 +40,10 @@ def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
     return bus.probe.looked_up(_saturate(precise + 64 >> 7 if result_type == np.int16 else precise, dtype), None)
 
 
-def _table_types(command: Command, function: int, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+def _table_types(command: Command, function: int, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
     if command.npu.is_u85:
-        return command.choice("activation function", function, _U85_TABLES)
+        index, result = command.choice("activation function", function, _U85_TABLES)
+        return np.dtype(index), np.dtype(result)
     command.choice("activation function", function, dict.fromkeys(range(_U55_FIRST_TABLE, _U55_FIRST_TABLE + 8)))
     index_type = _forced_type(command) or dtype
     if index_type.itemsize > 2:
@@ -72,7 +73,7 @@ def _clip(command: Command, values: Array, dtype: np.dtype[Any]) -> Array:
 
 def _saturate(values: Array, dtype: np.dtype[Any]) -> Array:
     limits = np.iinfo(dtype)
-    return np.clip(values, limits.min, min(limits.max, 2**62)).astype(dtype)
+    return np.asarray(np.clip(values, limits.min, min(limits.max, 2**62)), dtype)
 
 
 def _interpolate(table: Array, indices: Array, fraction_bits: int) -> Array:
@@ -88,7 +89,7 @@ def _curve(values: Array, table: Array, curve: str) -> Array:
     precise = _interpolate(table, np.clip(values, -reach, reach - 1) + reach, bits) - (values < 0)
     if curve == "TANH":
         return np.where(np.abs(values) >= 255 << bits, np.sign(values) * 32767, precise + 128 >> 8)
-    return np.minimum(precise + (1 << 24) + 512 >> 10, 32767)
+    return np.clip(precise + (1 << 24) + 512 >> 10, 1, 32767)
 
 
 @cache

@@ -93,7 +93,7 @@ def read_commands(payload: bytes) -> tuple[Npu, list[Command]]:
     npu, words = read_payload(payload)
     names = _U85 if npu.is_u85 else _U55
     registers: dict[str, int] = {}
-    commands = []
+    commands: list[Command] = []
     remaining = iter(words)
     for word in remaining:
         opcode, parameter = word & 0xFFFF, word >> 16

@@ -30,7 +30,7 @@ def convolve(command: Command, bus: Bus, cache: WeightCache) -> Array:
     outputs = len(weights.values)
     windows = Kernel.of(command).windows(pad(command, values.astype(exact, copy=False)))
     if depthwise:
-        taps = np.ascontiguousarray(np.moveaxis(weights.values[..., 0], 0, 2), exact)
+        taps: Array = np.ascontiguousarray(np.moveaxis(weights.values[..., 0], 0, 2), exact)
         return np.asarray(np.einsum("nyxijc,ijc->nyxc", windows, taps), np.int64)
     matrix = weights.values.reshape(outputs, -1).astype(exact).T
     sums = np.empty((*windows.shape[:3], outputs), np.int64)

@@ -58,7 +58,7 @@ class Region:
 
     def content(self, start: int, length: int) -> bytes:
         """Bytes that are the same for every sample, such as weights."""
-        return self.view(start, (length,), (1,))[0].tobytes()
+        return self.view(start, (length,), (1,))[:1].tobytes()
 
     def tags_of(self, view: Array) -> Array:
         """The tags of the bytes of one of this region's views."""

@@ -157,10 +157,8 @@ def _u85_granules(order: Order) -> tuple[int, int, int, int, int]:
         return 1, 1, 1, 10, 0 if macs <= 256 and not order.wide else 2 if macs <= 512 else 6
     if order.kernel_first:
         return 16, 8 if order.wide and not order.sparse else 16, lanes, 10 if order.wide or order.sparse else 5, 0
-    if order.sparse:
-        depth = 64 if order.wide else 128
-    else:
-        depth = 32 if macs <= 256 and order.microblock == 16 else 64
+    dense = 32 if macs <= 256 and order.microblock == 16 else 64
+    depth = (64 if order.wide else 128) if order.sparse else dense
     return depth, depth, lanes, 1, 0
 
 

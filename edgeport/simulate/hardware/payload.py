@@ -50,6 +50,11 @@ def read_payload(payload: bytes) -> tuple[Npu, list[int]]:
     return Npu(family, macs), words[start : start + length]
 
 
+def has_port_regions(payload: bytes) -> bool:
+    """Whether inputs and outputs are in regions 3 and 4 and not in the arena, as `--separate-io-regions` has it."""
+    return payload[:4] == b"COP2" and payload[48:49] == b"\x02"
+
+
 def _driver_actions(words: list[int]) -> tuple[int, int, int]:
     config, position = None, 1
     while (action := words[position] & 0xFF) != _STREAM:

@@ -51,7 +51,7 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding
     largest = max(int(values.max()), -int(values.min())) * int(np.max(multiplier))
     # NumPy's integers would wrap where the NPU's do not.
     kind = object if largest >= 2**62 else np.int64
-    product: Array = values.astype(kind, copy=False) * np.asarray(multiplier, kind)
+    product: Array = values.astype(kind, copy=False) * np.asarray(multiplier).astype(kind)
     shift = np.asarray(shift, np.int64)
     if not shift.any():
         return _narrow(product)
@@ -65,7 +65,7 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding
         Rounding.TO_ZERO: (0 * half, half - (shift > 0) + half),
         Rounding.DOWN: (0 * half, 0 * half),
     }[rounding]
-    product += np.asarray(positive, kind)
+    product += np.asarray(positive).astype(kind)
     if np.any(negative != positive):
         product += ((values >> 63) & (negative - positive)).astype(kind, copy=False)
     product >>= shift.astype(kind)
