@@ -19,7 +19,7 @@ from edgeport.runtime import Runner
 
 _PROBES = 12
 """Inner tensors that the quick pass looks at too: a saturated output hides what went wrong before it."""
-_VALUES_AT_ONCE = 2**24
+_VALUES_AT_ONCE = 2**23
 _FLOAT_NOISE = 1e-5
 """What float32 sums may lose, relative to the size of their terms."""
 
@@ -134,7 +134,8 @@ def _close(ours: Array, theirs: Array, tolerance: float) -> bool:
     if ours.shape != theirs.shape:
         return False
     ours, theirs = ours.astype(np.float32, copy=False), theirs.astype(np.float32, copy=False)
-    typical = np.median(np.abs(theirs.ravel()[:: theirs.size // 4096 | 1])) if theirs.size else 0.0
+    sizes = np.abs(theirs.ravel()[:: theirs.size // 4096 | 1])
+    typical = np.median(sizes[sizes > 0]) if (sizes > 0).any() else 0.0
     floor = max(tolerance * float(typical), _FLOAT_NOISE * _rms(theirs))
     return bool(np.isclose(ours, theirs, rtol=tolerance, atol=floor).all())
 

@@ -20,7 +20,7 @@ def settle_inputs(model: ModelProto, options: ImportOptions) -> None:
     weights = {tensor.name for tensor in graph.initializer}
     fed = [value for value in graph.input if value.name not in weights]
     for value in fed:
-        if value.type.tensor_type.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
+        if value.type.tensor_type.elem_type not in set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING}:
             raise UsageError(f"Input {value.name} is not a tensor of numbers.", "Export the model with tensor inputs.")
     symbols = _settled_symbols(fed, options)
     shapes = static_shapes(

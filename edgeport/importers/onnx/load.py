@@ -22,6 +22,8 @@ _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 def load_model(path: Path) -> ModelProto:
     """External weights are read in, local functions inlined, nodes sorted, and every float type made float32."""
     model = _parse(path)
+    if not all(isinstance(name, str) for name in _names(model)):  # Protobuf hands over invalid text as bytes.
+        raise UnreadableModel(f"{path.name} is damaged: one of its names is not text.", _AGAIN)
     _load_external_data(model, path)
     try:
         if model.functions:
@@ -52,6 +54,16 @@ def _parse(path: Path) -> ModelProto:
     if model.graph.output and model.opset_import:
         return model
     raise UnreadableModel(*not_a_model(path.name, content, "an ONNX model"))
+
+
+def _names(model: ModelProto) -> Iterator[object]:
+    yield from (entry.domain for entry in model.opset_import)
+    for graph in all_graphs(model.graph):
+        yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer))
+        yield from (size.dim_param for value in graph.input for size in value.type.tensor_type.shape.dim)
+        for node in graph.node:
+            yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+            yield from (attribute.name for attribute in node.attribute)
 
 
 def _stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:

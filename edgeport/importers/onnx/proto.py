@@ -15,7 +15,8 @@ def opset(model: ModelProto) -> int:
 
 
 def metadata(model: ModelProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in model.metadata_props}
+    """Without the entries that are not UTF-8, which protobuf hands over as bytes."""
+    return {entry.key: entry.value for entry in model.metadata_props if isinstance(entry.value, str)}
 
 
 def label(node: NodeProto) -> str:

@@ -168,7 +168,7 @@ def _model_file(
     others = [entry for entry in like.opset_import if entry.domain not in DEFAULT_DOMAINS]
     opsets = [helper.make_opsetid("", _runnable_opset(opset(like))), *others]
     model = ModelProto(ir_version=min(like.ir_version, _IR_VERSION), producer_name="edgeport", opset_import=opsets)
-    model.graph.name = like.graph.name or "main"
+    model.graph.name = "main"
     model.graph.node.extend(nodes)
     model.graph.input.extend(inputs)
     model.graph.output.extend(outputs)

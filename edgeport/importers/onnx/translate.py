@@ -127,14 +127,14 @@ class _Translator:
                 results = _apply(operator, b, inputs, node)
             else:
                 results = CONTROL_FLOW[node.op_type](b, node, inputs, partial(self._body, b))
-        except (ValueError, IndexError, ZeroDivisionError) as error:
+        except (ValueError, LookupError, TypeError, ZeroDivisionError) as error:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in inputs if tensor)
             raise UsageError(
                 f"Node {label(node)} ({node.op_type}) cannot take inputs of shapes {shapes}: {error}.",
                 "If the input's size is open, choose another with --input-size or --input-shape (detectors usually "
                 "need multiples of 32). Otherwise export the model again.",
             ) from error
-        if any(node.output[len(results) :]):
+        if any(name and self.history.readers[name] for name in node.output[len(results) :]):
             raise Unsupported(f"only its first {'output is' if len(results) == 1 else 'outputs are'} supported")
         self._take_ops(b)
         fresh = {tensor for op in self.ops[first:] for tensor in op.outputs}

@@ -1,12 +1,14 @@
 """Model files as people have them, good and bad."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
 from edgeport import limits
-from edgeport.errors import NonFiniteWeights, TooLarge, UnreadableModel, UsageError
+from edgeport.errors import EdgeportError, NonFiniteWeights, TooLarge, UnreadableModel, UsageError
 from edgeport.importers.onnx import import_onnx
 from edgeport.importers.source import ImportOptions
 from edgeport.importers.verify import verify_import
@@ -56,6 +58,20 @@ def test_a_file_cut_short_anywhere(tmp_path):
         (tmp_path / "model.onnx").write_bytes(content[:length])
         with pytest.raises(UnreadableModel):
             read(tmp_path / "model.onnx")
+
+
+def test_one_damaged_byte_in_the_graph_never_gives_a_traceback(tmp_path):
+    net = Net()
+    content = net.model(net.Conv((1, 1, 4, 4), normal(1, 1, 1, 1), strides=[2, 2])).SerializeToString()
+    refused = 0
+    for position, value in product(range(len(content)), (0x00, 0x70, 0xB5)):
+        (tmp_path / "model.onnx").write_bytes(content[:position] + bytes([value]) + content[position + 1 :])
+        try:
+            source = read(tmp_path / "model.onnx")
+            verify_import(source, [np.ones(tensor.shape) for tensor in source.graph.inputs])
+        except EdgeportError:
+            refused += 1
+    assert refused > len(content)
 
 
 def test_weights_of_the_wrong_length_and_a_missing_node():

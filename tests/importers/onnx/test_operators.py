@@ -188,6 +188,16 @@ def test_normalisations(shape):
     assert all(map(stays_int8, graphs))
 
 
+def test_batch_normalisation_with_computed_statistics():
+    net = Net()
+    assert "RSQRT" in types(net.check(net.BatchNormalization((1, 4, 6, 1), normal(4), normal(4), (4,), net.Abs((4,)))))
+
+
+def test_scalers():
+    check("ImageScaler", (1, 3, 2, 2), opset=7, scale=0.5, bias=[1.0, 2.0, 3.0])
+    check("Scaler", (2, 3), domain="ai.onnx.ml", offset=[1.0, 2.0, 3.0], scale=[0.5, 2.0, -1.0])
+
+
 @pytest.mark.parametrize("beta", [0.75, 0.5, 0.6])
 def test_local_response_normalisation(beta):
     check("LRN", (1, 7, 3, 3), size=3, alpha=0.5, beta=beta, bias=2.0)

@@ -140,6 +140,11 @@ def test_pad_by_attributes_and_by_axes():
     check("Pad", (1, 2, 3), ints(11, 20), None, ints(-1), mode="edge")
 
 
+def test_a_max_pool_whose_indices_nothing_reads():
+    net = Net()
+    net.check(net.MaxPool((1, 2, 4, 4), kernel_shape=[2, 2], outputs=2)[0])
+
+
 def test_a_convolution_may_have_a_computed_bias():
     net = Net()
     net.check(net.Conv((1, 2, 4, 4), np.ones((3, 2, 1, 1), np.float32), net.Relu((3,))))

@@ -7,7 +7,7 @@ import numpy as np
 from edgeport.graph import Tensor
 from edgeport.importers.onnx.operators.arithmetic import raised
 from edgeport.importers.onnx.operators.linear import mix_along
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, operator
 
 
 @operator("BatchNormalization", limits="Not in training mode")
@@ -22,9 +22,23 @@ def batch_normalization(
 ) -> Tensor:
     if training_mode or any(b.output_names[1:]):
         raise Unsupported("it is in training mode; export the model after calling eval()")
-    gain, offset, mean, variance = (known(_per_channel(b, value, x), "its statistics") for value in statistics)
-    factor = gain / np.sqrt(variance.astype(np.float64) + epsilon)
-    return b.scale(x, factor, offset - mean * factor)
+    gain, offset, mean, variance = per_channel = [_per_channel(b, value, x) for value in statistics]
+    if not all(value.is_constant for value in per_channel):  # As tf2onnx exports Keras's layer normalisation.
+        inverse = b.op("RSQRT", b.scale(variance, 1, epsilon))
+        return _affine(b, b.op("MUL", b.op("SUB", x, mean), inverse), gain, offset)
+    factor = gain.value / np.sqrt(variance.value.astype(np.float64) + epsilon)
+    return b.scale(x, factor, offset.value - mean.value * factor)
+
+
+@operator("ImageScaler")
+def image_scaler(b: Node, x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> Tensor:
+    """Dropped from ONNX, and still in many models that were converted from Core ML."""
+    return b.scale(x, scale, np.reshape(bias, (1, -1, 1, 1)))
+
+
+@operator("ai.onnx.ml.Scaler")
+def scaler(b: Node, x: Tensor, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Tensor:
+    return b.scale(x, np.array(scale), -np.multiply(offset, scale))
 
 
 @operator("InstanceNormalization")
