@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from threading import Event
 
 from edgeport.errors import ModelError, UnreadableModel, VelaFailed
 from edgeport.graph import Graph, Op, Tensor, read_tflite, write_tflite
@@ -27,11 +28,12 @@ def compile_graph(
     optimise: Optimise = "speed",
     legacy_core: bool = False,
     options: Sequence[str] = (),
+    cancel: Event | None = None,
 ) -> Compiled:
     """Without `fuse` and `repair` (see `spacers`) this is plain Vela. `options` go to the end of its command line.
 
     Vela runs again only if a stand-in needs replacing, a layer needs repair, or a table can take the place of an
-    operator that it refused.
+    operator that it refused. Setting `cancel` ends it with `CancelledError`: a worker thread never hears of Ctrl-C.
     """
     if any(map(is_npu_op, all_ops(graph))):
         raise ModelError(
@@ -51,7 +53,9 @@ def compile_graph(
             continue
         fused = with_stand_ins(graph, stand_ins)
         given = with_spacers(fused, spaced)
-        run = run_vela(write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options)
+        run = run_vela(
+            write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options, cancel or Event()
+        )
         compiled, totals = _read_result(run)
         layers = without_spacers(read_layers(run, given, compiled, target.accelerator), fused, spaced)
         regions = constant_regions(compiled)

@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Literal
 
 from edgeport.errors import VelaFailed
@@ -23,7 +25,7 @@ _EXECUTABLE_VARIABLE = "EDGEPORT_VELA"
 _OLDEST, _TOO_NEW = (5, 2), (6, 0)
 _INSTALL = "pip install 'ethos-u-vela>=5.2,<6'"
 _TIMEOUT_SECONDS = 1800
-_running: set[subprocess.Popen[bytes]] = set()
+_POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class VelaRun:
     version: str
 
 
-def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool, options: Sequence[str]) -> VelaRun:
+def run_vela(
+    model: bytes, target: Target, optimise: Optimise, legacy_core: bool, options: Sequence[str], cancel: Event
+) -> VelaRun:
     """Compile in a temporary folder, which is gone when this returns or raises."""
     executable = os.environ.get(_EXECUTABLE_VARIABLE, "")
     version = _version(executable)
@@ -57,7 +61,7 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
         folder = Path(name)
         (folder / "model.tflite").write_bytes(model)
         (folder / "target.ini").write_text(target.vela_config, "utf-8")
-        status, log = _execute([*_command(executable), *arguments], folder)
+        status, log = _execute([*_command(executable), *arguments], folder, cancel)
         compiled, summary, debug = (
             b"".join(path.read_bytes() for path in folder.glob(pattern))
             for pattern in ("model_vela.tflite", "model_summary_*.csv", "model_debug.xml")
@@ -65,17 +69,6 @@ def run_vela(model: bytes, target: Target, optimise: Optimise, legacy_core: bool
     if status != 0 or not compiled or not summary:
         raise _failure(version, status, log)
     return VelaRun(compiled, _text(summary), _text(debug), log, version)
-
-
-@contextmanager
-def ending_vela_on_interrupt() -> Iterator[None]:
-    """For a caller that waits while other threads compile: only the main thread hears of Ctrl-C."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        for process in list(_running):
-            process.kill()
-        raise
 
 
 def _command(executable: str) -> list[str]:
@@ -95,7 +88,7 @@ def _version(executable: str) -> str:
 
     if executable:
         with tempfile.TemporaryDirectory(prefix="edgeport-") as folder:
-            status, log = _execute([*_command(executable), "--version"], Path(folder))
+            status, log = _execute([*_command(executable), "--version"], Path(folder), Event())
         fix = f"Point {_EXECUTABLE_VARIABLE} at Vela 5.2 or a later 5.x, or unset it."
     else:
         status, log = 0, next((package.version for package in metadata.distributions(name="ethos-u-vela")), "")
@@ -111,11 +104,10 @@ def _version(executable: str) -> str:
     return found[0]
 
 
-def _execute(command: list[str], folder: Path) -> tuple[int | None, str]:
+def _execute(command: list[str], folder: Path, cancel: Event) -> tuple[int | None, str]:
     """The exit status (None after a time-out) and the log. However this ends, the child ends too."""
     # Vela does no linear algebra, and NumPy's thread pool only slows its start.
     environment = os.environ | {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1", "OPENBLAS_NUM_THREADS": "1"}
-    status = None
     with (folder / "log").open("w+b") as log:
         try:
             process = subprocess.Popen(
@@ -123,14 +115,14 @@ def _execute(command: list[str], folder: Path) -> tuple[int | None, str]:
             )
         except OSError as error:
             raise VelaFailed(f"{command[0]} cannot be started: {error.strerror}.", f"Run: {_INSTALL}") from error
-        _running.add(process)
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         try:
-            with suppress(subprocess.TimeoutExpired):
-                status = process.wait(_TIMEOUT_SECONDS)
+            while (status := process.poll()) is None and time.monotonic() < deadline:
+                if cancel.wait(_POLL_SECONDS):
+                    raise CancelledError
         finally:
             process.kill()
             process.wait()
-            _running.discard(process)
         log.seek(0)
         return status, _text(log.read())
 

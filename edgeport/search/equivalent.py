@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from threading import Event
 
 from edgeport.errors import FusionFailed, VelaFailed
 from edgeport.graph import Graph
@@ -44,6 +45,8 @@ def same_operators(first: Graph, second: Graph) -> bool:
 def best_of(candidates: Sequence[Candidate], target: Target, goal: Optimise) -> Choice:
     """Fewest operators on the CPU, then one that fits, then fewest cycles or least memory. The first wins a tie."""
 
+    cancel = Event()
+
     def attempt(candidate: Candidate) -> Choice | VelaFailed | FusionFailed:
         try:
             compiled = compile_graph(
@@ -52,13 +55,17 @@ def best_of(candidates: Sequence[Candidate], target: Target, goal: Optimise) -> 
                 fuse=candidate.fuse,
                 optimise=candidate.optimise,
                 options=candidate.vela_options,
+                cancel=cancel,
             )
         except (VelaFailed, FusionFailed) as error:
             return error
         return Choice(candidate, compiled)
 
     with ThreadPoolExecutor(min(len(candidates), os.cpu_count() or 1)) as pool:
-        results = list(pool.map(attempt, candidates))
+        try:
+            results = list(pool.map(attempt, candidates))
+        finally:
+            cancel.set()
     choices = [result for result in results if isinstance(result, Choice)]
     if not choices:
         raise next(result for result in results if not isinstance(result, Choice))

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
+from threading import Event
 
 import numpy as np
 import pytest
@@ -168,22 +170,13 @@ def test_a_missing_executable_is_named(tmp_path, monkeypatch):
 
 
 @posix
-@pytest.mark.parametrize(
-    "call",
-    [
-        "run_vela(*job)",
-        "with ThreadPoolExecutor() as pool, ending_vela_on_interrupt(): pool.submit(run_vela, *job).result()",
-    ],
-    ids=["in the main thread", "in another"],
-)
-def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path, call):
+def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path):
     pid_file = tmp_path / "pid"
     temporary = fake_vela(f'sleep 0.2; echo $$ > "{pid_file}.new"; mv "{pid_file}.new" "{pid_file}"; exec sleep 600')
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from edgeport.npu.vela import *; from edgeport.targets import find_target\n"
-        "from concurrent.futures import ThreadPoolExecutor\n"
-        f"job = b'', find_target('ethos-u55-128'), 'speed', False, ()\n{call}"
+        "from edgeport.npu.vela import Event, run_vela; from edgeport.targets import find_target\n"
+        "run_vela(b'', find_target('ethos-u55-128'), 'speed', False, (), Event())"
     )
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as process:
         while not pid_file.exists() and process.poll() is None:
@@ -192,4 +185,15 @@ def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path, call):
         process.wait(60)
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
+    assert list(temporary.iterdir()) == []
+
+
+@posix
+def test_a_run_in_another_thread_can_be_cancelled(fake_vela):
+    temporary, cancel = fake_vela("exec sleep 600"), Event()
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(compile_graph, two_layers(), U55, cancel=cancel)
+        cancel.set()
+        with pytest.raises(CancelledError):
+            job.result()
     assert list(temporary.iterdir()) == []
