@@ -20,9 +20,8 @@ def arrange(graph: Graph, head: Head | None, layout: str) -> tuple[Graph, Head |
     if layout not in ("raw", "original", *LAYOUTS):
         raise UsageError(f"There is no output layout named {layout!r}.", f"Use raw, original, {', '.join(LAYOUTS)}.")
     if isinstance(head, Detector):
-        head = head.resized(
-            [output.shape for output in graph.outputs], (graph.inputs[0].shape[1], graph.inputs[0].shape[2])
-        )
+        _, height, width, _ = graph.inputs[0].shape
+        head = head.resized([output.shape for output in graph.outputs], (height, width))
     if reason := misfit(head, layout):
         raise UsageError(reason, "Use --outputs raw, and decode with the code that --firmware writes.")
     if layout == "raw" or not isinstance(head, Detector):
@@ -38,9 +37,7 @@ def arrange(graph: Graph, head: Head | None, layout: str) -> tuple[Graph, Head |
 def misfit(head: Head | None, layout: str) -> str | None:
     """Why a raw head, at its own input size, cannot be given `layout`; None if it can."""
     if layout in LAYOUTS:
-        needs = (
-            LAYOUTS[layout].misfits(head) if isinstance(head, Detector) else iter(["a detector that edgeport knows"])
-        )
+        needs = LAYOUTS[layout].misfits(head) if isinstance(head, Detector) else ["a detector that edgeport knows"]
         return next((f"The {layout} layout needs {need}." for need in needs), None)
     if layout == "original" and isinstance(head, Detector) and head.original is None:
         return "This detector's own outputs come after NMS or other steps that the NPU cannot run."

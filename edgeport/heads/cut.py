@@ -17,29 +17,29 @@ def cut_raw(graph: Graph, found: Recognised) -> tuple[Graph, Detector]:
     head = found.head
     parts: dict[int, list[Part]] = {}
     ranks: dict[int, tuple[int, int]] = {}
-    strides: dict[int, int] = {}
     for number, (level, table) in enumerate(zip(head.levels, found.reading.tables, strict=True)):
         for part, view in level.views():
             parts.setdefault(view.output, []).append(part)
             shown = found.reading.columns[number].get(part, np.zeros(1, int))
             end = 0 if head.boxes.coding == "distances" else int(table.outputs[shown[0]])
             ranks.setdefault(view.output, (end, number))
-            strides[view.output] = round(level.stride[1])
     order = sorted(parts, key=ranks.__getitem__) + ([len(found.maps) - 1] if head.prototypes else [])
+    strides = [round(level.stride[1]) for level in head.levels]
+    suffixes = strides if len(set(strides)) == len(strides) else range(len(strides))
     cut = graph.copy([found.maps[index] for index in order])
     cut.signatures = []
     for index, output in zip(order, cut.outputs, strict=True):
         if index in parts:
-            _label(output, parts[index], strides[index], head)
+            _label(output, parts[index], suffixes[ranks[index][1]], head)
         else:
             output.name = "prototypes"
     return cut, head.renumbered({index: number for number, index in enumerate(order)})
 
 
-def _label(output: Tensor, parts: list[Part], stride: int, head: Detector) -> None:
-    """Name a map for what it holds, and limit its range if all of it goes through sigmoids."""
+def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> None:
+    """Name a map for what it holds and its stride or level, and limit its range if all of it goes through sigmoids."""
     kind = head.extra.kind if parts == ["extra"] and head.extra else parts[0]
-    output.name = f"{_NAMES.get(kind, kind) if len(parts) == 1 else 'level'}_{stride}"
+    output.name = f"{_NAMES.get(kind, kind) if len(parts) == 1 else 'level'}_{suffix}"
     squashed = {
         "box": head.boxes.centre == "sigmoid" and head.boxes.size.startswith("sigmoid"),
         "objectness": True,

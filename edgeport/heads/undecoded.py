@@ -1,7 +1,7 @@
 """Heads whose graph leaves boxes as raw offsets. Their decoding is the convention of the family with that structure."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class Convention:
     """[rows, 6] for each level."""
     extra: Extra | None = None
     probabilities: bool = True
-    assumed: str = field(default="", kw_only=True)
+    assumed: str = ""
 
 
 def runs_of(table: Table) -> list[Run]:

@@ -3,7 +3,7 @@ import pytest
 
 from edgeport import npu, rewrites
 from edgeport.errors import UsageError
-from edgeport.graph import read_tflite
+from edgeport.graph import read_tflite, write_tflite
 from edgeport.heads import LAYOUTS, arrange, head_from_json, misfit, recognise_outputs
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
@@ -80,6 +80,22 @@ def test_decoding_stays_on_the_npu(tmp_path, name):
     network = network_of(SOURCES[name](), tmp_path)
     graph, _ = arrange(network.graph, network.head, "original")
     assert npu.compile_graph(in_int8(rewrites.lower(graph, TARGET)), TARGET).cpu_ops == 0
+
+
+@pytest.mark.parametrize(("name", "layout"), [("yolov8", "openmv"), ("yolov5", "himax"), ("undecoded", "original")])
+def test_a_layout_given_to_an_int8_graph_runs_on_the_npu_and_in_tflm(tmp_path, name, layout):
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    network = network_of(SOURCES[name](), tmp_path)
+    graph = rewrites.lower(arrange(in_int8(network.graph), network.head, layout)[0], TARGET)
+    assert npu.compile_graph(graph, TARGET).cpu_ops == 0
+    image, micro = (
+        graph.inputs[0].stored(picture()),
+        runtime.Interpreter.from_bytes(write_tflite(graph), arena_size=2**20),
+    )
+    micro.set_input(image, 0)
+    micro.invoke()
+    for index, expected in enumerate(Runner(graph, kernels="reference")(image)):
+        np.testing.assert_allclose(micro.get_output(index).astype(int), expected, atol=1)
 
 
 def test_the_softmax_takes_little_sram(tmp_path):

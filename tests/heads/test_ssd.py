@@ -106,3 +106,16 @@ def test_an_nms_for_each_class_in_any_order(tmp_path):
     network = network_of(net.model(*kept, integers=kept), tmp_path)
     rows = rows_of(network.graph, network.head, picture())
     np.testing.assert_allclose(rows.scores, own_outputs(plain, picture())[0][0, :, 1:], atol=1e-5)
+
+
+def test_levels_that_share_a_grid(tmp_path):
+    """SSD-ResNet34's heads have a stride of 3, which leaves its last two levels alike."""
+    net, maps = zoo.pyramid((96, 96))
+    maps = [*maps, net.conv(maps[-1], 16, 3, pad=0), net.conv(maps[-1], 16, 3, 2)]
+    offsets, logits, priors = ssd_models.multibox(net, maps, [4, 6, 6, 4, 4], 3, stride=3, anchors_first=True)
+    model = net.model(ssd_models.corners(net, offsets, priors), net("Softmax", logits, axis=2))
+    network, image = network_of(model, tmp_path), picture((96, 96))
+    assert [level.grid for level in network.head.levels] == [(4, 4), (2, 2), (1, 1), (1, 1), (1, 1)]
+    (boxes, scores), rows = own_outputs(model, image), rows_of(network.graph, network.head, image)
+    assert_same_rows(np.c_[rows.boxes / 96, rows.scores], np.c_[boxes[0], scores[0, :, 1:]])
+    assert len({output.name for output in network.graph.outputs}) == 10
