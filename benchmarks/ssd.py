@@ -1,6 +1,6 @@
 """Convert three large SSDs, post-processing and all, and measure what it takes.
 
-    python -m benchmarks.ssd [MODEL...] [--samples N...]
+    python -m benchmarks.ssd [MODEL...] [--samples N...] [--no-verify]
 
 Their weights are seeded, not trained, so this says nothing of accuracy. Peak memory needs a Unix.
 """
@@ -23,14 +23,14 @@ TARGET = "ethos-u65-512"
 COLUMNS = "Model", "Anchors", "CPU operators", "M cycles", "Flash MiB", "Samples", "CPU s", "Peak GiB"
 
 
-def measure(name, samples, folder):
+def measure(name, samples, options, folder):
     """A row of `COLUMNS`. `convert` fails unless the cut float graph and its decoding equal the source."""
     onnx.save(MODELS[name](), folder / f"{name}.onnx")
     (folder / "calib").mkdir()
     for seed in range(samples):
         Image.fromarray(generated_picture(seed, 300)).save(folder / "calib" / f"{seed}.png")
     command = [sys.executable, "-m", "edgeport", "convert", f"{name}.onnx", "--calib", "calib", "--target", TARGET]
-    with subprocess.Popen(command, cwd=folder, stdout=sys.stderr) as process:
+    with subprocess.Popen([*command, *options], cwd=folder, stdout=sys.stderr) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{name} did not convert.")
@@ -47,7 +47,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"{', '.join(MODELS)}; all by default")
     parser.add_argument("--samples", type=int, nargs="+", default=[8], help="give two counts to compare memory")
+    parser.add_argument("--no-verify", action="store_true", help="do not simulate the compiled model")
     arguments = parser.parse_args()
+    options = ["--no-verify"] if arguments.no_verify else []
     if unknown := [name for name in arguments.models if name not in MODELS]:
         parser.error(f"there is no model {unknown[0]}")
     for row in (COLUMNS, ["---"] * len(COLUMNS)):
@@ -55,7 +57,7 @@ def main():
     for name in arguments.models or MODELS:
         for samples in arguments.samples:
             with tempfile.TemporaryDirectory() as folder:
-                print("|", " | ".join(map(str, measure(name, samples, Path(folder)))), "|", flush=True)
+                print("|", " | ".join(map(str, measure(name, samples, options, Path(folder)))), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -40,15 +40,9 @@ class Network:
     """What decoding takes from the family's convention, since the graph does not hold it: "YOLOX's box decoding"."""
 
 
-def load_network(
-    source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False, sample: Sequence[Array] | None = None
-) -> Network:
-    """`cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut.
-
-    `sample` is a real value for each of the source's inputs, in its layout; by default the proofs run on noise.
-    """
-    graph = source.graph
-    inputs = list(sample) if sample is not None else _noise(graph)
+def load_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False) -> Network:
+    """`cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut."""
+    graph, inputs = source.graph, _noise(source.graph)
     if cut_at:
         outputs = _named(source, cut_at)
         require_supported(graph, outputs)
