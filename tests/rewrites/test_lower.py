@@ -111,6 +111,7 @@ CASES = {
     "deconvolution, odd": (MAP, lambda n, x: n.deconv(x, 3, 2, (23, 23), "SAME"), "TRANSPOSE_CONV"),
     "deconvolution, native": (MAP, lambda n, x: n.op("RELU", n.deconv(x, 4, 2, (24, 24), "SAME")), "CONV_2D"),
     "slice, deconvolution": (MAP, lambda n, x: n.deconv(n.slice(x, 1, 2, 9), 3, 2, (14, 24), "SAME"), "TRANSPOSE_CONV"),
+    "transpose, table": (MAP, lambda n, x: n.margin(n.op("TANH", n.transpose(n.layer(x), TO_NCHW)), 1), ""),
     "strided SAME": ((1, 11, 11, 8), lambda n, x: n.layer(n.margin(x, 1), 8, 3, stride=2, padding="VALID"), "PAD"),
     "padded pool": (MAP, lambda n, x: n.pool("MAX_POOL_2D", n.margin(x, 1, value=-np.inf), 3, 2), "PADV2"),
     "padded pool, wide": (MAP, lambda n, x: n.pool("MAX_POOL_2D", n.margin(x, 3, value=-3e38), 7, 2), "PADV2"),
@@ -200,7 +201,7 @@ def test_the_forms_that_vela_miscompiles_come_out_right():
         "slice, deconvolution",
         "average pool, stride 5",
     ]
-    graph = side_by_side(names, U55)
+    graph = side_by_side([*names, "transpose, table"], U55)
     assert verify(graph, compile_graph(graph, U55).graph, [noise(graph)]).status == "bit-exact"
 
 

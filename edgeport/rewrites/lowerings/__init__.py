@@ -36,10 +36,9 @@ INTO_WEIGHTS = (
     channel_order.fold_order_into_layer_below,
     focus.fold_space_to_depth,
     input_scaling.fold_into_layer_below,
-    residuals.fold_residual,
 )
 """What a layer's weights can do costs nothing."""
-FIRST = (*INTO_WEIGHTS, squares.normalise_in_two_steps, squares.magnitude_by_projections)
+FIRST = (*INTO_WEIGHTS, residuals.fold_residual, squares.normalise_in_two_steps, squares.magnitude_by_projections)
 """These look for patterns that the others would take apart."""
 
 
@@ -73,6 +72,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         gather.reverse_as_selection,
         gather.tile_as_selection,
         gather.slice_as_selection,
+        miscompiled.activate_before_transpose,
         miscompiled.step_as_pool,
         miscompiled.mirror_by_selection,
         split_convolution.split_convolution,

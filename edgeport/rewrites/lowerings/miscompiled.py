@@ -1,20 +1,23 @@
-"""Avoid two forms that Vela 5.2 accepts and then compiles to something else.
+"""Avoid forms that Vela 5.2 accepts and then compiles to something else.
 
 a slice with a step                            =>   slice -> MAX_POOL_2D 1x1 with that stride
 MIRROR_PAD, unless a convolution's or pool's   =>   the borders, reversed -> CONCATENATION
+TRANSPOSE -> TANH                              =>   TANH -> TRANSPOSE
 
 Vela moves a slice into its reader, where the step is mishandled by a padded convolution and by some elementwise
-operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows.
+operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows. A table
+that it has fused with a transpose goes wrong when the result is padded.
 """
 
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS, POOLS
+from edgeport.graph.shapes import CONVOLUTIONS, POOLS, UNARY
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.gather import is_movable, select
 from edgeport.rewrites.simplifications.slices import plain_ranges
+from edgeport.rewrites.views import keeps_values, permutation
 from edgeport.rewrites.windows import pad_margins
 
 _SYMMETRIC = 1
@@ -31,6 +34,14 @@ def step_as_pool(op: Op, edit: Editor) -> Tensor | None:
     x = edit.crop(op.inputs[0], [range(taken.start, taken.stop) for taken in ranges])
     pooled = edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, 1, 1, *x.shape)[-4:]), 1, (rows, columns))
     return edit.reshaped(pooled, op.output.shape)
+
+
+@rewrite(*sorted(UNARY - {"CAST", "DEQUANTIZE", "QUANTIZE"}))
+def activate_before_transpose(op: Op, edit: Editor) -> Tensor | None:
+    transpose = edit.private_writer(op.inputs[0], "TRANSPOSE")
+    if not transpose or not keeps_values(transpose):
+        return None
+    return edit.transposed(edit.redo(op, transpose.inputs[0]), permutation(transpose))
 
 
 @rewrite("MIRROR_PAD")
