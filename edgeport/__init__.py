@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgeport.evaluate import run_model as run
     from edgeport.pipeline.checking import check
     from edgeport.pipeline.verbs import compile, convert
+    from edgeport.report.regressions import diff
 
 __all__ = [
     "Build",
@@ -25,6 +26,7 @@ __all__ = [
     "check",
     "compile",
     "convert",
+    "diff",
     "eval",
     "run",
 ]
@@ -35,6 +37,7 @@ _LATE = {
     "check": "pipeline.checking:check",
     "compile": "pipeline.verbs:compile",
     "convert": "pipeline.verbs:convert",
+    "diff": "report.regressions:diff",
     "eval": "evaluate:evaluate_model",
     "run": "evaluate:run_model",
 }

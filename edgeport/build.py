@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from edgeport.evaluate import Agreement
+from edgeport.evaluate import Agreement, Evaluation, Scores
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph, Tensor, unique_names
 from edgeport.graph.states import state_pairs
@@ -29,6 +29,8 @@ class Accuracy:
     agreement: Agreement
     layers: dict[str, LayerError] = field(repr=False)
     """By the name of the layer's result."""
+    float_scores: Scores | None = field(default=None, repr=False)
+    """On the labelled data, if there is some."""
 
     def worst_layers(self, count: int = 5) -> list[LayerError]:
         """Those that add the most error of their own."""
@@ -54,6 +56,8 @@ class Build:
     verification: Verification
     accuracy: Accuracy | None = None
     """None where the source was int8 already."""
+    evaluation: Evaluation | None = field(default=None, repr=False)
+    """The scores on labelled data, if `data` was given."""
     unfused: Compiled | None = None
     """Plain Vela's result, for a board whose own build runs Vela on the int8 file."""
     constants: dict[str, Array] = field(default_factory=dict, repr=False)
@@ -98,6 +102,7 @@ class Build:
             "remainder": self.remainder,
             "calibration": accuracy and {"samples": accuracy.calibration_samples, "generated": accuracy.generated},
             "agreement": accuracy and accuracy.agreement.to_json() | {"held_out": accuracy.held_out},
+            "evaluation": self.evaluation and self.evaluation.to_json(),
             "worst_layers": [_rounded(error) for error in accuracy.worst_layers()] if accuracy else [],
             "verification": self.verification.to_json(),
             "findings": [finding.to_json() for finding in self.findings],

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from edgeport.cli import check, compile, convert, eval, explain, fingerprint, fragment, run, targets
+from edgeport.cli import check, compile, convert, diff, eval, explain, fingerprint, fragment, run, targets
 from edgeport.errors import EdgeportError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _module in (convert, check, compile, eval, run, targets, explain, fragment, fingerprint):
+for _module in (convert, check, compile, eval, run, diff, targets, explain, fragment, fingerprint):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 
 

@@ -11,6 +11,7 @@ def build_options(
     firmware: options.Firmware = False,
     output: options.Folder = Path("output"),
     name: options.Name = None,
+    data: options.Data = None,
     classes: options.Classes = None,
     optimise: options.Optimise = "speed",
     fuse: options.Fuse = True,

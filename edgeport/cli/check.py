@@ -22,6 +22,11 @@ def command(
     arena_limit: options.ArenaLimit = None,
     flash_limit: options.FlashLimit = None,
     strict: options.Strict = False,
+    report: Annotated[bool, typer.Option("--report", help="Also write NAME.html and NAME_layers.csv.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="DIR", help="Where the report goes; by default output.", readable=False),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
     verbose: options.Verbose = False,
 ) -> None:
@@ -32,6 +37,7 @@ def command(
         result = check(
             model,
             strict=strict,
+            report=output or ("output" if report else None),
             target=target,
             vela_ini=vela_ini,
             system_config=system_config,
@@ -79,6 +85,8 @@ def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
             fit = "" if limit is None else f" of {kib(limit)}: {'fits' if size <= limit else 'does not fit'}"
             console.print(f"  {name:<11}{kib(size)}{fit}")
         console.print()
+    if result.files:
+        console.print(printable(f"Report: {', '.join(map(str, result.files))}"), soft_wrap=True)
     severities = [finding.severity for finding in result.findings]
     tally = f"{count(severities.count('error'), 'error')}, {count(severities.count('warning'), 'warning')}."
     more = f" For more: edgeport explain {result.findings[0].code}" if result.findings else ""

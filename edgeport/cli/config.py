@@ -11,7 +11,7 @@ from edgeport.errors import UsageError
 
 DEFAULT = Path("edgeport.toml")
 
-_PATHS = ("model", "calib", "names", "output", "vela_ini")
+_PATHS = ("model", "calib", "data", "names", "output", "vela_ini")
 _NUMBER_LISTS = ("classes", "mean", "std")
 _REPEATED = ("cut_at", "fix_input", "input_shape")
 

@@ -14,16 +14,6 @@ if TYPE_CHECKING:
 
     from edgeport.evaluate import Evaluation
 
-_TITLES = {
-    "map": "box mAP50-95",
-    "map50": "box mAP50",
-    "mask_map": "mask mAP50-95",
-    "mask_map50": "mask mAP50",
-    "keypoint_map": "keypoint mAP50-95",
-    "keypoint_map50": "keypoint mAP50",
-    "top1": "top-1",
-    "top5": "top-5",
-}
 _WIDEST_MATRIX = 16
 _MISTAKES_SHOWN = 10
 
@@ -69,17 +59,19 @@ def command(
     floats = result.float_scores.metrics if result.float_scores else {}
     for name, value in result.metrics.items():
         beside = f"   float {floats[name]:6.2f}   difference {value - floats[name]:+.2f}" if name in floats else ""
-        screen.print(f"  {_TITLES[name]:<18} {value:6.2f}{beside}")
+        screen.print(f"  {result.TITLES[name]:<18} {value:6.2f}{beside}")
 
 
 def _print_classes(screen: "Console", result: "Evaluation") -> None:
+    from edgeport.cli.terminal import print_table
+
     measure = "AP50-95" if result.confusion is None else "right %"
     rows = [["class", "labels", *(["float", "this model", "difference"] if result.float_scores else [measure])]]
     for row in result.table():
         beside = [] if row.float_score is None else [f"{row.float_score:.1f}"]
         difference = [] if row.difference is None else [f"{row.difference:+.1f}"]
         rows.append([row.name, f"{row.labels:,}", *beside, f"{row.score:.1f}", *difference])
-    _print_table(screen, rows)
+    print_table(screen, rows)
     if result.confusion is None:
         return
     names = [row.name for row in result.classes]
@@ -87,7 +79,7 @@ def _print_classes(screen: "Console", result: "Evaluation") -> None:
         width = len(names) + any(counts[-1] for counts in result.confusion)
         header = ["labelled \\ answered", *[*(name[:6] for name in names), "other"][:width]]
         body = ([name, *map(str, counts[:width])] for name, counts in zip(names, result.confusion, strict=True))
-        _print_table(screen, [header, *body])
+        print_table(screen, [header, *body])
         return
     mistakes = [
         (count, f"{names[truth]} taken for {[*names, 'another class'][answer]}")
@@ -96,16 +88,4 @@ def _print_classes(screen: "Console", result: "Evaluation") -> None:
         if count and answer != truth
     ]
     commonest = sorted(mistakes, key=lambda mistake: -mistake[0])[:_MISTAKES_SHOWN]
-    _print_table(screen, [["commonest mistakes", "samples"], *([text, str(count)] for count, text in commonest)])
-
-
-def _print_table(screen: "Console", rows: list[list[str]]) -> None:
-    """Names to the left and numbers to the right. A line too long for the terminal is not wrapped."""
-    from edgeport.cli.findings import printable
-
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
-    for number, (name, *cells) in enumerate(rows):
-        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
-        screen.print(line, style=None if number else "bold", soft_wrap=True)
-    screen.print()
+    print_table(screen, [["commonest mistakes", "samples"], *([text, str(count)] for count, text in commonest)])

@@ -28,6 +28,10 @@ Optimise = Annotated[Literal["speed", "size"], Option(help="Fewest cycles, or le
 Fuse = Annotated[bool, Option(help="Fuse SiLU and other elementwise chains into one table each.")]
 Verify = Annotated[bool, Option(help="Simulate the compiled file and compare it with the int8 file.")]
 Classes = Annotated[str | None, Option(metavar="A,B", help="Keep only these classes, by name or number.")]
+Data = Annotated[
+    Path | None,
+    Option(metavar="PATH", help="Labelled samples, as for `eval`, to score the result on.", readable=False),
+]
 Strict = Annotated[bool, Option("--strict", help="Treat warnings as errors.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every finding, layer and log line.")]
 

@@ -45,6 +45,8 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
     if accuracy := build.accuracy:
         seen = "held out" if accuracy.held_out else "not held out"
         yield "agreement", f"{accuracy.agreement}" + ("" if accuracy.generated else f", {seen}")
+    if build.evaluation:
+        yield "accuracy", str(build.evaluation)
     yield "simulated", str(build.verification)
 
 
@@ -73,7 +75,7 @@ def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
     sources = next((path.parent for path in build.files if path.parent != build.files[0].parent), None)
     deploy = f"Add the sources in {sources} to your firmware." if sources else build.target.next_step(int8, vela)
     yield "next", deploy
-    if build.head:
+    if build.head and not build.evaluation:
         yield "", f"To measure its accuracy first: {shlex.join(['edgeport', 'eval', int8])} --data LABELLED"
 
 

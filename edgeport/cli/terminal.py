@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from edgeport.cli.findings import printable
 from edgeport.progress import Progress, silent
 
 
@@ -36,3 +37,13 @@ def progress_bar() -> Iterator[Progress]:
             display.update(tasks[stage], completed=done)
 
         yield update
+
+
+def print_table(screen: Console, rows: list[list[str]]) -> None:
+    """Names to the left and numbers to the right. A line too long for the terminal is not wrapped."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
+    for number, (name, *cells) in enumerate(rows):
+        line = "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+        screen.print(line.rstrip(), style=None if number else "bold", soft_wrap=True)
+    screen.print()

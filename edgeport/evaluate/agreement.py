@@ -1,12 +1,12 @@
 """How well the int8 model agrees with the float one, with no labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from edgeport.evaluate.outputs import OutputComparison
 from edgeport.evaluate.tasks import ClassComparison, DetectionComparison
-from edgeport.graph import Graph
+from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
 from edgeport.heads import Classifier, Detector, Head
 from edgeport.manifest import Json
@@ -17,6 +17,7 @@ from edgeport.samples import Sample
 _ENOUGH_ANSWERS = 20
 _POOR_PERCENT = 75
 _POOR_DECIBELS = 12
+_OUTPUTS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Agreement:
     """What shows that the model has collapsed, as a clause such as "its boxes no longer lie ..."; else empty."""
     measured: bool = True
     """False for generated samples: they show a collapse, but nothing of accuracy."""
+    first_outputs: Sequence[tuple[list[Array], list[Array]]] = field(default=(), repr=False, compare=False)
+    """The float and the int8 model's real outputs for the first few samples, for the report to draw."""
 
     @property
     def collapsed(self) -> bool:
@@ -92,10 +95,13 @@ def agreement(
         task = ClassComparison(head)
 
     run_float, run_int8 = Runner(float_graph), Runner(int8_graph)
+    kept = []
     for done, sample in enumerate(samples, 1):
         expected, got = run_float.real(*sample), run_int8.real(*sample)
         for output, wanted, given in zip(outputs, expected, got, strict=True):
             output.add(wanted, given)
+        if done <= _OUTPUTS_KEPT:
+            kept.append((expected, got))
         if task:
             task.add(expected, got)
         progress("Comparing with float", done, len(samples))
@@ -105,8 +111,8 @@ def agreement(
     ruin = (task.ruin if task else "") or (f"its output `{ruined[0]}` is mostly error" if ruined else "")
     snr = {output.name: output.decibels for output in outputs}
     if task and task.total:
-        return Agreement(task.measure, len(samples), task.agreed, task.total, snr, ruin, not generated)
-    return Agreement("snr", len(samples), 0, 0, snr, ruin, not generated)
+        return Agreement(task.measure, len(samples), task.agreed, task.total, snr, ruin, not generated, kept)
+    return Agreement("snr", len(samples), 0, 0, snr, ruin, not generated, kept)
 
 
 def _unscored_parts(head: Detector) -> list[list[int]]:

@@ -1,7 +1,7 @@
 """What scoring on labelled data returns. Every figure runs from 0 to 100."""
 
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from edgeport.findings import Finding
 from edgeport.manifest import Json
@@ -18,6 +18,17 @@ class ClassScore:
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
+    TITLES: ClassVar = {
+        "map": "box mAP50-95",
+        "map50": "box mAP50",
+        "mask_map": "mask mAP50-95",
+        "mask_map50": "mask mAP50",
+        "keypoint_map": "keypoint mAP50-95",
+        "keypoint_map50": "keypoint mAP50",
+        "top1": "top-1",
+        "top5": "top-5",
+    }
+
     samples: int
     metrics: dict[str, float]
     """`map` and `map50`, perhaps also with `mask_` or `keypoint_` in front; or `top1`, and perhaps `top5`."""
@@ -57,6 +68,12 @@ class Evaluation(Scores):
     """A model's scores, and its float source's on the same data if that was named."""
 
     float_scores: Scores | None = None
+
+    def __str__(self) -> str:
+        said = f"{self.TITLES[next(iter(self.metrics))]} {self.headline:.2f}"
+        if floats := self.float_scores:
+            said += f", {self.headline - floats.headline:+.2f} against float's {floats.headline:.2f}"
+        return f"{said} ({self.samples:,} labelled sample{'s' * (self.samples != 1)})"
 
     def table(self) -> list[ClassRow]:
         """Each class's score beside the float model's."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from edgeport import preflight, simulate
 from edgeport.build import Build
+from edgeport.evaluate import Evaluation, score_graph
+from edgeport.evaluate.scoring import no_better_than_chance
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph, write_tflite
@@ -67,6 +69,10 @@ def finish(
             graph, compiled, unfused, options.target, options.source_name
         )
         require_no_errors(findings, options.strict)
+    evaluation = options.data and _evaluate(draft, options.data, options)
+    if evaluation:
+        findings = findings + [finding for finding in evaluation.findings if finding not in findings]
+        require_no_errors(findings, options.strict)
     build = Build(
         name=options.name,
         source=options.source_name,
@@ -80,6 +86,7 @@ def finish(
         samples=draft.samples,
         verification=verification,
         accuracy=draft.accuracy,
+        evaluation=evaluation,
         unfused=unfused,
         constants=dict(constants or {}),
         remainder=next(iter(extras), None),
@@ -94,6 +101,12 @@ def _verify(graph: Graph, draft: Draft, options: BuildOptions) -> Verification:
     options.progress("Verifying", 0, 1)
     stored = Lazy(draft.samples, lambda sample: [t.stored(x) for t, x in zip(graph.inputs, sample, strict=True)])
     return simulate.verify(graph, draft.choice.compiled.graph, stored)
+
+
+def _evaluate(draft: Draft, data: Path, options: BuildOptions) -> Evaluation:
+    scores = score_graph(draft.choice.candidate.graph, draft.head, draft.preprocessing, data, progress=options.progress)
+    scores.findings.extend(no_better_than_chance(scores))
+    return Evaluation(**vars(scores), float_scores=draft.accuracy.float_scores if draft.accuracy else None)
 
 
 def _files(build: Build, options: BuildOptions) -> dict[str, bytes]:

@@ -12,12 +12,14 @@ from edgeport.manifest import Json
 from edgeport.npu import Optimise
 from edgeport.pipeline.target_options import TargetArguments, parse_target
 from edgeport.progress import Progress, silent
+from edgeport.samples.files import require_exists
 from edgeport.targets import StockFirmware, Target, all_targets
 
 
 class BuildArguments(TargetArguments, total=False):
     output: str | Path
     name: str | None
+    data: str | Path | None
     outputs: str | None
     classes: str | Sequence[str | int] | None
     optimise: Optimise
@@ -46,6 +48,8 @@ class BuildOptions:
     strict: bool
     firmware: bool
     progress: Progress
+    data: Path | None
+    """Labelled samples to score the result on."""
 
     @classmethod
     def parse(cls, model: object, **given: Unpack[BuildArguments]) -> "BuildOptions":
@@ -70,6 +74,7 @@ class BuildOptions:
             given.get("strict", False),
             firmware,
             given.get("progress", silent),
+            None if (data := given.get("data")) is None else require_exists(Path(data)),
         )
 
     @property

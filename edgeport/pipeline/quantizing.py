@@ -9,7 +9,7 @@ import numpy as np
 from edgeport import rewrites, samples, search
 from edgeport.build import Accuracy
 from edgeport.errors import BadSamples, ModelError, Rejected
-from edgeport.evaluate import agreement
+from edgeport.evaluate import agreement, score_graph
 from edgeport.graph import Array, Graph
 from edgeport.heads import Head
 from edgeport.manifest import Preprocessing
@@ -51,6 +51,10 @@ def quantize_and_compile(
         _require_consent(wanted, options)
         findings += rules.generated_calibration(options.name)
 
+    # Before the long part, since this is where labels that cannot be used show.
+    float_scores = options.data and score_graph(
+        graph, shaped.head, preprocessing, options.data, progress=options.progress
+    )
     inputs = found.inputs(graph)
     _require_unchanged(shaped.graph, graph, found)
     calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if found.generated else _hold_out(inputs)
@@ -62,7 +66,7 @@ def quantize_and_compile(
     agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
     held_out = not found.generated and judging is not calibrating
     errors = layer_errors(quantizer.graph, integer, judging)
-    accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors)
+    accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors, float_scores)
     if agreed.collapsed:
         remedy = "Raise --flash-budget." if coarsened else None
         if not coarsened and recipe.activations == "int8":

@@ -34,6 +34,8 @@ class CheckResult:
     graph: Graph = field(repr=False)
     footprint: Footprint | None = None
     """A `Compiled`, by plain Vela, unless the file was compiled already. None where errors make Vela pointless."""
+    files: list[Path] = field(default_factory=list)
+    """The report, if one was asked for."""
 
     @property
     def ok(self) -> bool:

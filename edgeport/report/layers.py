@@ -4,11 +4,15 @@ import csv
 import io
 from collections import defaultdict
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 from edgeport.graph import Op
 from edgeport.npu import Compiled, Layer, is_npu_op
 from edgeport.report import text
 from edgeport.report.subject import Reported
+
+if TYPE_CHECKING:
+    from edgeport.build import Accuracy
 
 
 @dataclass
@@ -44,10 +48,8 @@ def layer_rows(reported: Reported) -> list[Row]:
     elif reported.footprint:
         for row, op in zip(rows, ops, strict=True):
             row.runs_on = "NPU" if is_npu_op(op) else "CPU"
-    errors = reported.build.accuracy.layers if reported.build and reported.build.accuracy else {}
-    for row, op in zip(rows, ops, strict=False):
-        if op.outputs and (error := errors.get(op.output.name)):
-            row.own_error, row.accumulated_error = error.own, error.accumulated
+    if (build := reported.build) and build.accuracy:
+        _add_errors(rows, build.compiled, build.accuracy)
     return rows
 
 
@@ -91,6 +93,17 @@ def _add_estimates(rows: list[Row], compiled: Compiled) -> None:
     for row in rows:
         if row.cycles is not None and compiled.cycles:
             row.cycle_share = row.cycles / compiled.cycles
+
+
+def _add_errors(rows: list[Row], compiled: Compiled, accuracy: "Accuracy") -> None:
+    """A convolution is measured after its activation. Where the two are one pass, the figure goes beside the cost."""
+    by_op = {layer.op: row for layer, row in zip(compiled.layers, rows, strict=False)}
+    for layer in compiled.layers:
+        if layer.op.outputs and (error := accuracy.layers.get(layer.op.output.name)):
+            host = layer.merged_into
+            unmeasured = host and host.output.name not in accuracy.layers and by_op[host].own_error is None
+            row = by_op[host if host and unmeasured else layer.op]
+            row.own_error, row.accumulated_error = error.own, error.accumulated
 
 
 def _add_costs(row: Row, layer: Layer) -> None:

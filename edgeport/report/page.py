@@ -1,7 +1,16 @@
-"""Put a report together."""
+"""Put a report together. The page is whole without its script, which adds sorting, searching and tooltips."""
 
-from html import escape
+import base64
+import hashlib
+from importlib import resources
+from importlib.metadata import version
 
+import jinja2
+from markupsafe import Markup
+
+from edgeport.preflight.subject import count
+from edgeport.report import plots, text, verdict
+from edgeport.report.flow import stages
 from edgeport.report.layers import layer_rows, to_csv
 from edgeport.report.subject import Reported
 
@@ -9,8 +18,53 @@ REPORT_SUFFIXES = (".html", "_layers.csv")
 
 
 def report_files(reported: Reported) -> dict[str, bytes]:
-    table = to_csv(layer_rows(reported))
-    page = f'<!doctype html><meta charset="utf-8"><title>Layers</title><pre>{escape(table.decode())}</pre>'
-    return {
-        reported.name + suffix: content for suffix, content in zip(REPORT_SUFFIXES, (page.encode(), table), strict=True)
+    """`NAME.html` and `NAME_layers.csv`, by name."""
+    rows, results = layer_rows(reported), []
+    if reported.build:
+        from edgeport.report.pictures import side_by_side  # `check` need not wait for Pillow.
+
+        results = list(side_by_side(reported.build))
+    table, script = to_csv(rows), _static("table.js") + _static("plots.js")
+    template = _environment().get_template("page.html.jinja")
+    page = template.render(
+        vars(reported),
+        compiled=reported.compiled,
+        version=version("edgeport"),
+        headline=verdict.headline(reported),
+        tiles=list(verdict.tiles(reported)),
+        stages=stages(reported),
+        rows=rows,
+        by_layer=plots.cycles_by_layer(rows),
+        by_type=plots.cycles_by_type(rows),
+        sram=plots.sram_over_time(rows, reported.target),
+        error=plots.error_by_depth(rows),
+        results=results,
+        table=table,
+        style=_static("page.css") + _static("plots.css") + _static("table.css"),
+        script=script,
+        script_hash=hashlib.sha256(script.encode()).digest(),
+    )
+    return {reported.name + end: content for end, content in zip(REPORT_SUFFIXES, (page.encode(), table), strict=True)}
+
+
+def _static(name: str) -> Markup:
+    return Markup((resources.files("edgeport.report") / "static" / name).read_text(encoding="utf-8"))
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgeport.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: text.visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "base64": lambda content: Markup(base64.b64encode(content).decode()),
+        "commas": "{:,}".format,
+        "percent": text.percent,
     }
+    environment.globals["count"] = count
+    return environment

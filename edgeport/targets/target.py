@@ -63,6 +63,13 @@ class Target:
         return float(settings(self.sections, SYSTEM, self.system_config).get("core_clock", 0))
 
     @property
+    def cache_bytes(self) -> int | None:
+        """The SRAM that the NPU has as a cache, where the arena lies in another memory."""
+        mode = settings(self.sections, MEMORY, self.memory_mode)
+        size = mode.get("arena_cache_size", "")
+        return int(size) if size.isdecimal() and mode.get("arena_mem_area") != mode.get("cache_mem_area") else None
+
+    @property
     def vela_config(self) -> str:
         """The text of a configuration file that has just its two sections."""
         return "".join(

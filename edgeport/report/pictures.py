@@ -1,0 +1,83 @@
+"""What the float and the int8 model make of the same few pictures."""
+
+import io
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from edgeport.build import Build
+from edgeport.evaluate import draw
+from edgeport.graph import Array
+from edgeport.heads import Head
+from edgeport.samples import Placement
+
+_MOST_DRAWN = 20
+_MOST_NAMED = 3
+_LONGEST_SIDE = 480
+_SMALLEST_MAP = 8
+
+
+class Result(NamedTuple):
+    title: str
+    jpeg: bytes
+    caption: str
+
+
+def side_by_side(build: Build) -> Iterator[list[Result]]:
+    """For each sample, its results. The outputs are those that agreement was measured on, so no model runs again."""
+    accuracy = build.accuracy
+    if not (accuracy and build.preprocessing) or accuracy.generated:
+        return
+    tensor = accuracy.float_graph.inputs[0]
+    titles = ("float", "int16" if build.settings.get("activations") == "int16" else "int8")
+    for index, pair in enumerate(accuracy.agreement.first_outputs):
+        values = build.samples[index][0]
+        stored = tensor.quant.quantize(values) if tensor.quant else values
+        picture = _rgb((stored[0].astype(np.int16) + 128).astype(np.uint8))
+        if head := build.head:
+            yield [_answer(title, picture, outputs, head) for title, outputs in zip(titles, pair, strict=True)]
+        elif axes := _map_axes(pair[0][0], picture):
+            wanted, got = (outputs[0][0].transpose(axes) for outputs in pair)
+            maps = (_painted(title, output, wanted) for title, output in zip(titles, (wanted, got), strict=True))
+            yield [Result("input", _jpeg(picture), ""), *maps]
+
+
+def _answer(title: str, picture: Array, outputs: list[Array], head: Head) -> Result:
+    height, width = picture.shape[:2]
+    found = head.decode(outputs, (height, width), limit=_MOST_DRAWN)
+    named = [f"{head.names[kind]} {score:.2f}" for kind, score in zip(found.classes, found.scores, strict=True)]
+    more = len(named) - _MOST_NAMED if head.task != "classify" else 0
+    caption = ", ".join(named[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    drawn = draw(picture, found, Placement((width, height), (1, 1), (0, 0)), head)
+    return Result(title, drawn, caption or "nothing found")
+
+
+def _map_axes(output: Array, picture: Array) -> tuple[int, int, int] | None:
+    """Rows, columns and channels of an output that has the picture's proportions. It keeps the source's layout."""
+    for axes in ((0, 1, 2), (1, 2, 0)) if output.ndim == 4 else ():
+        height, width, _ = output[0].transpose(axes).shape
+        if min(height, width) >= _SMALLEST_MAP and abs(height - width * picture.shape[0] / picture.shape[1]) <= 1:
+            return axes
+    return None
+
+
+def _painted(title: str, output: Array, wanted: Array) -> Result:
+    """A picture or a depth map, in the float output's range; or a map of classes."""
+    if output.shape[2] in (1, 3):
+        levels = np.interp(output, (wanted.min(), wanted.max()), (0, 255)).astype(np.uint8)
+        return Result(title, _jpeg(_rgb(levels)), f"from {output.min():.3g} to {output.max():.3g}")
+    colours = (output.argmax(axis=2)[..., None] * (97, 57, 173) + 40) % 256
+    return Result(title, _jpeg(colours.astype(np.uint8)), "the largest channel")
+
+
+def _rgb(pixels: Array) -> Array:
+    return np.repeat(pixels, 3 // pixels.shape[2], axis=2)
+
+
+def _jpeg(pixels: Array) -> bytes:
+    picture, file = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    picture.save(file, "JPEG", quality=90)
+    return file.getvalue()
