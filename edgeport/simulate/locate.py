@@ -65,9 +65,9 @@ def _search(block: Array, values: Array, steps: Shape, tolerance: int) -> Place 
     probes, best, tried = [int(block.argmax()), int(block.argmin()), block.size // 2], None, set()
     for _ in range(_ROUNDS):
         for probe in probes:
-            element = tuple(map(int, np.unravel_index(probe, block.shape)[1:]))
-            at = (slice(i * step, i * step + count) for i, step, count in zip(element, steps, grid, strict=True))
-            errors = np.abs(values[:, *at].astype(np.int64) - block[:, *element].reshape(-1, 1, 1, 1)).max(axis=0)
+            _, y, x, z = map(int, np.unravel_index(probe, block.shape))
+            at = (slice(i * step, i * step + count) for i, step, count in zip((y, x, z), steps, grid, strict=True))
+            errors = np.abs(values[:, *at].astype(np.int64) - block[:, y, x, z].reshape(-1, 1, 1, 1)).max(axis=0)
             scores += np.where(errors > tolerance, np.float32(np.inf), errors.astype(np.float32))
         start = np.unravel_index(scores.argmin(), grid)
         if np.isinf(scores[start]) or start in tried:

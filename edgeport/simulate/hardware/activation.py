@@ -89,7 +89,7 @@ def _curve(values: Array, table: Array, curve: str) -> Array:
     precise = _interpolate(table, np.clip(values, -reach, reach - 1) + reach, bits) - (values < 0)
     if curve == "TANH":
         return np.where(np.abs(values) >= 255 << bits, np.sign(values) * 32767, precise + 128 >> 8)
-    return np.clip(precise + (1 << 24) + 512 >> 10, 1, 32767)
+    return np.asarray(np.clip(precise + (1 << 24) + 512 >> 10, 1, 32767))
 
 
 @cache
