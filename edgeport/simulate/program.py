@@ -34,7 +34,7 @@ class Program:
     def run(self, arena: Arena, inputs: Sequence[Array]) -> list[Array]:
         """Inputs and outputs have a leading axis of samples."""
         for tensor in self._states:
-            arena.write(tensor, tensor.stored(np.zeros((arena.samples, *tensor.shape), np.float32)))
+            arena.write(tensor, _zeros(tensor, arena))
         for tensor, values in zip(self.graph.inputs, inputs, strict=True):
             arena.write(tensor, values)
         with closing(self._weights.decoder):
@@ -50,7 +50,7 @@ class Program:
             elif op.type == "ASSIGN_VARIABLE":
                 arena.variables[self._variable(op.inputs[0])] = arena.read(op.inputs[1])
             elif op.type == "READ_VARIABLE":
-                unset = np.zeros((arena.samples, *op.output.shape), op.output.dtype)
+                unset = _zeros(op.output, arena)
                 arena.write(op.output, arena.variables.get(self._variable(op.inputs[0]), unset))
             elif op.type != "VAR_HANDLE":
                 self._run_on_cpu(op, arena)
@@ -85,3 +85,8 @@ class Program:
             if len({value.shape for value in result}) > 1:
                 raise NotModelled(f"tensors whose shape depends on the input, such as {tensor.name}")
             arena.write(tensor, np.stack(result))
+
+
+def _zeros(tensor: Tensor, arena: Arena) -> Array:
+    """TFLite Micro starts state at the zero point."""
+    return tensor.stored(np.zeros((arena.samples, *tensor.shape), np.float32))

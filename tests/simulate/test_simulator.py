@@ -83,8 +83,9 @@ def test_resource_variables_last_from_call_to_call(target):
     graph, samples = net.integer(net.op("MAXIMUM", state, image(net)))
     handles = [Tensor(f"handle_{index}", (), "resource") for index in range(2)]
     opening = [Op("VAR_HANDLE", [], [handle], {"shared_name": b"state"}) for handle in handles]
-    # For a U55, Vela 5.2.0 moves CALL_ONCE behind the first read, which then gives zeros.
-    start = Tensor("start", state.shape, "int8", samples[0][0] * target.startswith("u85"), state.quant)
+    # For a U55, Vela 5.2.0 moves CALL_ONCE behind the first read, which then gives the zero point.
+    values = state.stored(net.normal(*state.shape) * target.startswith("u85"))
+    start = Tensor("start", state.shape, "int8", values, state.quant)
     graph.subgraphs = [Graph([], [], [opening[1], Op("ASSIGN_VARIABLE", [handles[1], start], [])], "init")]
     graph.ops[:0] = (
         Op("CALL_ONCE", [], [], {"init_subgraph_index": 1}),
