@@ -36,7 +36,16 @@ def arena_bytes(compiled: Graph, pointer_bytes: int = 4) -> int:
         + sum(_NODE_WORDS + _NPU_STATE_WORDS * is_npu_op(op) for op in ops)
     )
     overhead = pointer_bytes * words + sum(map(_state_bytes, ops)) + max(map(_scratch_bytes, ops), default=0)
-    return _aligned(planned + unplanned + max(overhead, _LEAST_OVERHEAD))
+    return _aligned(planned + unplanned + _variable_bytes(ops) + max(overhead, _LEAST_OVERHEAD))
+
+
+def _variable_bytes(ops: list[Op]) -> int:
+    """TFLM keeps each resource variable in a buffer of its own, outside the plan."""
+    names = {
+        op.output: (op.options.get("container"), op.options.get("shared_name")) for op in ops if op.type == "VAR_HANDLE"
+    }
+    sizes = {names.get(op.inputs[0]): _bytes(op.inputs[1]) for op in ops if op.type == "ASSIGN_VARIABLE"}
+    return sum(sizes.values())
 
 
 def _state_bytes(op: Op) -> int:

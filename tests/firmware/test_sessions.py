@@ -153,6 +153,18 @@ def test_the_resolver_holds_exactly_the_operators_that_are_left(tmp_path):
     assert lines.splitlines() == ["DEQUANTIZE 1/3", "ethos-u 2/3", "FLOOR 3/3", "allocate", "invoke"]
 
 
+def test_resource_variables_get_a_store_and_room_in_the_arena(tmp_path):
+    net = Net((1, 32, 32, 8))
+    handle, state = Tensor("handle", (), "resource"), Tensor("state", net.x.shape, "int8", quant=net.x.quant)
+    net.ops += [Op("VAR_HANDLE", [], [handle], {"shared_name": b"state"}), Op("READ_VARIABLE", [handle], [state])]
+    highest = net.op("MAXIMUM", state, net.x)
+    net.ops.append(Op("ASSIGN_VARIABLE", [handle, highest], []))
+    build = compiled(net.graph(net.layer(highest)), tmp_path)
+    assert build.npu["arena_bytes"] > build.npu["sram_bytes"] + state.size
+    assert "MicroResourceVariables::Create(allocator, 1)" in (tmp_path / "firmware/m_tflm.cc").read_text()
+    assert "ethosu_invoke" not in (tmp_path / "firmware/m_direct.c").read_text()
+
+
 def test_resolver_methods_have_tflms_spelling():
     def graph(*ops):
         return Graph([], [], list(ops))
