@@ -57,7 +57,8 @@ def _work(reported: Reported, ops: list[Op]) -> Iterator[Stage]:
             continue
         held = _take_island(compiled, ends, writers)
         cycles = sum(compiled.layers[row].cycles for row in held)
-        yield Stage("npu", title, [count(len(held), "layer"), f"{cycles:,} cycles"], min(held, default=None))
+        lines = [count(len(held), "layer"), *[f"{cycles:,} cycles"] * reported.itemised]
+        yield Stage("npu", title, lines, min(held, default=None))
 
 
 def _take_island(compiled: Compiled, ends: Iterable[int], writers: dict[Tensor, int]) -> set[int]:

@@ -44,7 +44,7 @@ def layer_rows(reported: Reported) -> list[Row]:
     ops = reported.graph.ops
     rows = [_plain_row(index, op) for index, op in enumerate(ops)]
     if compiled := reported.compiled:
-        _add_estimates(rows, compiled)
+        _add_estimates(rows, compiled, reported.itemised)
     elif reported.footprint:
         for row, op in zip(rows, ops, strict=True):
             row.runs_on = "NPU" if is_npu_op(op) else "CPU"
@@ -73,7 +73,7 @@ def _plain_row(index: int, op: Op) -> Row:
     return row
 
 
-def _add_estimates(rows: list[Row], compiled: Compiled) -> None:
+def _add_estimates(rows: list[Row], compiled: Compiled, itemised: bool) -> None:
     numbers = {layer.op: index for index, layer in enumerate(compiled.layers)}
     guests: defaultdict[Op, list[str]] = defaultdict(list)
     for layer in compiled.layers:
@@ -85,7 +85,7 @@ def _add_estimates(rows: list[Row], compiled: Compiled) -> None:
             row.fused = f"{layer.fused} in #{numbers[layer.merged_into]}".strip()
         else:
             row.fused = ", ".join(dict.fromkeys(filter(None, (row.fused, layer.fused, *guests[layer.op]))))
-        if layer.on_npu:
+        if layer.on_npu and itemised:
             _add_costs(row, layer)
     if rest := compiled.unattributed_cycles:
         reason = "Vela counts these cycles in its total and gives them to no operator of the main graph"

@@ -29,13 +29,14 @@ def report_files(reported: Reported) -> dict[str, bytes]:
     page = template.render(
         vars(reported),
         compiled=reported.compiled,
+        itemised=reported.itemised,
         version=version("edgeport"),
         headline=verdict.headline(reported),
         tiles=list(verdict.tiles(reported)),
         stages=stages(reported),
         rows=rows,
         by_layer=plots.cycles_by_layer(rows),
-        by_type=plots.cycles_by_type(rows),
+        by_type=plots.cycles_by_type(rows) if reported.itemised else [],
         sram=plots.sram_over_time(rows, reported.target),
         error=plots.error_by_depth(rows),
         results=results,
@@ -64,6 +65,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "base64": lambda content: Markup(base64.b64encode(content).decode()),
         "commas": "{:,}".format,
+        "prose": text.prose,
         "percent": text.percent,
     }
     environment.globals["count"] = count

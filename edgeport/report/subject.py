@@ -41,3 +41,9 @@ class Reported:
     def compiled(self) -> Compiled | None:
         """Vela's estimates, which a file that was compiled elsewhere no longer has."""
         return self.footprint if isinstance(self.footprint, Compiled) else None
+
+    @property
+    def itemised(self) -> bool:
+        """Whether there are estimates by layer. Of a file with subgraphs, Vela itemises only the last."""
+        compiled = self.compiled
+        return compiled is not None and not 0 < compiled.cycles == compiled.unattributed_cycles

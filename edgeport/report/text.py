@@ -17,6 +17,12 @@ def cell(text: str) -> str:
     return _FORMULA.sub(r"\1'", visible(text))
 
 
+def prose(message: str) -> list[tuple[bool, str]]:
+    """A finding's words in pieces, each with whether it is code: a command between backticks, or an option."""
+    pieces = re.split(r"(`[^`]+`|(?<= )--[a-z][a-z-]*)", message)
+    return [(True, piece.strip("`")) if index % 2 else (False, piece) for index, piece in enumerate(pieces)]
+
+
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 

@@ -1,0 +1,192 @@
+"""The page as a user meets it, in Chromium."""
+
+import re
+from dataclasses import replace
+
+import pytest
+from selenium.webdriver import ActionChains
+from selenium.webdriver.support.wait import WebDriverWait
+
+import edgeport
+from edgeport.findings import Finding
+from edgeport.report.subject import Reported
+from tests.npu.models import Net
+from tests.report.harness import HOSTILE, save, table, with_islands, with_many_layers, with_names, write_report
+
+
+def numbers(cells):
+    return [int(cell.replace(",", "")) for cell in cells if cell]
+
+
+def test_the_verdict_has_the_builds_figures(browser, demo):
+    browser.open(demo.files[3])
+    assert browser.texts("#verdict h2.good") == ["Fits ethos-u55-128, entirely on the NPU"]
+    said = browser.one("#verdict").text
+    for figure in (
+        f"{demo.compiled.cycles:,} cycles",
+        f"{demo.compiled.arena_bytes / 1024:,.1f} KiB",
+        "of 192.0 KiB",
+        f"{demo.evaluation.headline:.2f} mAP",
+        f"float's {demo.evaluation.float_scores.headline:.2f}",
+    ):
+        assert figure in said
+    assert demo.findings[0].fix in browser.one("#findings").text
+    assert browser.texts("#flow b") == ["Input", "NPU", "Outputs", "Cut: left to the firmware"]
+    assert browser.column("Class", "#classes") == list(demo.head.names)
+    assert browser.column("Quantized", "#classes") == [f"{row.score:.1f}" for row in demo.evaluation.classes]
+    assert browser.execute_script("return [...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+
+
+def test_the_cycles_add_up_without_scripts_too(browser, demo):
+    browser.open(demo.files[3], scripts=False)
+    assert sum(numbers(browser.column("Cycles"))) == demo.compiled.cycles
+    assert sum(numbers(browser.texts("#plot-types dd.muted"))) == demo.compiled.cycles
+    assert len(browser.texts("#plots figure")) == 4
+
+
+def test_search_keeps_the_rows_that_have_every_word(browser, demo):
+    browser.open(demo.files[3])
+    rows = table(demo.files[4])
+    wanted = [row for row in rows if "CONV_2D" in row["type"] and "SiLU" in row["fused"]]
+    browser.one("#search").send_keys("silu  Conv_2d")
+    assert browser.column("#") == [row["index"] for row in wanted] != []
+    cycles = sum(int(row["cycles"]) for row in wanted)
+    assert browser.one("#shown").text == f"{len(wanted)} of {len(rows)} rows, {cycles:,} cycles"
+    browser.one("#search").send_keys(" (.*")
+    assert browser.column("#") == []
+
+
+def test_layers_that_cost_nothing_can_be_hidden(browser, demo):
+    browser.open(demo.files[3])
+    browser.one("#costly").click()
+    assert browser.column("#") == [row["index"] for row in table(demo.files[4]) if int(row["cycles"])]
+
+
+def test_columns_sort_as_numbers_with_empty_cells_last(browser, demo):
+    browser.open(demo.files[3])
+    cycles = sorted(layer.cycles for layer in demo.compiled.layers if layer.cycles)
+    for expected in (cycles[::-1], cycles):
+        browser.sort_by("Cycles")
+        assert numbers(browser.column("Cycles")[: len(cycles)]) == expected
+    browser.sort_by("Type")
+    assert browser.column("Type") == sorted(op.type for op in demo.graph.ops)
+    browser.sort_by("#")
+    assert numbers(browser.column("#")) == list(range(len(demo.graph.ops)))
+    browser.sort_by("Difference", "#classes")
+    assert browser.column("Class", "#classes")[-1] == min(demo.evaluation.table(), key=lambda r: r.difference).name
+
+
+def test_the_download_is_the_csv_file(browser, demo):
+    browser.open(demo.files[3])
+    browser.one("#download").click()
+    saved = browser.downloads / "shapes_layers.csv"
+    WebDriverWait(browser, 60, 0.05).until(lambda _: saved.exists() and saved.stat().st_size)
+    assert saved.read_bytes() == demo.files[4].read_bytes()
+
+
+def test_the_sram_plot_marks_the_peak_and_the_limit_to_scale(browser, demo):
+    browser.open(demo.files[3])
+    peak = demo.compiled.peak
+    assert browser.texts("#plot-sram :is(.peak, .limit)") == [
+        f"peak {peak.sram_bytes / 1024:.1f} KiB",
+        "arena limit 192.0 KiB",
+    ]
+    plot, area, limit = (browser.one(f"#plot-sram {part}").rect for part in (".plot", ".area", ".limit"))
+    floor = plot["y"] + plot["height"]
+    assert (floor - area["y"]) / (floor - limit["y"]) == pytest.approx(peak.sram_bytes / (192 * 1024), abs=0.04)
+
+    browser.one("#search").send_keys("no such layer")
+    ActionChains(browser, 0).move_to_element(browser.one("#plot-sram .peak")).perform()
+    assert peak.op.label in browser.one("#tip").text
+    ActionChains(browser, 0).click().perform()
+    assert browser.one(".chosen").is_displayed()
+    assert browser.one(".chosen").get_attribute("id") == f"layer-{demo.graph.ops.index(peak.op)}"
+
+
+def test_light_and_dark_are_legible_and_a_phone_does_not_scroll_sideways(browser, demo):
+    brightness = {}
+    for scheme in ("light", "dark"):
+        browser.open(demo.files[3], width=340, scheme=scheme)
+        page = "document.documentElement"
+        assert browser.execute_script(f"return {page}.scrollWidth <= {page}.clientWidth")
+        colours = (browser.one("body").value_of_css_property(name) for name in ("background-color", "color"))
+        brightness[scheme] = [sum(map(int, re.findall(r"\d+", colour)[:3])) / 3 for colour in colours]
+    assert brightness["light"][0] > 200 > 60 > brightness["light"][1]
+    assert brightness["dark"][1] > 200 > 60 > brightness["dark"][0]
+
+
+def test_islands_lead_to_their_layers(browser):
+    result = edgeport.check(save(with_islands()), report=".")
+    browser.open(result.files[0])
+    assert browser.texts("#flow b") == ["Input", "NPU island 1", "CPU", "NPU island 2", "Output"]
+    lines = browser.texts("#flow .npu span")
+    assert lines[::2] == ["2 layers", "1 layer"]
+    assert sum(numbers(line.removesuffix(" cycles") for line in lines[1::2])) == result.compiled.cycles
+    browser.one("#flow li:nth-child(4) a").click()
+    assert browser.texts(".chosen span") == ["third"]
+    browser.one("#search").send_keys("cpu")
+    assert browser.column("Type") == ["DEQUANTIZE", "FLOOR", "QUANTIZE"]
+
+
+def test_a_float_files_page_works_without_estimates(browser):
+    net = Net(dtype="float32")
+    result = edgeport.check(save(net.graph(net.layer(net.layer(net.x, name="b"), name="a"))), report=".")
+    browser.open(result.files[0])
+    assert browser.texts("#verdict h2.error") == ["Not ready for ethos-u65-256: 1 error"]
+    browser.sort_by("Layer")
+    assert browser.column("Layer") == ["a", "b"]
+    browser.one("#search").send_keys("float32")
+    assert browser.column("Data") == ["float32"] * 2
+
+
+def test_4000_rows_search_and_sort_and_only_those_in_view_are_laid_out(browser, demo):
+    page, _ = write_report(with_many_layers(demo, 4000))
+    browser.open(page)
+    browser.sort_by("Cycles")
+    assert numbers(browser.column("Cycles")) == list(range(40000, 0, -10))
+    laid_out = (
+        "[...document.querySelectorAll('td:first-child')].filter(c => c.checkVisibility({contentVisibilityAuto: true}))"
+    )
+    assert browser.execute_script(f"return {laid_out}.length") < 400
+    browser.one("#search").send_keys("k3999/")
+    assert browser.column("Layer") == ["block3999/conv"]
+
+
+def assert_no_markup_got_in(browser):
+    assert len(browser.texts("script")) == 1
+    assert browser.texts("[onerror], [onload], [onmouseover], img:not([src^='data:image/jpeg'])") == []
+
+
+def test_layer_and_file_names_stay_text(browser):
+    stem = "a&amp;b 'é' #1 %41"
+    result = edgeport.check(save(with_names(HOSTILE), f"{stem}.tflite"), report=".")
+    browser.open(result.files[0])
+    assert browser.column("Layer") == HOSTILE
+    assert browser.texts("h1") == [f"{stem}.tflite"] and browser.title.startswith(stem)
+    assert browser.one("#download").get_attribute("download") == f"{stem}_layers.csv"
+    plot = browser.one("#plot-cycles .plot")
+    ActionChains(browser, 0).move_to_element_with_offset(plot, 4 - plot.rect["width"] // 2, 0).perform()
+    assert HOSTILE[0] in browser.one("#tip").text
+    assert_no_markup_got_in(browser)
+
+
+def test_class_names_and_findings_stay_text(browser, demo):
+    names, bad = tuple(HOSTILE[:4]), HOSTILE[1] + HOSTILE[2]
+
+    def renamed(scores):
+        return replace(scores, classes=[replace(r, name=name) for r, name in zip(scores.classes, names, strict=True)])
+
+    build = replace(
+        demo,
+        source=bad,
+        target=replace(demo.target, name=bad),
+        head=replace(demo.head, names=names),
+        evaluation=replace(renamed(demo.evaluation), float_scores=renamed(demo.evaluation.float_scores)),
+        findings=[Finding(bad, f"Run `{bad}`.", {bad: 2}, names, (bad,), code=bad, severity="warning")],
+    )
+    browser.open(write_report(Reported.of_build(build))[0])
+    assert browser.column("Class", "#classes") == list(names)
+    assert browser.texts("h1, #findings code") == [bad, bad]
+    assert browser.texts("#findings li") == [*names, bad]
+    assert all(any(name in caption for name in names) for caption in browser.texts("#samples figcaption"))
+    assert_no_markup_got_in(browser)
