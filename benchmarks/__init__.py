@@ -1,0 +1,1 @@
+"""edgeport beside the stock route. `python -m benchmarks --help` says how to run them."""

@@ -1,0 +1,133 @@
+"""`edgeport convert MODEL --target ethos-u55-128 --calib FOLDER` on 128 COCO training pictures, and `edgeport eval` of
+the source and of the int8 file as on [the YOLOv8n page](yolo.md). Masks are scored on the 204 validation pictures that
+have them. The pose, face and SSD models are not scored: they, and the second conversion for `ethos-u65-256`, take
+`--effort fast` and 16 pictures.
+
+The rescued file is Ultralytics' `yolov8n-seg_int8.tflite`, in which only the weights are int8; its float figure is
+that of `yolov8n-seg_320.onnx`. Himax's int8 file goes through `edgeport compile`, which keeps its outputs, and through
+plain Vela.
+"""
+
+from benchmarks.measure import CALIB, SHARED, U55, U65, VAL, YOLO, ours, require_shared, score, some_pictures, vela
+from benchmarks.pages import Goal, cycles, figure, kib, loss, number, table
+
+TITLE = "Detectors, rescue and boards"
+ONNX = SHARED / "models" / "onnx"
+MASKS = VAL / "instances.json"
+SEGMENTER, HYBRID, DYNAMIC = (
+    YOLO / name for name in ("yolov8n-seg_320.onnx", "yolov8n-seg_640_hybrid.tflite", "yolov8n_dynamic.onnx")
+)
+YOLOV8N = YOLO / "yolov8n_320.onnx"
+# Each model, its options, and the float model that it is scored against.
+DETECTORS = [
+    (YOLOV8N, (), YOLOV8N),
+    (SEGMENTER, (), SEGMENTER),
+    (HYBRID, ("--input-size", 320), SEGMENTER),
+    *((model, (), model) for model in (YOLO / "yolo11n_320.onnx", YOLO / "yolov5n_320.onnx")),
+    *((model, (), model) for model in (ONNX / "yolox_nano.onnx", ONNX / "FastestDet.onnx")),
+    (YOLO / "yolov8n_320_nms.onnx", (), YOLOV8N),
+    (YOLO / "yolov8n-pose_256.onnx", (), None),
+    (ONNX / "version-RFB-320.onnx", (), None),
+    (ONNX / "version-RFB-320_without_postprocessing.onnx", (), None),
+    (ONNX / "yunet_n_dynamic.onnx", ("--input-size", 320), None),
+    (ONNX / "blazeface_front_e2e.onnx", (), None),
+    (SHARED / "models" / "caffe" / "RFB-320.prototxt", (), None),
+    (SHARED / "models" / "tflite" / "coco_ssd_mobilenet_v1_quant_postprocess.tflite", (), None),
+    (SHARED / "models" / "tflite" / "face_detection_front_fp16.tflite", (), None),
+]
+BOARD = "himax-we2"
+ON_BOARD = {320: "raw", 256: BOARD}
+
+
+def measure():
+    require_shared()
+    himax = YOLO / "himax_yolov8n_192_int8.tflite"
+    return {
+        "detectors": {model.name: _detector(model, options, source) for model, options, source in DETECTORS},
+        "board": {str(size): _on_board(size, layout) for size, layout in ON_BOARD.items()},
+        "himax": {
+            "plain Vela": vela(himax, U55),
+            "edgeport": ours(himax, "--target", U55, verb="compile")[0].get("npu"),
+        },
+    }
+
+
+def _detector(model, options, source):
+    quick = "--calib", some_pictures(16), "--effort", "fast"
+    row, file = ours(model, "--target", U55, *(("--calib", CALIB) if source else quick), *options)
+    row[U65] = ours(model, "--target", U65, *quick, *options)[0].get("npu")
+    if source:
+        row |= {"float": score(source), "scores": score(file) if "npu" in row else None}
+    if model == SEGMENTER:
+        row["masks"] = {"float": score(source, MASKS), "scores": score(file, MASKS) if "npu" in row else None}
+    return row
+
+
+def _on_board(size, layout):
+    row, file = ours(DYNAMIC, "--target", BOARD, "--calib", CALIB, "--input-size", size, "--outputs", layout)
+    reference = score(YOLOV8N) if size == 320 else score(DYNAMIC, input_size=size)
+    return row | {"layout": layout, "float": reference, "scores": score(file) if "npu" in row else None}
+
+
+def goals(figures):
+    rows = figures["detectors"]
+    found = []
+    for npu, key in ((U55, "npu"), (U65, U65)):
+        left = [name for name, row in rows.items() if figure(row, key, "cpu_ops") != 0]
+        listed = f" ({', '.join(left)})" if left else ""
+        found.append(Goal(f"Detectors that are not wholly on `{npu}`{listed}", len(left), 0, digits=0))
+    for name, row in rows.items():
+        if "float" in row:
+            found.append(Goal(f"{name}: box mAP lost", loss(row["float"], row), 1.0 if name == HYBRID.name else 0.7))
+        if masks := row.get("masks"):
+            found.append(Goal(f"{name}: mask mAP lost", loss(masks["float"], masks, "mask_map"), 1.0))
+    for size, row in figures["board"].items():
+        name = f"YOLOv8n at {size} on `{BOARD}`, `--outputs {row['layout']}`"
+        found += [
+            Goal(f"{name}: arena", figure(row, "npu", "arena_bytes", per=1024), 1053, "KiB", 0),
+            Goal(f"{name}: mAP lost", loss(row["float"], row), 1.0),
+        ]
+    share = figure(figures["himax"], "edgeport", "cycles", per=figures["himax"]["plain Vela"]["cycles"])
+    return [*found, Goal("Himax's int8 file: cycles over plain Vela's", share, 0.76, digits=3)]
+
+
+def page(figures):
+    def accuracy(row, metric="map"):
+        if "float" not in row:
+            return ()
+        scores = row["float"][metric], figure(row, "scores", metric), loss(row["float"], row, metric)
+        return map(number, scores)
+
+    rows, failures = [], []
+    for name, row in figures["detectors"].items():
+        npu = row.get("npu")
+        placed = " / ".join(str(part["cpu_ops"]) if part else "failed" for part in (npu, row[U65]))
+        rows.append((name, row.get("family"), placed, cycles(npu), kib(npu, "sram_bytes"), *accuracy(row)))
+        if "masks" in row:
+            rows.append((f"{name}, masks", None, None, None, None, *accuracy(row["masks"], "mask_map")))
+        if "error" in row:
+            failures.append(f"- {name}: {row['error']}")
+    board = [
+        (size, row["layout"], *_fit(row), kib(row.get("npu"), "flash_bytes"), cycles(row.get("npu")), *accuracy(row))
+        for size, row in figures["board"].items()
+    ]
+    himax = [
+        (name, npu and npu["cpu_ops"], cycles(npu), kib(npu, "sram_bytes")) for name, npu in figures["himax"].items()
+    ]
+    scores = "Float mAP", "int8 mAP", "Lost"
+    return "\n\n".join(
+        [
+            table(("Model", "Head", "CPU operators, U55 / U65", "U55 M cycles", "U55 SRAM KiB", *scores), rows),
+            *(["\n".join(failures)] if failures else []),
+            f"## YOLOv8n on `{BOARD}`",
+            table(("Input", "Outputs", "Fits", "Arena KiB", "Flash KiB", "M cycles", *scores), board),
+            f"## Himax's published YOLOv8n on `{U55}`",
+            table(("Compiled by", "CPU operators", "M cycles", "SRAM KiB"), himax),
+        ]
+    )
+
+
+def _fit(row):
+    if "error" in row:
+        return row["error"], None
+    return "yes" if row["npu"]["fits"] else "no", kib(row["npu"], "arena_bytes")

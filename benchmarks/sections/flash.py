@@ -1,0 +1,52 @@
+"""`edgeport convert yolov8n_192.onnx --target ethos-u55-128 --calib FOLDER --flash-budget SIZE`. Flash is the size of
+the compiled file. The samples, mAP and the stock route are those of [the YOLOv8n page](yolo.md).
+"""
+
+from benchmarks.measure import CALIB, U55, YOLO, require_shared, score, scored
+from benchmarks.pages import Goal, cycles, figure, kib, loss, number, table
+from benchmarks.plot import scatter
+from benchmarks.sections.yolo import stock_row
+
+TITLE = "Accuracy and cycles against flash"
+BUDGETS = 2200, 1900, 1550, 1300
+
+
+def measure():
+    require_shared()
+    model, options = YOLO / "yolov8n_192.onnx", ("--target", U55, "--calib", CALIB)
+    rows = {"none": scored(model, *options)}
+    rows |= {f"{budget}KiB": scored(model, *options, "--flash-budget", f"{budget}KiB") for budget in BUDGETS}
+    stock = stock_row(192, "saved-model")
+    return {"float": score(model), "stock": {"scores": stock.get("scores"), "npu": stock.get(U55)}, "budgets": rows}
+
+
+def goals(figures):
+    found = []
+    for budget, most in ((1900, 0.4), (1550, 0.6)):
+        row, name = figures["budgets"][f"{budget}KiB"], f"YOLOv8n at 192, `--flash-budget {budget}KiB`"
+        found += [
+            Goal(f"{name}: flash", figure(row, "npu", "flash_bytes", per=1024), budget, "KiB", 0),
+            Goal(f"{name}: mAP lost", loss(figures["float"], row), most),
+        ]
+    return [*found, Goal(f"{name}: cycles", figure(row, "npu", "cycles", per=1e6), 4.6, "M")]
+
+
+def page(figures):
+    def cells(name, row):
+        if not row.get("npu"):
+            return name, row.get("error", "not run")
+        accuracy = number(row["scores"]["map"]), number(loss(figures["float"], row))
+        return name, kib(row["npu"], "flash_bytes"), *accuracy, cycles(row["npu"]), kib(row["npu"], "sram_bytes")
+
+    rows = [("float", None, number(figures["float"]["map"])), cells("stock route", figures["stock"])]
+    rows += [cells(budget, row) for budget, row in figures["budgets"].items()]
+    columns = "Budget", "Flash KiB", "mAP", "Lost", "U55-128 M cycles", "SRAM KiB"
+    return "![mAP against flash](flash.svg)\n\n" + table(columns, rows)
+
+
+def files(figures):
+    def points(rows):
+        return [(row["npu"]["flash_bytes"] / 1024, row["scores"]["map"]) for row in rows if row.get("npu")]
+
+    series = {"edgeport": points(figures["budgets"].values()), "stock route": points([figures["stock"]])}
+    return {"flash.svg": scatter(series, ("float", figures["float"]["map"]), "Flash, KiB", "mAP50-95")}

@@ -1,0 +1,143 @@
+"""Each row adds one of the quantizer's steps to those above it, on a network whose head is already cut, calibrated on
+128 COCO training pictures. The last row is the default recipe. SNR is of the worst output against float, and "same
+class" is the share of pictures on which int8 and float agree, both on 128 COCO validation pictures; mAP is as on [the
+YOLOv8n page](yolo.md), where differences under 0.2 are noise.
+
+YOLOv8n's weights were stored as int8 before, so rounding cannot change them: judge it on YOLOv5n, FastestDet and
+`timm/resnet18.a1_in1k`, which is downloaded from huggingface.co. Equalisation needs ReLU, so it leaves the SiLU
+networks alone.
+"""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks import resnet18
+from benchmarks.cases import pixels, real_outputs, worst_snr
+from benchmarks.measure import (
+    CALIB,
+    SHARED,
+    U55,
+    VAL,
+    YOLO,
+    Skip,
+    cached,
+    code_digest,
+    ours,
+    require_shared,
+    score,
+    vela,
+)
+from benchmarks.pages import cycles, kib, number, table
+from benchmarks.sections.yolo import stock_row
+from edgeport import heads, importers, rewrites, samples
+from edgeport.graph import write_tflite
+from edgeport.graph.read import load_tflite
+from edgeport.importers.network import load_network
+from edgeport.pipeline.draft import with_usage
+from edgeport.quantize import Recipe, quantize
+from edgeport.runtime import Runner
+from edgeport.targets import find_target
+
+TITLE = "What each technique contributes"
+JUDGING = 128
+PLAIN = {"caution": None, "equalise": False, "correct_bias": False, "compensated_depth": 0, "correct_drift": False}
+STEPS = {
+    "Min/max ranges, nearest weights": None,
+    "+ least-error ranges": "caution",
+    "+ equalisation": "equalise",
+    "+ bias correction for weights": "correct_bias",
+    "+ compensated rounding": "compensated_depth",
+    "+ bias correction for activations": "correct_drift",
+}
+YOLOV8N = YOLO / "yolov8n_192.onnx"
+IMAGENET = samples.Overrides((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+
+
+def measure():
+    require_shared()
+    detectors = YOLOV8N, YOLO / "yolov5n_320.onnx", SHARED / "models" / "onnx" / "FastestDet.onnx"
+    figures = {
+        "accuracy": {model.stem: _ladder(model, samples.Overrides()) for model in detectors},
+        "cycles": _cycles(),
+    }
+    try:
+        figures["accuracy"]["resnet18"] = _ladder(resnet18.model_file(), IMAGENET)
+    except Skip as reason:
+        figures["skipped"] = str(reason)
+    return figures
+
+
+def _cycles():
+    options = "--target", U55, "--calib", CALIB
+    build, file = ours(YOLOV8N, *options)
+    return {
+        "Stock route": stock_row(192, "saved-model").get(U55),
+        "edgeport's int8 file, with its head cut, through plain Vela": vela(file, U55),
+        "+ SiLU fused into tables": build["npu"],
+    }
+
+
+@functools.lru_cache(1)
+def _prepared(model, overrides):
+    """The float graph as `convert` hands it to the quantizer, its samples, and others with its outputs for them."""
+    source = importers.load(model, importers.ImportOptions())
+    network = load_network(source)
+    graph, head = heads.arrange(network.graph, network.head, "raw")
+    found = samples.calibration(CALIB, model.stem, graph, source.metadata, overrides, head.family)
+    preprocessing = replace(found.preprocessing, built_in=True)
+    graph = rewrites.lower(rewrites.build_in_preprocessing(graph, preprocessing), find_target(U55))
+    judging = [[x - np.float32(128)] for x in pixels(VAL, graph.inputs[0].shape[1:], preprocessing, JUDGING)]
+    expected = real_outputs(Runner(graph), judging)
+    return with_usage(graph, preprocessing, head), list(found.inputs(graph)), judging, expected
+
+
+def _ladder(model, overrides):
+    is_detector = overrides != IMAGENET
+    rows = {"Float": {"map": score(model)["map"]}} if is_detector else {}
+    switched_off = dict(PLAIN)
+    for step, switch in STEPS.items():
+        switched_off.pop(switch, None)
+        rows[step] = _rung(model, overrides, Recipe(**switched_off), is_detector)
+    return rows
+
+
+def _rung(model, overrides, recipe, is_detector):
+    def make(folder):
+        graph, calibrating, *_ = _prepared(model, overrides)
+        (folder / "model_int8.tflite").write_bytes(write_tflite(quantize(graph, calibrating, recipe)))
+
+    def compare(_):
+        *_, judging, expected = _prepared(model, overrides)
+        got = real_outputs(Runner(load_tflite(file)), judging)
+        snr = {"snr": min(worst_snr([wanted], [given]) for wanted, given in zip(expected, got, strict=True))}
+        return snr if is_detector else snr | {"same": 100 * np.mean(expected[0].argmax(-1) == got[0].argmax(-1))}
+
+    file = cached(f"recipe-{model.stem}", (code_digest(), model, recipe), make)[1] / "model_int8.tflite"
+    figures = cached("agreement", (file.read_bytes(), JUDGING), compare)[0]
+    return figures | {"map": score(file)["map"]} if is_detector else figures
+
+
+def goals(_):
+    return []
+
+
+def page(figures):
+    measures = {"map": ("mAP", 2), "same": ("same class %", 1), "snr": ("SNR dB", 1)}
+    ladders = figures["accuracy"]
+    columns = [(model, key) for model, rows in ladders.items() for key in measures if key in rows[next(iter(STEPS))]]
+    accuracy = [
+        (step, *(number(ladders[model].get(step, {}).get(key), measures[key][1]) for model, key in columns))
+        for step in ("Float", *STEPS)
+    ]
+    speed = [(name, cycles(npu), kib(npu, "sram_bytes")) for name, npu in figures["cycles"].items() if npu]
+    return "\n\n".join(
+        [
+            "## Accuracy",
+            table(("Recipe", *(f"{model} {measures[key][0]}" for model, key in columns)), accuracy),
+            *([f"Not run: {figures['skipped']}."] if "skipped" in figures else []),
+            f"## Cycles and SRAM of YOLOv8n at 192 on `{U55}`",
+            table(("Build", "M cycles", "SRAM KiB"), speed),
+        ]
+    )
