@@ -41,7 +41,7 @@ class Quant:
 
     def dequantize(self, stored: Array) -> Array:
         scales, zero_points = self._broadcast(stored.ndim)
-        return np.asarray((stored - zero_points) * scales, np.float32)
+        return np.asarray((stored.astype(np.float32) - zero_points.astype(np.float32)) * scales.astype(np.float32))
 
     def quantize(self, real: Array, dtype: str = "int8") -> Array:
         """Round half away from zero and saturate, as TFLite does."""

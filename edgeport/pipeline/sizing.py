@@ -21,7 +21,7 @@ def with_size_advice(findings: list[Finding], draft: Draft, network: Network, op
         return findings
     # Memory does not depend on the numbers, so the quickest calibration will do.
     activations = "int16" if any(t.dtype == "int16" for t in draft.choice.candidate.graph.tensors()) else "int8"
-    recipe = Recipe(activations, caution=None, equalise=False, correct_bias=False, correct_drift=False)
+    recipe = Recipe(activations, caution=None, equalise=False, correct_bias=False, drift_samples=0)
 
     def compile_at(size: tuple[int, int]) -> Compiled:
         options.progress("Finding a size that fits", 0, 1)

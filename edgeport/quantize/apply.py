@@ -5,40 +5,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeport.graph import ABSENT, Array, Graph, Op, Quant, Tensor, data_input
+from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
 from edgeport.quantize.operators import SAME_SCALE, has_weights, integer_type
 from edgeport.quantize.ranges import covered, parameters
 from edgeport.quantize.sharing import Format
-from edgeport.quantize.weights import Weights, bias_of, without_drift
+from edgeport.quantize.weights import Weights
 
 
-def apply(
-    graph: Graph,
-    formats: Mapping[Tensor, Format],
-    weights: Mapping[Tensor, Weights],
-    drift: Mapping[Tensor, Array],
-    activations: str,
-) -> Graph:
+def apply(graph: Graph, formats: Mapping[Tensor, Format], weights: Mapping[Tensor, Weights], activations: str) -> Graph:
     """Tensors keep their names. An operator without an integer kernel stays in float, between conversions."""
-    return _Application(formats, weights, drift, activations).graph(graph)
+    return _Application(formats, weights, activations).graph(graph)
 
 
 class _Application:
-    def __init__(
-        self,
-        formats: Mapping[Tensor, Format],
-        weights: Mapping[Tensor, Weights],
-        drift: Mapping[Tensor, Array],
-        activations: str,
-    ) -> None:
+    def __init__(self, formats: Mapping[Tensor, Format], weights: Mapping[Tensor, Weights], activations: str) -> None:
         self.formats = formats
-        self.drift = drift
         self.activations = activations
         self.weights = {
             tensor: Tensor(tensor.name, tensor.shape, "int8", chosen.values, chosen.quant)
             for tensor, chosen in weights.items()
         }
-        self.shifts = {tensor: chosen.bias_shift for tensor, chosen in weights.items()}
+        self.chosen = weights
         self.ops: list[Op] = []
         self.forms: dict[Tensor, dict[Format | None, Tensor]] = {}
         """Each activation as it exists so far, by format (None for float). Its producer writes the first."""
@@ -85,9 +72,7 @@ class _Application:
         assert data.quant and weights.quant
         quant = Quant.of(data.quant.scale * np.array(weights.quant.scales))
         bias_type = "int32" if dtype == "int8" else "int64"
-        drifts = source in self.drift and op.type != "TRANSPOSE_CONV"
-        real = without_drift(op, self.drift[source]) if drifts else bias_of(op)
-        values = quant.quantize(real + self.shifts[op.inputs[1]], bias_type)
+        values = quant.quantize(self.chosen[op.inputs[1]].biases[op], bias_type)
         bias = Tensor(f"{op.output.name}/bias", values.shape, bias_type, values, quant)
         return [op.inputs[0], weights, data, bias] if op.type == "TRANSPOSE_CONV" else [data, weights, bias]
 

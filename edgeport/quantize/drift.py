@@ -1,48 +1,111 @@
-"""The mean error that rounding and clipping leave in each channel of a layer's input.
+"""Take out of each layer's bias, in order, the error that has built up in the integer model before it.
 
-It is not zero: flat areas of a picture all round the same way, and so does the floor of a SiLU. The layer's bias can
-take it out. Each layer is measured with float results from the layers before it, so no error is corrected twice.
+Rounding and clipping leave more than noise: flat areas of a picture all round the same way, and so does the floor of a
+SiLU. The error is averaged where the layer's activation passes it on. A plain mean would be set by the background,
+and correcting that lowers every detection's score.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph import Array, Graph, Op, Tensor, data_input
+from edgeport.progress import Progress
 from edgeport.quantize.apply import apply
 from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.sharing import Format
 from edgeport.quantize.statistics import Samples, some_of
+from edgeport.quantize.weights import Layer
 from edgeport.runtime import Runner
 
-_SAMPLES = 32
-_VALUES = 2**26
+_VALUES = 2**19
+"""A sample whose largest tensor is bigger than this counts as several."""
 _LEAST_SAMPLES = 4
+_POSITIONS = 1024
+_ONE_SIDED = frozenset({"ELU", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "PRELU", "RELU", "RELU6"})
+
+Values = dict[Tensor, list[Array]]
+"""Each live tensor's value for each sample."""
 
 
-def input_drift(graph: Graph, formats: Mapping[Tensor, Format], samples: Samples) -> dict[Tensor, Array]:
-    """For the input of each convolution and dense layer: stored minus float, averaged over all but the last axis."""
-    layers = [op for op in graph.ops if has_weights(op) and not only_moves(op)]
-    ends = [op.inputs[0] for op in layers if op.type != "TRANSPOSE_CONV" and not op.inputs[0].is_constant]
-    between = Graph([], list(dict.fromkeys(ends)), [op for op in graph.ops if not has_weights(op)])
-    between.prune()
-    written = between.producers()
-    between.inputs = [tensor for tensor in between.tensors() if tensor not in written and not tensor.is_constant]
-    if not between.outputs:
-        return {}
-    exact = Runner(graph, between.inputs + between.outputs)
-    rounded = Runner(apply(between, formats, {}, {}, "int8"))
-    count = np.clip(_VALUES // sum(tensor.size for tensor in between.inputs), _LEAST_SAMPLES, _SAMPLES)
-    means: dict[Tensor, list[Array]] = {tensor: [] for tensor in between.outputs}
-    for sample in some_of(samples, int(count)):
-        values = exact(*sample)
-        starts, wanted = values[: len(between.inputs)], values[len(between.inputs) :]
-        for tensor, got, want in zip(between.outputs, rounded.real(*starts), wanted, strict=True):
-            means[tensor].append((got - want).reshape(-1, tensor.shape[-1]).mean(axis=0))
-    return {tensor: _significant(np.array(rows)) for tensor, rows in means.items()}
+def correct_drift(
+    graph: Graph,
+    formats: Mapping[Tensor, Format],
+    layers: Sequence[Layer],
+    samples: Samples,
+    count: int,
+    progress: Progress,
+) -> None:
+    """Changes the biases of `layers`, going by at most `count` samples, which are held one stage at a time."""
+    largest = max(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
+    chosen = list(some_of(samples, max(min(count, count * _VALUES // largest), _LEAST_SAMPLES)))
+    if len(chosen) < _LEAST_SAMPLES:
+        return
+    exact = {tensor: [sample[index] for sample in chosen] for index, tensor in enumerate(graph.inputs)}
+    stored = {
+        tensor: [formats[tensor].quant.quantize(value) for value in values] if tensor in formats else values
+        for tensor, values in exact.items()
+    }
+    layer_of = {op: layer for layer in layers for op in layer.ops}
+    readers = graph.consumers()
+    stages = list(_stages(graph))
+    last_use = {tensor: stage for stage in stages for tensor in (*stage.outputs, *stage.inputs)}
+    for done, stage in enumerate(stages, 1):
+        op, weights = stage.ops[0], {}
+        exact |= _run(stage, stage, exact, len(chosen))
+        if layer := layer_of.get(op):
+            if (source := data_input(op)) in stored and not only_moves(op):
+                given = (formats[source].quant.dequantize(value) for value in stored[source])
+                one_sided = bool(op.output.span) or any(reader.type in _ONE_SIDED for reader in readers[op.output])
+                layer.biases[op] = layer.biases[op] + _mean_error(op, exact[op.output], given, one_sided)
+            weights = {layer.tensor: layer.quantize()}
+        stored |= _run(stage, apply(stage, formats, weights, "int8"), stored, len(chosen))
+        for tensor in (*stage.inputs, *stage.outputs):
+            if last_use[tensor] is stage:
+                del exact[tensor], stored[tensor]
+        progress("Correcting biases", done, len(stages))
 
 
-def _significant(means: Array) -> Array:
-    """The mean over samples, shrunk towards zero as far as it could be chance."""
-    mean, doubt = means.mean(axis=0), means.var(axis=0) / max(len(means) - 1, 1)
-    return np.asarray(mean * np.clip(1 - doubt / np.maximum(mean**2, 1e-30), 0, 1) * (len(means) > 1))
+def _stages(graph: Graph) -> Iterator[Graph]:
+    """The graph in pieces that each start with a layer. They give its result, and all that later pieces read."""
+    starts = sorted({0, *(index for index, op in enumerate(graph.ops) if has_weights(op))})
+    last_read = {tensor: index for index, op in enumerate(graph.ops) for tensor in op.inputs}
+    for start, end in zip(starts, [*starts[1:], len(graph.ops)], strict=True):
+        ops = graph.ops[start:end]
+        written = dict.fromkeys(tensor for op in ops for tensor in op.outputs)
+        read = dict.fromkeys(tensor for op in ops for tensor in op.inputs if not tensor.is_constant)
+        outputs = [tensor for tensor in written if last_read.get(tensor, 0) >= end or tensor is ops[0].output]
+        yield Graph([tensor for tensor in read if tensor not in written], outputs, ops)
+
+
+def _run(stage: Graph, form: Graph, values: Values, count: int) -> Values:
+    runner = Runner(form)
+    results = [runner(*(values[tensor][index] for tensor in stage.inputs)) for index in range(count)]
+    return dict(zip(stage.outputs, map(list, zip(*results, strict=True)), strict=True))
+
+
+def _mean_error(op: Op, wanted: list[Array], given: Iterator[Array], one_sided: bool) -> Array:
+    """For each channel, what the float layer lacks when it reads `given`; less, as far as that could be chance."""
+    linear = replace(op, options=op.options | {"fused_activation_function": "NONE"})
+    runner = Runner(Graph([data_input(op)], [op.output], [linear]))
+    channels = op.output.shape[-1]
+    # An odd step, so that the positions do not line up in columns.
+    some = slice(None, None, op.output.size // channels // _POSITIONS | 1)
+    errors, totals = np.zeros((2, channels)), np.ones((2, channels))
+    for index, (result, value) in enumerate(zip(wanted, given, strict=True)):
+        want, got = (array.reshape(-1, channels)[some] for array in (result, runner(value)[0]))
+        weight = _passed_on(op, want, one_sided)
+        errors[index % 2] += (weight * (want - got)).sum(axis=0)
+        totals[index % 2] += weight.sum(axis=0)
+    first, second = errors / totals
+    agreement = np.clip(4 * (first @ second) / (np.square(first + second).sum() + 1e-30), 0, 1)
+    return np.asarray(agreement * (first + second) / 2, np.float32)
+
+
+def _passed_on(op: Op, results: Array, one_sided: bool) -> Array:
+    """About the square of the activation's slope."""
+    if op.activation != "NONE":
+        low, high = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}.get(op.activation, (0, np.inf))
+        return np.asarray((results > low) & (results < high), np.float32)
+    return np.asarray((1 + np.exp(-np.maximum(results, -20))) ** -2) if one_sided else np.ones_like(results)

@@ -49,7 +49,7 @@ def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[s
         sample = samples[index]
         wanted = exact(*sample)
         rows = zip(results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)
-        sums += [_energies(floats[tensor.name], *values) for tensor, *values in rows]
+        sums += [_energies(floats[tensor.name], tensor, *values) for tensor, *values in rows]
     shares = np.sqrt(sums[:, 1:] / np.maximum(sums[:, :1], 1e-30)).tolist()
     return {tensor.name: LayerError(labels[tensor], *pair) for tensor, pair in zip(results, shares, strict=True)}
 
@@ -61,7 +61,9 @@ def _inside_activations(graph: Graph) -> set[str]:
     return {tensor.name for chain in chains for tensor in (chain.input, *(op.output for op in chain.ops[:-1]))}
 
 
-def _energies(tensor: Tensor, wanted: Array, *others: Array) -> Sequence[float]:
+def _energies(tensor: Tensor, stored: Tensor, wanted: Array, *others: Array) -> Sequence[float]:
     if tensor.span:
         wanted = np.maximum(wanted, tensor.span[0])
-    return [float(np.vdot(values, values)) for values in (wanted, *(other - wanted for other in others))]
+    signal, *errors = (float(np.vdot(values, values)) for values in (wanted, *(other - wanted for other in others)))
+    # Scores are next to nothing where nothing is found, and storing them as zero is no loss.
+    return [max(signal, stored.size * stored.quant.scale**2 if stored.quant else 0.0), *errors]

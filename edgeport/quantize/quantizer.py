@@ -9,7 +9,7 @@ from edgeport.graph import Array, Graph, Op, Tensor, unique_names
 from edgeport.graph.states import state_pairs
 from edgeport.progress import Progress, silent
 from edgeport.quantize.apply import apply
-from edgeport.quantize.drift import input_drift
+from edgeport.quantize.drift import correct_drift
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.moments import as_matrix
 from edgeport.quantize.operators import has_weights, only_moves
@@ -23,13 +23,13 @@ Effort = Literal["fast", "default", "max"]
 @dataclass(frozen=True)
 class Recipe:
     activations: str = "int8"
-    caution: float | None = 1.5
-    """Ranges are those of least error, with clipping counted this many times over. None gives min/max."""
+    caution: float | None = 0.7
+    """Ranges are those of least error, with clipping weighed by this. None gives min/max."""
     equalise: bool = True
     correct_bias: bool = True
     """Take the rounded weights' mean error out of the bias."""
-    correct_drift: bool = True
-    """Likewise the mean error of the rounded activations."""
+    drift_samples: int = 24
+    """How many samples show the error that has built up before each layer, for its bias to take out too."""
     compensated_depth: int = 1200
     """Layers with up to this many weights for each output get error-compensated rounding."""
     rows: int = 3072
@@ -44,10 +44,10 @@ class Recipe:
             # They reach less far than real pictures do.
             recipe = replace(recipe, caution=4.0)
         if effort == "max":
-            return replace(recipe, compensated_depth=4608, rows=16384)
+            return replace(recipe, compensated_depth=4608, rows=16384, drift_samples=128)
         if coarse:
             return replace(recipe, compensated_depth=4608, rows=6144)
-        return replace(recipe, compensated_depth=0, rows=1024, correct_drift=False) if effort == "fast" else recipe
+        return replace(recipe, compensated_depth=0, rows=1024, drift_samples=0) if effort == "fast" else recipe
 
 
 class Quantizer:
@@ -71,12 +71,12 @@ class Quantizer:
         self.formats = choose_formats(
             graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.caution
         )
-        drifts = recipe.correct_drift and recipe.activations == "int8" and needs_samples(graph)
-        self._drift = input_drift(graph, self.formats, samples) if drifts else {}
         self.layers: list[Layer] = []
         for tensor, ops in users.items():
             self.layers.append(Layer(ops, self.formats, statistics.moments.pop(tensor, None)))
             progress("Preparing weights", len(self.layers), len(users))
+        if recipe.drift_samples and recipe.activations == "int8" and needs_samples(graph):
+            correct_drift(graph, self.formats, self.layers, samples, recipe.drift_samples, progress)
 
     def quantize(self, steps: Mapping[Layer, Array] | None = None, one_scale: Collection[str] = ()) -> Graph:
         """`steps` makes layers' weights coarser. `one_scale` names dense layers that must not be per-channel."""
@@ -84,7 +84,7 @@ class Quantizer:
             layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
             for layer in self.layers
         }
-        return apply(self.graph, self.formats, weights, self._drift, self.recipe.activations)
+        return apply(self.graph, self.formats, weights, self.recipe.activations)
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
         """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""

@@ -58,7 +58,7 @@ def covered(quant: Quant, dtype: str) -> tuple[float, float]:
 def least_error(demands: Sequence[Demand], dtype: str, caution: float) -> Quant:
     """First the bounds, with rounding taken as noise; then the grid, with the rounding that really happens.
 
-    Clipping counts `caution` times its error, since other inputs reach further than the samples did.
+    Clipping counts `caution` times its error.
     """
     low, high = widest(demands)
     must_low = min([0.0] + [d.bounds[0] for d in demands if d.keep_low or d.span])

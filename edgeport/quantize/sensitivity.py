@@ -10,7 +10,7 @@ from edgeport.progress import Progress
 from edgeport.quantize.operators import only_moves
 from edgeport.quantize.quantizer import Quantizer
 from edgeport.quantize.statistics import Samples, some_of
-from edgeport.quantize.weights import Layer, bias_of
+from edgeport.quantize.weights import Layer
 from edgeport.runtime import Runner
 
 _SAMPLES = 12
@@ -52,7 +52,7 @@ def _with_steps(graph: Graph, layer: Layer, steps: Array) -> Graph:
     weights = replace(layer.tensor, data=rounded.quant.dequantize(rounded.values))
     twins = {}
     for op in layer.ops:
-        bias = Tensor("bias", op.output.shape[-1:], data=(bias_of(op) + rounded.bias_shift).astype(np.float32))
+        bias = Tensor("bias", op.output.shape[-1:], data=rounded.biases[op].astype(np.float32))
         twins[op] = replace(op, inputs=[op.inputs[0], weights, *op.inputs[2:3] * (op.type == "TRANSPOSE_CONV"), bias])
     return replace(graph, ops=[twins.get(op, op) for op in graph.ops])
 

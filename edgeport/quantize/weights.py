@@ -21,24 +21,14 @@ _EVEN_CHANNELS = 3.0
 class Weights:
     values: Array
     quant: Quant
-    bias_shift: Array
-    """To add to the real bias, for each output channel: it makes up for the mean error of the rounded weights."""
+    biases: dict[Op, Array]
+    """Real values for each operator that uses the weights. They make up for the mean error of rounding."""
 
 
 def bias_of(op: Op) -> Array:
     index = 3 if op.type == "TRANSPOSE_CONV" else 2
     present = len(op.inputs) > index and op.inputs[index] is not ABSENT
     return op.inputs[index].value if present else np.zeros(op.output.shape[-1], np.float32)
-
-
-def without_drift(op: Op, drift: Array) -> Array:
-    """The bias that cancels a mean error of `drift` in each channel of the operator's input."""
-    matrix = as_matrix(op, op.inputs[1].value)
-    if op.type == "DEPTHWISE_CONV_2D":
-        return np.asarray(bias_of(op) - (matrix.sum(axis=2) * drift[:, None]).ravel())
-    if matrix.shape[2] % len(drift):
-        return bias_of(op)
-    return np.asarray(bias_of(op) - matrix[0] @ np.tile(drift, matrix.shape[2] // len(drift)))
 
 
 def lies_on_grid(op: Op) -> bool:
@@ -57,9 +47,12 @@ class Layer:
         self.ops = ops
         self.tensor = ops[0].inputs[1]
         self.matrix = as_matrix(ops[0], self.tensor.value)
+        self.biases = {op: bias_of(op) for op in ops}
+        self._floor = np.max([_smallest_scales(op, formats) for op in ops], axis=0).reshape(self.matrix.shape[:2])
         self._mean = None if moments is None else moments.mean
         self._rounder = Rounder(moments)
-        self._floor = np.max([_smallest_scales(op, formats) for op in ops], axis=0).reshape(self.matrix.shape[:2])
+        self._latest: tuple[Array, Array, Array] | None = None
+        """The scales last asked for, with their rounded weights and mean error: rounding is the slow part."""
 
     @cached_property
     def spread(self) -> Array:
@@ -69,12 +62,12 @@ class Layer:
     @cached_property
     def finest_scales(self) -> Array:
         """[groups, outputs]: those that use all of int8, or that the source was trained with."""
-        trained = self.tensor.quant
-        if trained and not any(trained.zero_points) and len(trained.scales) in (1, self._floor.size):
-            scales = np.broadcast_to(trained.scales, self._floor.size).reshape(self._floor.shape)
-            if np.all(np.abs(self.matrix).max(axis=2) < 128.5 * scales):
+        trained, largest = self.tensor.quant, np.abs(self.matrix).max(axis=2)
+        if trained and not any(trained.zero_points) and len(trained.scales) in (1, largest.size):
+            scales = np.broadcast_to(trained.scales, largest.size).reshape(largest.shape)
+            if np.all(largest < 128.5 * scales):
                 return np.where(scales > 0, scales, self._floor)
-        return np.asarray(np.maximum(np.abs(self.matrix).max(axis=2) / 127, self._floor))
+        return np.asarray(np.maximum(largest / 127, self._floor))
 
     def quantize(self, steps: Array | float = 0.0, one_scale: bool = False) -> Weights:
         """With scales of at least `steps`: coarser weights take less flash."""
@@ -84,14 +77,15 @@ class Layer:
         one_scale = op.type == "FULLY_CONNECTED" and (one_scale or scales.max() < _EVEN_CHANNELS * np.median(scales))
         if one_scale:
             scales[...] = scales.max()
-        rounded = self._rounder(self.matrix / scales[..., None])
-        shift = np.zeros(scales.shape)
-        if self._mean is not None:
-            shift = np.einsum("god,gd->go", self.matrix - rounded * scales[..., None], self._mean)
-        axis = 3 if op.type == "DEPTHWISE_CONV_2D" else 0
-        return Weights(
-            from_matrix(op, rounded), Quant.of(scales.max() if one_scale else scales, 0, axis), shift.ravel()
-        )
+        if self._latest is None or not np.array_equal(self._latest[0], scales):
+            rounded = self._rounder(self.matrix / scales[..., None])
+            shift: Array = np.zeros(scales.shape)
+            if self._mean is not None:
+                shift = np.einsum("god,gd->go", self.matrix - rounded * scales[..., None], self._mean)
+            self._latest = scales, from_matrix(op, rounded), shift.ravel()
+        _, values, shift = self._latest
+        quant = Quant.of(scales.max() if one_scale else scales, 0, 3 if op.type == "DEPTHWISE_CONV_2D" else 0)
+        return Weights(values, quant, {user: bias + shift for user, bias in self.biases.items()})
 
 
 def _smallest_scales(op: Op, formats: Mapping[Tensor, Format]) -> Array:

@@ -35,7 +35,7 @@ def test_compensated_rounding_beats_nearest_on_unseen_samples():
 
 def test_bias_correction_removes_the_mean_error():
     corrected = coarse_decibels(Recipe(compensated_depth=0), offset=2)
-    assert corrected > coarse_decibels(Recipe(correct_bias=False), offset=2) + 6
+    assert corrected > coarse_decibels(Recipe(correct_bias=False, drift_samples=0), offset=2) + 6
 
 
 def test_equalisation_is_exact_and_rescues_weak_channels():
@@ -65,3 +65,14 @@ def test_dense_layers_are_per_channel_only_where_they_need_it(spread, forced, sc
     graph = b.graph(b.dense(b.input("x", (1, 32)), normal(rng, 6, 32) * np.geomspace(1, spread, 6)[:, None]))
     (op,) = Quantizer(graph, samples_for(graph)).quantize(one_scale=forced).ops
     assert len(op.inputs[1].quant.scales) == scales
+
+
+def test_drift_from_flat_inputs_is_taken_out_of_the_bias():
+    """One channel sets the scale. The others sit at levels of their own, which always round the same way."""
+    b, rng = Builder(), np.random.default_rng(0)
+    weights = normal(rng, 4, 1, 1, 8) * np.float32([0] + [1] * 7)
+    graph = b.graph(b.conv(b.input("x", (1, 8, 8, 8)), weights))
+    levels = normal(rng, 8)
+    samples = [[x * np.float32([9] + [0.005] * 7) + levels] for (x,) in samples_for(graph)]
+    corrected, plain = (quantize(graph, samples, Recipe(drift_samples=count)) for count in (16, 0))
+    assert decibels(graph, corrected, samples) > decibels(graph, plain, samples) + 6
