@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from edgeport.build import Build
     from edgeport.evaluate import evaluate_model as eval
     from edgeport.evaluate import run_model as run
+    from edgeport.hardware import all_targets as targets
     from edgeport.pipeline.checking import check
+    from edgeport.pipeline.explaining import explain
     from edgeport.pipeline.verbs import compile, convert
     from edgeport.report.regressions import diff
 
@@ -28,7 +30,9 @@ __all__ = [
     "convert",
     "diff",
     "eval",
+    "explain",
     "run",
+    "targets",
 ]
 
 # Loaded on first use: importing the package, as `edgeport --help` does, must not import NumPy or LiteRT.
@@ -39,7 +43,9 @@ _LATE = {
     "convert": "pipeline.verbs:convert",
     "diff": "report.regressions:diff",
     "eval": "evaluate:evaluate_model",
+    "explain": "pipeline.explaining:explain",
     "run": "evaluate:run_model",
+    "targets": "hardware:all_targets",
 }
 
 

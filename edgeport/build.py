@@ -8,12 +8,12 @@ from edgeport.evaluate import Agreement, Evaluation, Scores
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph, Tensor, unique_names
 from edgeport.graph.states import state_pairs
+from edgeport.hardware import Target
 from edgeport.heads import Head
 from edgeport.manifest import FORMAT, Json, Preprocessing
 from edgeport.npu import Compiled
 from edgeport.quantize import LayerError, Samples
 from edgeport.simulate import Verification
-from edgeport.targets import Target
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Build:
     @property
     def example(self) -> list[Array]:
         """One sample, as the graph's inputs store it."""
-        return [tensor.stored(value) for tensor, value in zip(self.graph.inputs, self.samples[0], strict=True)]
+        return self.graph.stored(self.samples[0])
 
     def to_json(self) -> Json:
         """`NAME.json`, which docs/manifest.md describes."""

@@ -15,7 +15,7 @@ GROUPS = [
     ["preflight", "evaluate"],
     ["importers", "quantize", "npu", "simulate"],
     ["heads", "rewrites", "samples"],
-    ["runtime", "targets"],
+    ["runtime", "hardware"],
     ["graph"],
     ["manifest", "limits", "files", "progress"],
     ["errors"],

@@ -10,6 +10,7 @@ from rich.text import Text
 from edgeport.build import Build
 from edgeport.cli.findings import print_findings, printable
 from edgeport.cli.terminal import console
+from edgeport.firmware import identifier
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
 from edgeport.npu import chain_name
@@ -73,8 +74,13 @@ def _files(build: Build) -> Iterator[tuple[str, str]]:
 def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
     int8, vela = (str(path) for path in build.files[:2])
     sources = next((path.parent for path in build.files if path.parent != build.files[0].parent), None)
-    deploy = f"Add the sources in {sources} to your firmware." if sources else build.target.next_step(int8, vela)
-    yield "next", deploy
+    if sources is None:
+        yield "next", build.target.next_step(int8, vela)
+    elif build.target.linux:
+        yield "next", f"Copy {vela} and the script in {sources} to the board. With no argument it tests itself."
+    else:
+        header = sources / f"{identifier(build.name)}_model.h"
+        yield "next", f"Build the sources in {sources} into your firmware; the top of {header.name} shows the calls."
     if build.head and not build.evaluation:
         yield "", f"To measure its accuracy first: {shlex.join(['edgeport', 'eval', int8])} --data LABELLED"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from edgeport.targets import Target
+    from edgeport.hardware import Target
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the NPUs and boards that --target takes."""
-    from edgeport.targets import all_targets, find_target
+    from edgeport.hardware import all_targets, find_target
 
     if name is not None:
         target = find_target(name)
@@ -29,7 +29,7 @@ def command(
 
 
 def _listing(targets: "list[Target]") -> str:
-    from edgeport.targets import DEFAULT_TARGET
+    from edgeport.hardware import DEFAULT_TARGET
 
     rows = [("NAME", "NPU", "CLOCK", "ARENA", "FLASH", "OUTPUTS")]
     for target in targets:

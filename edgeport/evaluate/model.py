@@ -54,7 +54,7 @@ class Model:
         """A `SampleSet`'s sample as the graph's inputs store it."""
         if preprocessing:
             sample = [input_values(sample[0], preprocessing, self.graph.inputs[0])]
-        return [tensor.stored(value) for tensor, value in zip(self.graph.inputs, sample, strict=True)]
+        return self.graph.stored(sample)
 
     def real(self, outputs: list[Array]) -> list[Array]:
         return [tensor.real(value) for tensor, value in zip(self.graph.outputs, outputs, strict=True)]

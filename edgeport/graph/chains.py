@@ -37,7 +37,8 @@ class Chain:
 
 def chain_from(tensor: Tensor, readers: Mapping[Tensor, list[Op]], outputs: Collection[Tensor]) -> Chain | None:
     """The longest chain that starts at `tensor` and is its only reader, given a graph's `consumers()` and outputs."""
-    members, ops, waiting = {tensor}, [], list(readers[tensor])
+    members, waiting = {tensor}, list(readers[tensor])
+    ops: list[Op] = []
     unread = {tensor: len(waiting) + (tensor in outputs)}
     longest = None
     while len(ops) < _LONGEST and (op := next((op for op in waiting if _continues(op, members, tensor)), None)):

@@ -183,6 +183,10 @@ class Graph:
         used = (tensor for op in self.ops for tensor in (*op.inputs, *op.intermediates, *op.outputs))
         return [tensor for tensor in dict.fromkeys((*self.inputs, *used, *self.outputs)) if tensor is not ABSENT]
 
+    def stored(self, inputs: Sequence[Array]) -> list[Array]:
+        """Real values for the inputs, as those store them."""
+        return [tensor.stored(value) for tensor, value in zip(self.inputs, inputs, strict=True)]
+
     def producers(self) -> dict[Tensor, Op]:
         return {tensor: op for op in self.ops for tensor in op.outputs}
 

@@ -8,6 +8,9 @@ from edgeport.importers.source import ImportOptions, Source
 
 __all__ = ["ImportOptions", "Source", "load"]
 
+# onnxruntime reads this when it is imported. Otherwise it keeps telemetry files, and edgeport uses no network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 _KINDS = "an .onnx, .tflite, .keras, .h5 or Caffe .prototxt file, or a SavedModel folder"
 _EXPORTS = {
     ".pt": "Export it to ONNX first; for Ultralytics: yolo export model={name} format=onnx",

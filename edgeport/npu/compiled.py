@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from edgeport.graph import Graph, Op
 from edgeport.graph.chains import Chain
+from edgeport.hardware import Target
 from edgeport.npu.arena import arena_bytes
 from edgeport.npu.payload import all_ops, is_npu_op
-from edgeport.targets import Target
 
 
 @dataclass

@@ -7,6 +7,7 @@ from threading import Event
 from edgeport.errors import ModelError, UnreadableModel, VelaFailed
 from edgeport.graph import Graph, Op, Tensor, read_tflite, write_tflite
 from edgeport.graph.chains import Chain
+from edgeport.hardware import Target
 from edgeport.npu.arena import arena_bytes
 from edgeport.npu.chains import chain_name, find_chains
 from edgeport.npu.compiled import Compiled, Layer
@@ -16,7 +17,6 @@ from edgeport.npu.spacers import with_spacers, without_spacers
 from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
 from edgeport.npu.tables import reference_table
 from edgeport.npu.vela import Optimise, VelaRun, run_vela
-from edgeport.targets import Target
 
 
 def compile_graph(

@@ -17,7 +17,7 @@ from threading import Event
 from typing import Literal
 
 from edgeport.errors import VelaFailed
-from edgeport.targets import Target
+from edgeport.hardware import Target
 
 Optimise = Literal["speed", "size"]
 

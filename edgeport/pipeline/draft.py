@@ -15,7 +15,9 @@ from edgeport.manifest import Preprocessing, Usage
 from edgeport.pipeline.options import BuildOptions
 from edgeport.preflight import conversion as rules
 from edgeport.quantize import Samples
+from edgeport.samples import Lazy
 from edgeport.search import Candidate, Choice
+from edgeport.simulate import Verification, verify
 
 _RANDOM_SAMPLES = 4
 
@@ -49,8 +51,11 @@ def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequen
     """The best of several forms of one model. Nothing reaches Vela before it has passed the pre-flight check."""
     require_no_errors(preflight.check_graph(graphs[0], options.target, options.source_name))
     options.progress("Compiling with Vela", 0, 1)
-    candidates = [Candidate(graph, options.fuse, options.optimise) for graph in graphs]
-    candidates += [Candidate(graph, False, options.optimise) for graph in unfused if options.fuse]
+    # Vela 5.2 gives the U85 a quantized DIV as a plain division of integers, without its scales.
+    divides = any(op.type == "DIV" and op.output.quant for op in graphs[0].ops)
+    avoid = ("--ignore-ops=DIV",) if divides and "u85" in options.target.accelerator else ()
+    candidates = [Candidate(graph, options.fuse, options.optimise, avoid) for graph in graphs]
+    candidates += [Candidate(graph, False, options.optimise, avoid) for graph in unfused if options.fuse]
     return search.best_of(candidates, options.target, options.optimise)
 
 
@@ -62,6 +67,14 @@ def fitted(draft: Draft, options: BuildOptions) -> Draft:
     leaner = choice.compiled
     said = rules.compiled_for_size(fastest.cycles, fastest.arena_bytes, leaner.cycles, leaner.arena_bytes)
     return replace(draft, choice=choice, findings=draft.findings + said)
+
+
+def verified(choice: Choice, samples: Samples, options: BuildOptions) -> Verification:
+    if not options.verify:
+        return Verification("not verified", "--no-verify was given")
+    options.progress("Verifying", 0, 1)
+    graph = choice.candidate.graph
+    return verify(graph, choice.compiled.graph, Lazy(samples, graph.stored))
 
 
 def random_samples(graph: Graph) -> list[list[Array]]:

@@ -5,23 +5,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from edgeport import preflight, simulate
+from edgeport import preflight
 from edgeport.build import Build
 from edgeport.evaluate import Evaluation, score_graph
 from edgeport.evaluate.scoring import no_better_than_chance
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
-from edgeport.graph import Array, Graph, write_tflite
+from edgeport.graph import Array, write_tflite
 from edgeport.importers.remainder import Remainder
 from edgeport.manifest import Json
 from edgeport.npu import compile_graph
-from edgeport.pipeline.draft import Draft, require_no_errors
+from edgeport.pipeline.draft import Draft, require_no_errors, verified
 from edgeport.pipeline.options import BuildOptions
 from edgeport.preflight import conversion as rules
 from edgeport.report.page import REPORT_SUFFIXES, report_files
 from edgeport.report.subject import Reported
-from edgeport.samples import Lazy
-from edgeport.simulate import Verification
 
 _SUFFIXES = ("_int8.tflite", "_vela.tflite", ".json", *REPORT_SUFFIXES)
 
@@ -53,10 +51,12 @@ def finish(
     if remainder:
         extras = {f"{options.name}_remainder{remainder.suffix}": remainder.content} if remainder.content else {}
         file = next(iter(extras), None)
-        findings = findings + rules.post_processing_cut(remainder.tensors, remainder.ops, remainder.causes, file)
+        findings = findings + rules.post_processing_cut(
+            remainder.tensors, remainder.ops, remainder.causes, file, remainder.unrecognised
+        )
     require_no_errors(findings, options.strict)
     graph, compiled = draft.choice.candidate.graph, draft.choice.compiled
-    verification = _verify(graph, draft, options)
+    verification = verified(draft.choice, draft.samples, options)
     if verification.status == "differs":
         findings = findings + rules.verification_failed(verification.reason, verification.layer or "")
     elif verification.status == "not verified" and options.verify:
@@ -69,7 +69,7 @@ def finish(
             graph, compiled, unfused, options.target, options.source_name
         )
         require_no_errors(findings, options.strict)
-    evaluation = options.data and _evaluate(draft, options.data, options)
+    evaluation = _evaluate(draft, options.data, options) if options.data else None
     if evaluation:
         findings = findings + [finding for finding in evaluation.findings if finding not in findings]
         require_no_errors(findings, options.strict)
@@ -93,14 +93,6 @@ def finish(
     )
     options.progress("Writing files", 0, 1)
     return replace(build, files=write_files(options.folder, _files(build, options) | extras, _inputs(options)))
-
-
-def _verify(graph: Graph, draft: Draft, options: BuildOptions) -> Verification:
-    if not options.verify:
-        return Verification("not verified", "--no-verify was given")
-    options.progress("Verifying", 0, 1)
-    stored = Lazy(draft.samples, lambda sample: [t.stored(x) for t, x in zip(graph.inputs, sample, strict=True)])
-    return simulate.verify(graph, draft.choice.compiled.graph, stored)
 
 
 def _evaluate(draft: Draft, data: Path, options: BuildOptions) -> Evaluation:

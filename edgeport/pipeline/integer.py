@@ -10,7 +10,7 @@ from edgeport.errors import ModelError, UsageError
 from edgeport.graph import Graph
 from edgeport.manifest import Preprocessing
 from edgeport.npu import without_memory_plan
-from edgeport.pipeline.draft import Draft, compile_best, random_samples, with_usage
+from edgeport.pipeline.draft import Draft, compile_best, random_samples, verified, with_usage
 from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.quantizing import QuantizeOptions
 from edgeport.pipeline.shaping import Shaped
@@ -43,7 +43,11 @@ def compile_integer(
     preprocessing = _recorded(intake) if (found.preprocessing if found else intake.takes_pictures) else None
     graph = with_usage(without_memory_plan(shaped.graph), preprocessing, shaped.head)
     samples = _real_samples(graph, found, preprocessing) if found else random_samples(graph)
-    choice = compile_best([*_rewritten(graph, samples, options), graph], options, unfused=[graph])
+    rewritten = _rewritten(graph, samples, options)
+    choice = compile_best([*rewritten, graph], options, unfused=[graph])
+    # Some rewrites cost cycles, and are there because Vela gets the plain form wrong.
+    if rewritten and choice.candidate.graph is graph and verified(choice, samples, options).status == "differs":
+        choice = compile_best(rewritten, options)
     return Draft(choice, preprocessing, shaped.head, samples, shaped.findings)
 
 
@@ -69,7 +73,7 @@ def _rewritten(graph: Graph, samples: Samples, options: BuildOptions) -> list[Gr
         lowered = rewrites.lower(graph, options.target)
         if search.same_operators(lowered, graph):
             return search.variants(graph)[1:]
-        stored = [tensor.stored(value) for tensor, value in zip(graph.inputs, samples[0], strict=True)]
+        stored = graph.stored(samples[0])
         before, after = (Runner(form, kernels="reference")(*stored) for form in (graph, lowered))
     except ModelError:
         return []

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Unpack, get_args
 
 from edgeport.errors import UsageError
+from edgeport.hardware import StockFirmware, Target, all_targets
 from edgeport.heads import LAYOUTS
 from edgeport.manifest import Json
 from edgeport.npu import Optimise
 from edgeport.pipeline.target_options import TargetArguments, parse_target
 from edgeport.progress import Progress, silent
 from edgeport.samples.files import require_exists
-from edgeport.targets import StockFirmware, Target, all_targets
 
 
 class BuildArguments(TargetArguments, total=False):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, TypedDict
 
-from edgeport.targets import DEFAULT_TARGET, Target, find_target, parse_size, resolve
+from edgeport.hardware import DEFAULT_TARGET, Target, find_target, parse_size, resolve
 
 
 class TargetArguments(TypedDict, total=False):

@@ -9,6 +9,7 @@ from edgeport.errors import FusionFailed, VelaFailed
 from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import DEFAULT_TARGET, Target, all_targets, find_target, resolve
 from edgeport.npu import Compiled, Footprint, Layer, all_ops, compile_graph, compiled_for, footprint_of, is_npu_op
 from edgeport.preflight import (
     boards,
@@ -23,7 +24,6 @@ from edgeport.preflight import (
     tflm,
 )
 from edgeport.preflight.subject import Subject
-from edgeport.targets import DEFAULT_TARGET, Target, all_targets, find_target, resolve
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class CheckResult:
 def check_file(path: Path, target: Target | None = None, strict: bool = False, **overrides: Any) -> CheckResult:
     """Check anyone's `.tflite`. Without a `target`, a compiled file is checked for the NPU that it was compiled for.
 
-    `overrides` are the keywords of `targets.resolve`.
+    `overrides` are the keywords of `hardware.resolve`.
     """
     graph = load_tflite(path)
     subject = Subject(graph, resolve(target or _implied_target(graph), **overrides), str(path))

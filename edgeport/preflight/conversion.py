@@ -62,7 +62,7 @@ def poor_agreement(summary: str, worst: Sequence[LayerError]) -> Iterator[Observ
 
 @rule("warning")
 def post_processing_cut(
-    tensors: Sequence[str], ops: Mapping[str, int], causes: Sequence[str], file: str | None
+    tensors: Sequence[str], ops: Mapping[str, int], causes: Sequence[str], file: str | None, unrecognised: str
 ) -> Iterator[Observation]:
     """The model was cut before operators that the NPU cannot run or that int8 would ruin.
 
@@ -79,6 +79,7 @@ def post_processing_cut(
             (f"{file} holds the rest: run it" if file else "Do the rest") + " on the dequantized outputs, "
             "or choose another place with --cut-at TENSOR.",
             dict(ops),
+            details=(f"No detection head was recognised: {unrecognised}.",) if unrecognised else (),
         )
 
 

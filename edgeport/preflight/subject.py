@@ -8,8 +8,8 @@ from functools import cached_property
 
 from edgeport.findings import Observation
 from edgeport.graph import ABSENT, Graph, Op, Tensor
+from edgeport.hardware import Target
 from edgeport.npu import Compiled, all_ops
-from edgeport.targets import Target
 
 
 @dataclass(frozen=True)

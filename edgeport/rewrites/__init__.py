@@ -5,6 +5,7 @@ and pass over operators that they do not know. On a quantized graph they do only
 """
 
 from edgeport.graph import Graph
+from edgeport.hardware import Target
 from edgeport.rewrites import lowerings, simplifications
 from edgeport.rewrites.driver import run
 from edgeport.rewrites.lowerings.mixing import is_selection
@@ -12,7 +13,6 @@ from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
 from edgeport.rewrites.variants import VARIANTS
-from edgeport.targets import Target
 
 __all__ = [
     "VARIANTS",

@@ -8,9 +8,9 @@ from threading import Event
 
 from edgeport.errors import FusionFailed, VelaFailed
 from edgeport.graph import Graph
+from edgeport.hardware import Target
 from edgeport.npu import Compiled, Optimise, compile_graph
 from edgeport.rewrites import VARIANTS
-from edgeport.targets import Target
 
 
 @dataclass(frozen=True)

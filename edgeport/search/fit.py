@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from edgeport.errors import UsageError
+from edgeport.hardware import Target
 from edgeport.npu import Compiled
 from edgeport.search.equivalent import Choice, best_of
-from edgeport.targets import Target
 
 Size = tuple[int, int]
 
@@ -33,7 +33,8 @@ def with_less_memory(choice: Choice, target: Target) -> Choice:
     # Only where the arena is Vela's SRAM can it be asked for the fastest schedule within a size.
     limit, overhead = int(room(compiled, target)), compiled.arena_bytes - compiled.sram_bytes
     if 0 <= overhead < limit // 2 and "arena_cache_size" not in target.vela_config:
-        leaner.append(replace(candidate, vela_options=("--arena-cache-size", str(limit - overhead))))
+        within = (*candidate.vela_options, f"--arena-cache-size={limit - overhead}")
+        leaner.append(replace(candidate, vela_options=within))
     return best_of(leaner, replace(target, flash_limit=None), "speed")
 
 

@@ -14,12 +14,12 @@ from edgeport.errors import BadSamples, UsageError
 from edgeport.evaluate import ModelOptions, evaluate_model, run_model
 from edgeport.evaluate.loading import load_model
 from edgeport.graph import write_tflite
+from edgeport.hardware import find_target
 from edgeport.manifest import Usage
 from edgeport.npu import compile_graph
 from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, lower
 from edgeport.samples import Overrides, calibration
-from edgeport.targets import find_target
 from tests.evaluate.harness import DEMO, DEMO_DATA, ROOT, dense
 
 PICTURE = DEMO_DATA / "images" / "000.jpg"

@@ -16,7 +16,7 @@ import edgeport
 from edgeport.firmware import generate
 from edgeport.firmware.known_answer import KnownAnswer
 from edgeport.graph import Graph, write_tflite
-from edgeport.targets import find_target
+from edgeport.hardware import find_target
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/firmware"

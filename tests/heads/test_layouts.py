@@ -4,10 +4,10 @@ import pytest
 from edgeport import npu, rewrites
 from edgeport.errors import UsageError
 from edgeport.graph import read_tflite, write_tflite
+from edgeport.hardware.catalogue import all_targets
 from edgeport.heads import LAYOUTS, arrange, head_from_json, misfit, recognise_outputs
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
-from edgeport.targets.catalogue import all_targets
 from tests.heads import zoo
 from tests.heads.zoo import SIZE, network_of, own_outputs, picture, rows_of
 

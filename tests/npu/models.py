@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeport.graph import Builder, Quant
-from edgeport.targets import find_target
+from edgeport.hardware import find_target
 
 U55 = find_target("ethos-u55-128")
 U85 = find_target("ethos-u85-256")

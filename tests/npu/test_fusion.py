@@ -4,10 +4,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from edgeport.graph import write_tflite
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import find_target
 from edgeport.npu import chain_name, compile_graph, find_chains
 from edgeport.npu.tables import reference_table
 from edgeport.simulate import Simulator
-from edgeport.targets import find_target
 from tests.npu.models import U55, U85, Net, q
 
 OUT = q(0.03, -118)

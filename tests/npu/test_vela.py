@@ -15,9 +15,9 @@ from tflite_micro.python.tflite_micro import runtime
 
 from edgeport.errors import ModelError, VelaFailed
 from edgeport.graph import read_tflite, write_tflite
+from edgeport.hardware import find_target
 from edgeport.npu import compile_graph, compiled_for, footprint_of
 from edgeport.npu.arena import arena_bytes
-from edgeport.targets import find_target
 from tests.npu.models import PROBABILITY, U55, Net, q
 
 posix = pytest.mark.skipif(os.name != "posix", reason="the substitute for Vela is a shell script")
@@ -175,7 +175,7 @@ def test_ctrl_c_ends_vela_and_removes_its_folder(fake_vela, tmp_path):
     temporary = fake_vela(f'sleep 0.2; echo $$ > "{pid_file}.new"; mv "{pid_file}.new" "{pid_file}"; exec sleep 600')
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from edgeport.npu.vela import Event, run_vela; from edgeport.targets import find_target\n"
+        "from edgeport.npu.vela import Event, run_vela; from edgeport.hardware import find_target\n"
         "run_vela(b'', find_target('ethos-u55-128'), 'speed', False, (), Event())"
     )
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.DEVNULL) as process:

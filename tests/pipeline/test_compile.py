@@ -6,6 +6,7 @@ import pytest
 import edgeport
 from edgeport.graph import Builder, write_tflite
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import find_target
 from edgeport.importers import load
 from edgeport.npu import compile_graph
 from edgeport.quantize import quantize
@@ -13,7 +14,6 @@ from edgeport.rewrites import build_in_preprocessing, channels_last, lower, simp
 from edgeport.runtime import Runner
 from edgeport.samples import Overrides, calibration
 from edgeport.simulate import Simulator
-from edgeport.targets import find_target
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES
 from tests.quantize.harness import conv, samples_for
 

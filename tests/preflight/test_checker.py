@@ -8,10 +8,10 @@ import pytest
 from edgeport.errors import EdgeportError
 from edgeport.graph import Quant, write_tflite
 from edgeport.graph.schema import MEMORY_PLAN
+from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
 from edgeport.preflight import check_compiled, check_file
 from edgeport.simulate import Simulator
-from edgeport.targets import find_target
 from tests.npu.models import U55, U85, Net, q
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 import numpy as np
 
 from edgeport.graph import Builder, write_tflite
+from edgeport.hardware import find_target
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
-from edgeport.targets import find_target
 
 U55, U65, U85 = map(find_target, ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256"))
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)

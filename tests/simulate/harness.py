@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.graph import Builder, Graph, Quant, data_input
+from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
 from edgeport.runtime import Runner
-from edgeport.targets import find_target
 
 WEIGHTED = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 0, "TRANSPOSE_CONV": 0}
 KEEP_SCALE = """AVERAGE_POOL_2D CONCATENATION GATHER MAX_POOL_2D MAXIMUM MINIMUM MIRROR_PAD PAD REDUCE_MAX REDUCE_MIN

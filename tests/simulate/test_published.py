@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import find_target
 from edgeport.importers.network import load_network
 from edgeport.importers.onnx import import_onnx
 from edgeport.importers.source import ImportOptions
@@ -12,7 +13,6 @@ from edgeport.npu import compile_graph
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
 from edgeport.simulate import Simulator, verify
-from edgeport.targets import find_target
 from tests.simulate.harness import compiled, noise
 
 

@@ -1,5 +1,6 @@
 """Rewrites to equivalent forms that Vela places on the NPU, or that cost it less."""
 
+from edgeport.hardware import Target
 from edgeport.rewrites.driver import Rewrite
 from edgeport.rewrites.lowerings import (
     arithmetic,
@@ -26,7 +27,6 @@ from edgeport.rewrites.lowerings import (
     transposes,
 )
 from edgeport.rewrites.simplifications import same_padding
-from edgeport.targets import Target
 
 INTO_WEIGHTS = (
     focus.recognise_focus,

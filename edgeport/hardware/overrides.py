@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
-from edgeport.targets.ini import MEMORY, SYSTEM, Sections, read_ini, section_names, settings
-from edgeport.targets.target import Target
+from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, read_ini, section_names, settings
+from edgeport.hardware.target import Target
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _PORTS = ("Axi0", "Axi1")

@@ -6,10 +6,10 @@ from typer.testing import CliRunner
 
 from edgeport.cli import app
 from edgeport.errors import UsageError
+from edgeport.hardware import all_targets, find_target, parse_size, resolve
+from edgeport.hardware.presets import LAYOUT_NAMES
 from edgeport.heads import LAYOUTS
 from edgeport.npu import compile_graph
-from edgeport.targets import all_targets, find_target, parse_size, resolve
-from edgeport.targets.presets import LAYOUT_NAMES
 from tests.npu.models import Net
 
 BOARDS = [target for target in all_targets() if target.name != target.accelerator]

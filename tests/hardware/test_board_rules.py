@@ -6,12 +6,12 @@ import pytest
 
 import edgeport
 from edgeport.graph import write_tflite
+from edgeport.hardware import find_target
 from edgeport.heads import arrange
 from edgeport.manifest import Usage
 from edgeport.npu import compile_graph
 from edgeport.preflight import boards, check_file
 from edgeport.preflight.subject import Subject
-from edgeport.targets import find_target
 from tests.heads import zoo
 from tests.npu.models import Net
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from edgeport.targets.ini import MEMORY, SYSTEM, Sections, settings
+from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, settings
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
-from edgeport.targets.target import Target
+from edgeport.hardware.target import Target
 
 DEFAULT_TARGET = "ethos-u65-256"
 
@@ -51,6 +51,6 @@ def _by_name(given: str) -> Target:
 
 
 def _preset(path: Path) -> Target:
-    from edgeport.targets.presets import read_preset  # It brings in TFLite's schema, which takes a while.
+    from edgeport.hardware.presets import read_preset  # It brings in TFLite's schema, which takes a while.
 
     return read_preset(path, _by_name)

@@ -9,10 +9,10 @@ from typing import Any
 
 from edgeport.errors import UsageError
 from edgeport.graph import schema
-from edgeport.targets.ini import MEMORY, SYSTEM
-from edgeport.targets.overrides import check_settings, resolve
-from edgeport.targets.sizes import parse_size
-from edgeport.targets.target import Target
+from edgeport.hardware.ini import MEMORY, SYSTEM
+from edgeport.hardware.overrides import check_settings, resolve
+from edgeport.hardware.sizes import parse_size
+from edgeport.hardware.target import Target
 
 _LIMITS = ("arena_limit", "flash_limit", "total_limit")
 _PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool}
