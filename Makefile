@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/edgeport eval output/shapes_vela.tflite --data calib/shapes --float models/shapes.onnx
 
 test: .venv/tests-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
 
 lint: .venv/tests-installed
 	$(BIN)/ruff check .

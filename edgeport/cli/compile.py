@@ -17,7 +17,10 @@ def command(
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
-    """Compile a model that is int8 already: exact rewrites, fused activations and Vela. It needs no samples."""
+    """Compile a model that is int8 already.
+
+    It goes through exact rewrites, table fusion and Vela, and needs no samples.
+    """
     from edgeport.cli.summary import print_summary
     from edgeport.cli.terminal import progress_bar
     from edgeport.pipeline.verbs import compile

@@ -32,7 +32,7 @@ def command(
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
-    """Quantize a trained model, check it, and compile it for the NPU."""
+    """Quantize a trained model and compile it for the NPU."""
     from edgeport.cli.summary import print_summary
     from edgeport.cli.terminal import progress_bar
     from edgeport.pipeline.verbs import convert

@@ -40,7 +40,7 @@ def command(
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
-    """Score a model on labelled data: mAP for a detector, top-1 for a classifier."""
+    """Score a model on labelled data, by mAP or top-1."""
     from edgeport.cli.findings import print_findings, printable
     from edgeport.cli.terminal import console, progress_bar
     from edgeport.evaluate import evaluate_model

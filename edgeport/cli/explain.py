@@ -9,7 +9,7 @@ def command(
     code: Annotated[str | None, typer.Argument(metavar="CODE", help="A finding's code; none lists them all.")] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every page, as Markdown.")] = False,
 ) -> None:
-    """Print the page for a finding: its cause, its consequence and the fix."""
+    """Print a finding's cause, consequence and fix."""
     from edgeport.pipeline import explaining
 
     if markdown:

@@ -28,7 +28,10 @@ def command(
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
-    """Run a model here, compiled or not, and write its outputs, its detections and annotated pictures."""
+    """Run a model on this computer, compiled or not.
+
+    Writes its outputs, its detections and annotated pictures.
+    """
     from edgeport.cli.findings import print_findings, printable
     from edgeport.cli.terminal import console, progress_bar
     from edgeport.evaluate import run_model

@@ -48,6 +48,7 @@ def remainder_of(
     read = {tensor for op in rest.ops for tensor in op.inputs}
     rest.inputs = [tensor for tensor in (*outputs, *graph.inputs) if tensor in read]
     names = tuple(tensor.name for tensor in outputs)
+    content: bytes | None
     if source.remainder and source.reference_tensors.issuperset(names):
         content, suffix = source.remainder(names), ".onnx"
     else:

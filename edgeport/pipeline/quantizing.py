@@ -52,9 +52,9 @@ def quantize_and_compile(
         findings += rules.generated_calibration(options.name)
 
     # Before the long part, since this is where labels that cannot be used show.
-    float_scores = options.data and score_graph(
-        graph, shaped.head, preprocessing, options.data, progress=options.progress
-    )
+    float_scores = None
+    if options.data:
+        float_scores = score_graph(graph, shaped.head, preprocessing, options.data, progress=options.progress)
     inputs = found.inputs(graph)
     _require_unchanged(shaped.graph, graph, found)
     calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if found.generated else _hold_out(inputs)
