@@ -129,8 +129,10 @@ def changes(old: Any, new: Any, key: str = "") -> Iterator[Change]:
 
 
 def moved_layers(old: Record, new: Record) -> list[Change]:
-    """The source layers whose cycles changed most."""
+    """The source layers whose cycles changed most. None if the two builds mostly name their layers differently."""
     before, after = old.layer_cycles(), new.layer_cycles()
-    names = (name for name in before | after if before and after and before[name] != after[name])
+    if 2 * len(before.keys() & after.keys()) <= min(len(before), len(after)):
+        return []
+    names = (name for name in before | after if before[name] != after[name])
     ranked = sorted(names, key=lambda name: -abs(after[name] - before[name]))
     return [Change(name, before[name], after[name]) for name in ranked[:_LAYERS_SHOWN]]

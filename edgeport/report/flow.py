@@ -86,5 +86,5 @@ def _cut(reported: Reported) -> Iterator[Stage]:
         where = f"kept in {build.remainder}" if build.remainder else "left to the firmware"
         yield Stage("cut", "Cut off", [_tally(Counter(removed)), where])
     elif isinstance(head := build.head, Detector):
-        steps = ["box decoding" if head.layout == "raw" else "thresholds", *["NMS"] * head.selection.suppress]
+        steps = ["decoding" if head.layout == "raw" else "thresholds", *["NMS"] * head.selection.suppress]
         yield Stage("cut", "Cut: left to the firmware", [listed(steps), f"{head.family}, {head.layout} layout"])

@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from edgeport.hardware import Target
 from edgeport.preflight.subject import kib
 from edgeport.report import text
 from edgeport.report.layers import Row
-from edgeport.targets import Target
 
 WIDTH, HEIGHT = 1000, 100
 _TYPES_SHOWN = 8
 _MOST_WITH_GAPS = 200
+_MOST_HEADROOM = 4
+"""A limit of more than so many times the peak would flatten the plot."""
 
 
 class Series(NamedTuple):
@@ -24,7 +26,7 @@ class Series(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """A labelled point, or without `x` a line across the plot. Both are percentages, from the bottom left."""
+    """A labelled point, or without `x` a line across the plot. Both are percentages from the bottom left."""
 
     label: str
     y: float
@@ -88,7 +90,8 @@ def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
     if not (peak := max(sizes, default=0)):
         return None
     name, limit = ("cache", target.cache_bytes) if target.cache_bytes else ("arena limit", target.arena_limit)
-    top, ticks = _scale(1.12 * max(peak, limit or 0) / 1024, lambda size: f"{size:,g} KiB")
+    highest = limit if limit and peak < limit <= _MOST_HEADROOM * peak else peak
+    top, ticks = _scale(1.12 * highest / 1024, lambda size: f"{size:,g} KiB")
     edges, at, full = _edges(cycles), sizes.index(peak), 1024 * top
     marks = [Mark(f"peak {kib(peak)}", 100 * peak / full, 50 * (edges[at] + edges[at + 1]) / WIDTH)]
     marks += [Mark(f"{name} {kib(limit)}", 100 * limit / full)] if limit else []

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgeport.errors import UsageError
+from edgeport.hardware import parse_size
 from edgeport.manifest import Json
 from edgeport.report.changes import Change, Figure, Record, changes, figures, moved_layers
-from edgeport.targets import parse_size
 
 SIZES = ("sram", "arena", "flash")
 SCORES = ("accuracy", "agreement")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from edgeport.findings import Finding
 from edgeport.graph import Graph
+from edgeport.hardware import Target
 from edgeport.npu import Compiled, Footprint
 from edgeport.preflight import CheckResult
-from edgeport.targets import Target
 
 if TYPE_CHECKING:
     from edgeport.build import Build

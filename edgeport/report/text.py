@@ -9,12 +9,12 @@ _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def visible(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text if text.isprintable() else _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def cell(text: str) -> str:
     """An apostrophe keeps a spreadsheet from taking a name for a formula."""
-    return _FORMULA.sub(r"\1'", visible(text))
+    return text if text.isalnum() else _FORMULA.sub(lambda found: f"{found[0]}'", visible(text))
 
 
 def prose(message: str) -> list[tuple[bool, str]]:

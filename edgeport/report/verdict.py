@@ -96,7 +96,7 @@ def _accuracy(build: "Build") -> Tile:
         return Tile("Accuracy", "as the source", "It was quantized already. --data scores it on labelled samples")
     agreement = accuracy.agreement
     if agreement.value is None:
-        return Tile("Agreement with float", "not measured", "The samples were generated. Give --calib", "warning")
+        return Tile("Against float", "not measured", "The samples were generated. Give --calib", "warning")
     figure = f"{agreement.value:.1f}{' dB' if agreement.measure == 'snr' else '%'}"
-    note = f"{agreement}, {'held out from' if accuracy.held_out else 'also used for'} calibration"
-    return Tile("Agreement with float", figure, note, "warning" if agreement.poor else "plain")
+    note = f"{str(agreement).removeprefix(figure).strip()}, {'held out' if accuracy.held_out else 'not held out'}"
+    return Tile("Against float", figure, note, "warning" if agreement.poor else "plain")

@@ -66,7 +66,7 @@ class Browser(webdriver.Chrome):
     def column(self, title, table="#layers"):
         """The cells of the rows that a search has left, from the top."""
         place = [text.strip() for text in self.texts(f"{table} th")].index(title) + 1
-        return self.texts(f"{table} tbody tr:not([hidden]) td:nth-child({place})")
+        return self.texts(f"{table} tbody tr td:nth-child({place})")
 
     def sort_by(self, title, table="#layers"):
         place = [text.strip() for text in self.texts(f"{table} th")].index(title) + 1

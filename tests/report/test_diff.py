@@ -6,6 +6,7 @@ import pytest
 
 import edgeport
 from edgeport import UsageError
+from tests.npu.models import Net
 from tests.pipeline.harness import edgeport_command
 from tests.report.harness import save, table, with_islands
 
@@ -119,12 +120,17 @@ def test_it_reads_what_check_prints_as_powershell_saves_it():
 
 
 def test_the_command_names_the_layers_that_got_slower(demo, tmp_path):
-    unfused = edgeport.compile(demo.files[0], target=demo.target, fuse=False, verify=False, name="unfused")
-    old, new = demo.files[2], unfused.files[2]
+    net = Net((1, 32, 32, 8))
+    model = save(net.graph(net.swish(net.layer(net.layer(net.x)), name="activation")))
+    fused, unfused = (
+        edgeport.compile(model, target="ethos-u55-128", fuse=fuse, verify=False, name=str(fuse))
+        for fuse in (True, False)
+    )
+    old, new = fused.files[2], unfused.files[2]
     done = edgeport_command("diff", old, new, "--fail-on", "cycles=5%", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, "")
     assert (
-        f"regression [cycles] cycles rose from {demo.compiled.cycles:,} to {unfused.compiled.cycles:,}" in done.stdout
+        f"regression [cycles] cycles rose from {fused.compiled.cycles:,} to {unfused.compiled.cycles:,}" in done.stdout
     )
     slowest = max(
         (r for r in table(unfused.files[4]) if r["type"] in ("MUL", "LOGISTIC")), key=lambda r: int(r["cycles"])
@@ -132,10 +138,11 @@ def test_the_command_names_the_layers_that_got_slower(demo, tmp_path):
     assert slowest["layer"] in done.stdout and "settings.fuse: true -> false" in done.stdout
 
     done = edgeport_command("diff", new, old, "--fail-on", "cycles", "--json", cwd=tmp_path)
-    assert done.returncode == 0 and json.loads(done.stdout)["figures"][0]["new"] == demo.compiled.cycles
+    assert done.returncode == 0 and json.loads(done.stdout)["figures"][0]["new"] == fused.compiled.cycles
 
-    shutil.copy(demo.files[4], unfused.files[4])
-    assert edgeport.diff(new, new.with_name("unfused.json")).layers == edgeport.diff(old, new).layers == []
+    assert edgeport.diff(old, new).layers and not edgeport.diff(demo.files[2], new).layers
+    shutil.copy(edgeport.check(model, target="ethos-u55-32", report="other").files[1], unfused.files[4])
+    assert not edgeport.diff(old, new).layers
 
 
 def test_names_reach_the_terminal_as_text(edited, tmp_path):

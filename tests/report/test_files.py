@@ -19,12 +19,12 @@ from PIL import Image
 import edgeport
 from edgeport.errors import BadSamples
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import find_target
 from edgeport.report import plots, text
 from edgeport.report.layers import Row
 from edgeport.report.page import report_files
 from edgeport.report.pictures import side_by_side
 from edgeport.report.subject import Reported
-from edgeport.targets import find_target
 from tests.npu.models import Net
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES, edgeport_command, save_convolutions, save_pixels
 from tests.report.harness import HOSTILE, save, table, with_islands, with_names, write_report
@@ -159,16 +159,21 @@ def test_plots_stay_inside_their_box(figures):
         plots.error_by_depth(rows),
     )
     for plot in filter(None, drawn):
-        assert 2 <= len(plot.ticks) <= 6 and all(0 <= mark.y <= 100 for mark in plot.ticks + plot.marks)
+        assert 2 <= len(plot.ticks) <= 6 and all(0 <= mark.y <= 100 for mark in plot.ticks + plot.marks[:1])
         assert plot.spans[-1][0] == plots.WIDTH
         assert all(0 <= float(y) <= 100 for series in plot.series for y in re.findall(r"V([-\d.]+)", series.path))
     assert sum(entry.cycles for entry in plots.cycles_by_type(rows)) == sum(row.cycles for row in rows)
 
 
 def test_sram_is_marked_against_the_cache_where_the_arena_is_elsewhere():
-    rows = [Row(0, "x", "ADD", cycles=1, sram_bytes=1024)]
+    rows = [Row(0, "x", "ADD", cycles=1, sram_bytes=200_000)]
     assert plots.sram_over_time(rows, find_target("ethos-u65-256")).marks[1].label == "cache 384.0 KiB"
     assert len(plots.sram_over_time(rows, find_target("ethos-u55-128")).marks) == 1
+
+
+def test_a_distant_limit_does_not_flatten_the_sram_plot():
+    peak, limit = plots.sram_over_time([Row(0, "x", "ADD", cycles=1, sram_bytes=999)], find_target("himax-we2")).marks
+    assert peak.y > 50 and limit.y > 100 and limit.label == "arena limit 1,053.0 KiB"
 
 
 def test_data_gives_the_scores_that_eval_gives(demo):

@@ -12,7 +12,7 @@ for (const plot of document.querySelectorAll(".plot")) {
     const x = Math.min(width, (width * (event.clientX - box.left)) / box.width);
     const at = spans.findIndex(([end]) => end >= x);
     const [end, row, figure] = spans[at];
-    return { start: at ? spans[at - 1][0] : 0, end, row: layers[row], figure };
+    return { start: at ? spans[at - 1][0] : 0, end, row: layers.rows[row], figure };
   };
   plot.addEventListener("pointermove", (event) => {
     const { start, end, row, figure } = under(event);

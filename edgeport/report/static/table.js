@@ -1,62 +1,90 @@
 "use strict";
 
+const GROUP = 50;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-// A click sorts names up and numbers down, and the next one the other way. Empty cells stay last.
-function makeSortable(table) {
-  const rows = [...table.tBodies[0].rows];
-  const heads = [...table.tHead.rows[0].cells];
-  heads.forEach((head, column) => head.addEventListener("click", () => {
+// A table whose rows sort and filter. Only those that are kept stay in the document.
+class Sheet {
+  constructor(table) {
+    this.table = table;
+    this.rows = [...table.querySelectorAll("tbody tr")];
+    this.order = this.rows;
+    this.kept = new Set(this.rows);
+    for (const head of table.tHead.rows[0].cells) head.addEventListener("click", () => this.sort(head));
+  }
+
+  // The first click sorts names up and figures down, and the next the other way. Empty cells stay last.
+  sort(head) {
+    const column = head.cellIndex;
     const numeric = head.classList.contains("n");
     const before = head.getAttribute("aria-sort");
     const down = before ? before === "ascending" : numeric && column > 0;
-    for (const other of heads) other.removeAttribute("aria-sort");
+    this.table.tHead.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
     head.setAttribute("aria-sort", down ? "descending" : "ascending");
     const compare = numeric ? (first, second) => first - second : byName;
-    const keyed = rows.map((row) => [numeric ? row.cells[column].dataset.v : row.cells[column].textContent, row]);
-    keyed.sort(([first], [second]) => (first && second ? compare(first, second) * (down ? -1 : 1) : !first - !second));
-    table.tBodies[0].replaceChildren();
-    for (const [, row] of keyed) table.tBodies[0].append(row);
-    table.parentElement.scrollTop = 0;
-  }));
-}
-document.querySelectorAll("table").forEach(makeSortable);
+    const key = (cell) => (numeric ? cell.getAttribute("data-v") : cell.textContent);
+    this.order = this.rows
+      .map((row) => [key(row.children[column]), row])
+      .sort(([first], [second]) => (first && second ? compare(first, second) * (down ? -1 : 1) : !first - !second))
+      .map(([, row]) => row);
+    this.show(this.kept);
+  }
 
-const layers = [...document.querySelectorAll("#layers tbody tr")];
+  show(kept) {
+    this.kept = kept;
+    const rows = this.order.filter((row) => kept.has(row));
+    for (const body of [...this.table.tBodies]) body.remove();
+    for (let start = 0; start < rows.length; start += GROUP) {
+      const body = document.createElement("tbody");
+      body.append(...rows.slice(start, start + GROUP));
+      body.style.setProperty("--rows", body.childElementCount);
+      this.table.insertBefore(body, this.table.tFoot);
+    }
+    this.table.parentElement.scrollTop = 0;
+  }
+}
+
+// The layers' table is the last.
+const layers = [...document.querySelectorAll("table")].map((table) => new Sheet(table)).at(-1);
 const search = document.getElementById("search");
 const costly = document.getElementById("costly");
 const shown = document.getElementById("shown");
 const allShown = shown.value;
 let searchable;
 
+function wordsOf(row) {
+  return [...row.querySelectorAll("td:not(.n)")].map((cell) => cell.textContent).join(" ").toLowerCase();
+}
+
 // A row stays if it has every word.
 function filterLayers() {
-  searchable ??= layers.map((row) => [...row.querySelectorAll("td:not(.n)")].map((cell) => cell.textContent).join(" ").toLowerCase());
+  searchable ??= layers.rows.map(wordsOf);
   const words = search.value.toLowerCase().split(/\s+/);
-  const kept = layers.filter((row, index) => {
-    row.hidden = (costly?.checked && row.className.includes("free")) || !words.every((word) => searchable[index].includes(word));
-    return !row.hidden;
-  });
+  const kept = layers.rows.filter(
+    (row, index) => !(costly?.checked && row.classList.contains("free")) && words.every((word) => searchable[index].includes(word)),
+  );
+  if (kept.length !== layers.kept.size || !kept.every((row) => layers.kept.has(row))) layers.show(new Set(kept));
   const cycles = kept.reduce((sum, row) => sum + Number(row.querySelector(".bar")?.dataset.v ?? 0), 0);
   const cost = cycles ? `, ${cycles.toLocaleString("en")} cycles` : "";
-  shown.value = kept.length === layers.length ? allShown : `${kept.length.toLocaleString("en")} of ${allShown}${cost}`;
+  shown.value = kept.length === layers.rows.length ? allShown : `${kept.length.toLocaleString("en")} of ${allShown}${cost}`;
 }
 search.addEventListener("input", filterLayers);
 costly?.addEventListener("input", filterLayers);
 
 function showLayer(row) {
-  if (row.hidden) {
+  if (!row.isConnected) {
     search.value = "";
     if (costly) costly.checked = false;
     filterLayers();
   }
-  document.querySelector(".chosen")?.classList.remove("chosen");
-  row.classList.add("chosen");
+  for (const other of layers.rows) other.classList.toggle("chosen", other === row);
   row.scrollIntoView({ block: "center" });
 }
+
 for (const link of document.querySelectorAll("#flow a[href]")) {
+  const row = document.querySelector(link.hash);
   link.addEventListener("click", (event) => {
     event.preventDefault();
-    showLayer(document.querySelector(link.hash));
+    showLayer(row);
   });
 }
