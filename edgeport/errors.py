@@ -144,3 +144,16 @@ class CannotRun(ModelError):
     LiteRT has no kernel for one of its operators, or its command stream is corrupt or uses something that the
     simulator does not model. The message names which.
     """
+
+
+class InternalError(EdgeportError):
+    """edgeport itself failed, in a way that it has no better message for.
+
+    No file was changed. `--debug` shows the traceback, which a bug report needs.
+    """
+
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(
+            f"edgeport itself failed: {type(cause).__name__}: {cause}",
+            "Run the command again with --debug, and report the traceback. No file was changed.",
+        )

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from edgeport.cli import check, compile, convert, diff, eval, explain, fingerprint, fragment, run, targets
-from edgeport.errors import EdgeportError
+from edgeport.errors import EdgeportError, InternalError
 
 app = typer.Typer(
     add_completion=False,
@@ -58,10 +58,6 @@ def _report(error: Exception, verbose: bool) -> int:
     from edgeport.cli.findings import print_findings
     from edgeport.cli.terminal import console
 
-    if not isinstance(error, EdgeportError):
-        error = EdgeportError(
-            f"edgeport itself failed: {type(error).__name__}: {error}",
-            "Run the command again with --debug, and report the traceback. No file was changed.",
-        )
-    print_findings(console(stderr=True), error.findings, verbose)
-    return error.exit_status
+    failure = error if isinstance(error, EdgeportError) else InternalError(error)
+    print_findings(console(stderr=True), failure.findings, verbose)
+    return failure.exit_status

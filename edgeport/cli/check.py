@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgeport.cli import options
-from edgeport.errors import EdgeportError
+from edgeport.errors import EdgeportError, InternalError
 
 if TYPE_CHECKING:
     from edgeport.preflight import CheckResult
@@ -47,7 +47,7 @@ def command(
         )
     except Exception as error:
         if as_json:
-            failure = error if isinstance(error, EdgeportError) else EdgeportError(repr(error), "Run with --debug.")
+            failure = error if isinstance(error, EdgeportError) else InternalError(error)
             _print_json({"target": target, "findings": [f.to_json() for f in failure.findings], "npu": None})
         raise
     if as_json:
