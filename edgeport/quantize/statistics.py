@@ -1,6 +1,7 @@
 """Run the float graph over the samples and keep what quantization needs. Memory does not grow with their number."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ from edgeport.runtime import Runner
 Samples = Sequence[list[Array]]
 """For each sample, real values for each of a graph's inputs."""
 
-_BATCH_BYTES = 64 << 20
+_BATCH_BYTES = 24 << 20
 
 
 @dataclass
@@ -31,16 +32,24 @@ def some_of(samples: Samples, count: int) -> Iterator[list[Array]]:
 
 
 def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Iterator[tuple[int, dict[Tensor, Array]]]:
-    """The tensors' values, stacked over as many samples as fit a batch, with the number of samples in the batch."""
+    """The tensors' values, stacked over as many samples as fit a batch, with the number of samples in the batch.
+
+    Another thread computes each batch while the caller uses the one before.
+    """
     runner = Runner(graph, tensors)
-    batch = max(1, _BATCH_BYTES // max(4 * sum(tensor.size for tensor in tensors), 1))
-    stacks = [np.empty((min(batch, len(samples)), *tensor.shape), tensor.dtype) for tensor in tensors]
-    for start in range(0, len(samples), batch):
-        count = min(batch, len(samples) - start)
-        for index in range(count):
-            for stack, value in zip(stacks, runner(*samples[start + index]), strict=True):
-                stack[index] = value
-        yield count, {tensor: stack[:count] for tensor, stack in zip(tensors, stacks, strict=True)}
+    size = max(1, _BATCH_BYTES // max(4 * sum(tensor.size for tensor in tensors), 1))
+
+    def batch(start: int) -> tuple[int, dict[Tensor, Array]]:
+        results = [runner(*sample) for sample in samples[start : start + size]]
+        stacks = (values[0][None] if len(values) == 1 else np.array(values) for values in zip(*results, strict=True))
+        return len(results), dict(zip(tensors, stacks, strict=True))
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(batch, 0)
+        for start in range(size, len(samples), size):
+            ready, coming = coming.result(), pool.submit(batch, start)
+            yield ready
+        yield coming.result()
 
 
 def gather(
