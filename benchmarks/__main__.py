@@ -3,16 +3,18 @@
 import argparse
 import inspect
 import json
+import math
 import os
 import platform
 import re
 import shutil
 import subprocess
+import time
 from importlib import import_module, metadata
 from pathlib import Path
 
 import edgeport
-from benchmarks.measure import CACHE, HERE, Skip
+from benchmarks.measure import CACHE, HERE, Limit, Skip
 from benchmarks.pages import goal_table, table
 
 SECTIONS = {
@@ -29,7 +31,8 @@ CPU operator. Nothing here was measured on a board.
 The real models and images are read from `../shared`, since their licences keep them out of this repository. The stock
 route needs TensorFlow, and onnx2tf on PATH: `uv tool install --python 3.12 'onnx2tf[tensorflow]'`. Whatever lacks one
 of these is skipped, with the reason. Results are kept in `build/bench/`, and edgeport's are measured again when its
-code changes. `BENCH=--afresh` measures everything again, which takes about an hour."""
+code changes. `BENCH=--afresh` measures everything again, which takes about two hours of one core.
+With `--minutes N`, rows that are not begun by then read "not run", and a later run goes on from there."""
 
 
 def environment():
@@ -87,7 +90,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
     parser.add_argument("--afresh", action="store_true", help="first forget every result that was kept")
+    parser.add_argument("--minutes", type=float, default=math.inf, help='rows not begun by then read "not run"')
     arguments = parser.parse_args()
+    Limit.deadline = time.monotonic() + 60 * arguments.minutes
     if unknown := [name for name in arguments.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]}")
     if arguments.afresh:

@@ -3,11 +3,13 @@
 import functools
 import hashlib
 import json
+import math
 import re
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import edgeport
@@ -26,6 +28,24 @@ EDGEPORT = sys.executable, "-m", "edgeport"
 
 class Skip(Exception):
     """Something that the measurement needs is absent."""
+
+
+class Limit:
+    """After `deadline`, by `time.monotonic`, only results that were kept are used."""
+
+    deadline = math.inf
+
+
+def each(rows):
+    """Call each row's function. Those that are skipped are None."""
+
+    def attempt(make):
+        try:
+            return make()
+        except Skip as reason:
+            print(f"  skipped: {reason}", file=sys.stderr)
+
+    return {name: attempt(make) for name, make in rows.items()}
 
 
 def require_shared():
@@ -49,6 +69,8 @@ def cached(name, key, make):
     folder = CACHE / f"{name}-{digest(*key)}"
     result = folder / "figures.json"
     if not result.exists():
+        if time.monotonic() > Limit.deadline:
+            raise Skip("the time limit had passed")
         print(f"  {name}", file=sys.stderr, flush=True)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 NOT_RUN = "not run"
 
 
+def measured(rows):
+    return {name: row for name, row in rows.items() if row}
+
+
 @dataclass(frozen=True)
 class Goal:
     what: str

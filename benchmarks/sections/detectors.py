@@ -1,15 +1,30 @@
 """`edgeport convert MODEL --target ethos-u55-128 --calib FOLDER` on 128 COCO training pictures, and `edgeport eval` of
 the source and of the int8 file as on [the YOLOv8n page](yolo.md). Masks are scored on the 204 validation pictures that
-have them. The pose, face and SSD models are not scored: they, and the second conversion for `ethos-u65-256`, take
-`--effort fast` and 16 pictures.
+have them. The models that are not scored, and the second conversion for `ethos-u65-256`, take `--effort fast` and 16
+pictures.
 
 The rescued file is Ultralytics' `yolov8n-seg_int8.tflite`, in which only the weights are int8; its float figure is
 that of `yolov8n-seg_320.onnx`. Himax's int8 file goes through `edgeport compile`, which keeps its outputs, and through
 plain Vela.
 """
 
-from benchmarks.measure import CALIB, SHARED, U55, U65, VAL, YOLO, ours, require_shared, score, some_pictures, vela
-from benchmarks.pages import Goal, cycles, figure, kib, loss, number, table
+from functools import partial
+
+from benchmarks.measure import (
+    CALIB,
+    SHARED,
+    U55,
+    U65,
+    VAL,
+    YOLO,
+    each,
+    ours,
+    require_shared,
+    score,
+    some_pictures,
+    vela,
+)
+from benchmarks.pages import NOT_RUN, Goal, cycles, figure, kib, loss, measured, number, table
 
 TITLE = "Detectors, rescue and boards"
 ONNX = SHARED / "models" / "onnx"
@@ -25,7 +40,7 @@ DETECTORS = [
     (HYBRID, ("--input-size", 320), SEGMENTER),
     *((model, (), model) for model in (YOLO / "yolo11n_320.onnx", YOLO / "yolov5n_320.onnx")),
     *((model, (), model) for model in (ONNX / "yolox_nano.onnx", ONNX / "FastestDet.onnx")),
-    (YOLO / "yolov8n_320_nms.onnx", (), YOLOV8N),
+    (YOLO / "yolov8n_320_nms.onnx", (), None),
     (YOLO / "yolov8n-pose_256.onnx", (), None),
     (ONNX / "version-RFB-320.onnx", (), None),
     (ONNX / "version-RFB-320_without_postprocessing.onnx", (), None),
@@ -43,8 +58,8 @@ def measure():
     require_shared()
     himax = YOLO / "himax_yolov8n_192_int8.tflite"
     return {
-        "detectors": {model.name: _detector(model, options, source) for model, options, source in DETECTORS},
-        "board": {str(size): _on_board(size, layout) for size, layout in ON_BOARD.items()},
+        "detectors": each({row[0].name: partial(_detector, *row) for row in DETECTORS}),
+        "board": each({str(size): partial(_on_board, size, layout) for size, layout in ON_BOARD.items()}),
         "himax": {
             "plain Vela": vela(himax, U55),
             "edgeport": ours(himax, "--target", U55, verb="compile")[0].get("npu"),
@@ -70,18 +85,18 @@ def _on_board(size, layout):
 
 
 def goals(figures):
-    rows = figures["detectors"]
+    rows = measured(figures["detectors"])
     found = []
     for npu, key in ((U55, "npu"), (U65, U65)):
         left = [name for name, row in rows.items() if figure(row, key, "cpu_ops") != 0]
         listed = f" ({', '.join(left)})" if left else ""
-        found.append(Goal(f"Detectors that are not wholly on `{npu}`{listed}", len(left), 0, digits=0))
+        found.append(Goal(f"Of {len(rows)} detectors, those not wholly on `{npu}`{listed}", len(left), 0, digits=0))
     for name, row in rows.items():
         if "float" in row:
             found.append(Goal(f"{name}: box mAP lost", loss(row["float"], row), 1.0 if name == HYBRID.name else 0.7))
         if masks := row.get("masks"):
             found.append(Goal(f"{name}: mask mAP lost", loss(masks["float"], masks, "mask_map"), 1.0))
-    for size, row in figures["board"].items():
+    for size, row in measured(figures["board"]).items():
         name = f"YOLOv8n at {size} on `{BOARD}`, `--outputs {row['layout']}`"
         found += [
             Goal(f"{name}: arena", figure(row, "npu", "arena_bytes", per=1024), 1053, "KiB", 0),
@@ -100,6 +115,9 @@ def page(figures):
 
     rows, failures = [], []
     for name, row in figures["detectors"].items():
+        if not row:
+            rows.append((name, NOT_RUN))
+            continue
         npu = row.get("npu")
         placed = " / ".join(str(part["cpu_ops"]) if part else "failed" for part in (npu, row[U65]))
         rows.append((name, row.get("family"), placed, cycles(npu), kib(npu, "sram_bytes"), *accuracy(row)))
@@ -109,6 +127,8 @@ def page(figures):
             failures.append(f"- {name}: {row['error']}")
     board = [
         (size, row["layout"], *_fit(row), kib(row.get("npu"), "flash_bytes"), cycles(row.get("npu")), *accuracy(row))
+        if row
+        else (size, NOT_RUN)
         for size, row in figures["board"].items()
     ]
     himax = [

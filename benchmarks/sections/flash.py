@@ -2,20 +2,22 @@
 the compiled file. The samples, mAP and the stock route are those of [the YOLOv8n page](yolo.md).
 """
 
-from benchmarks.measure import CALIB, U55, YOLO, require_shared, score, scored
-from benchmarks.pages import Goal, cycles, figure, kib, loss, number, table
+from functools import partial
+
+from benchmarks.measure import CALIB, U55, YOLO, each, require_shared, score, scored
+from benchmarks.pages import NOT_RUN, Goal, cycles, figure, kib, loss, measured, number, table
 from benchmarks.plot import scatter
 from benchmarks.sections.yolo import stock_row
 
 TITLE = "Accuracy and cycles against flash"
-BUDGETS = 2200, 1900, 1550, 1300
+BUDGETS = "2200KiB", "1900KiB", "1550KiB", "1300KiB"
 
 
 def measure():
     require_shared()
     model, options = YOLO / "yolov8n_192.onnx", ("--target", U55, "--calib", CALIB)
     rows = {"none": scored(model, *options)}
-    rows |= {f"{budget}KiB": scored(model, *options, "--flash-budget", f"{budget}KiB") for budget in BUDGETS}
+    rows |= each({size: partial(scored, model, *options, "--flash-budget", size) for size in BUDGETS})
     stock = stock_row(192, "saved-model")
     return {"float": score(model), "stock": {"scores": stock.get("scores"), "npu": stock.get(U55)}, "budgets": rows}
 
@@ -24,17 +26,21 @@ def goals(figures):
     found = []
     for budget, most in ((1900, 0.4), (1550, 0.6)):
         row, name = figures["budgets"][f"{budget}KiB"], f"YOLOv8n at 192, `--flash-budget {budget}KiB`"
+        if not row:
+            continue
         found += [
             Goal(f"{name}: flash", figure(row, "npu", "flash_bytes", per=1024), budget, "KiB", 0),
             Goal(f"{name}: mAP lost", loss(figures["float"], row), most),
         ]
-    return [*found, Goal(f"{name}: cycles", figure(row, "npu", "cycles", per=1e6), 4.6, "M")]
+        if budget == 1550:
+            found.append(Goal(f"{name}: cycles", figure(row, "npu", "cycles", per=1e6), 4.6, "M"))
+    return found
 
 
 def page(figures):
     def cells(name, row):
-        if not row.get("npu"):
-            return name, row.get("error", "not run")
+        if not (row and row.get("npu")):
+            return name, (row or {}).get("error", NOT_RUN)
         accuracy = number(row["scores"]["map"]), number(loss(figures["float"], row))
         return name, kib(row["npu"], "flash_bytes"), *accuracy, cycles(row["npu"]), kib(row["npu"], "sram_bytes")
 
@@ -48,5 +54,5 @@ def files(figures):
     def points(rows):
         return [(row["npu"]["flash_bytes"] / 1024, row["scores"]["map"]) for row in rows if row.get("npu")]
 
-    series = {"edgeport": points(figures["budgets"].values()), "stock route": points([figures["stock"]])}
+    series = {"edgeport": points(measured(figures["budgets"]).values()), "stock route": points([figures["stock"]])}
     return {"flash.svg": scatter(series, ("float", figures["float"]["map"]), "Flash, KiB", "mAP50-95")}

@@ -18,12 +18,13 @@ import edgeport
 from benchmarks import stock
 from benchmarks.cases import CASES, real_outputs, worst_snr
 from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, require_shared, score, vela
-from benchmarks.pages import Goal, figure, kib, loss, number, table
+from benchmarks.pages import NOT_RUN, Goal, figure, kib, loss, number, table
 from edgeport import EdgeportError, importers
 from edgeport.evaluate import ModelOptions
 from edgeport.graph.read import load_tflite
 from edgeport.heads import Detector
 from edgeport.runtime import Runner
+from edgeport.samples import input_values
 
 TITLE = "Keras and ONNX models beside the stock route"
 SOUND_DECIBELS = 6
@@ -51,8 +52,9 @@ def measure_ours(case):
             )
         except EdgeportError as error:
             return {"error": stock.reason(error)}
-        stored = case.samples(judging=True).values()
-        samples = list(zip(*(x - np.float32(128) if case.preprocessing else x for x in stored), strict=True))
+        samples = list(zip(*case.samples(judging=True).values(), strict=True))
+        if build.preprocessing:
+            samples = [[input_values(x, build.preprocessing, build.graph.inputs[0])] for (x,) in samples]
         expected = real_outputs(Runner(build.accuracy.float_graph), samples)
         got = real_outputs(Runner(build.graph), samples)
         figures = {
@@ -82,7 +84,7 @@ def _stock_route(case, route):
     try:
         figures, file = stock.convert(case.path, route, case.real(), case.onnx2tf)
     except Skip as reason:
-        return {"error": f"not run: {reason}"}
+        return {"error": f"{NOT_RUN}: {reason}"}
     if "error" in figures:
         return figures
     try:
@@ -161,9 +163,10 @@ def _shortfalls(figures):
 def goals(figures):
     short = sum(figure(row, "edgeport", "npu", "cpu_ops") != 0 for row in figures.values())
     found = [Goal("Keras and ONNX models that are not wholly on the NPU", 100 * short / len(figures), 10, "%", 0)]
+    sound = sum(_is_sound(_best_stock(row)[1]) for row in figures.values())
     for how, names in _shortfalls(figures).items():
         listed = f" ({', '.join(names)})" if names else ""
-        found.append(Goal(f"Models that the stock route converts: {how}{listed}", len(names), 0, digits=0))
+        found.append(Goal(f"Of {sound} models with a sound stock file: {how}{listed}", len(names), 0, digits=0))
     for name in PUBLISHED:
         mine, published = figures[name]["edgeport"], figures[name]["published"]["npu"]
         found += [
@@ -182,13 +185,15 @@ def goals(figures):
 def page(figures):
     def cells(row):
         if "error" in row:
-            return "failed", None, None, None
+            return None if row["error"].startswith(NOT_RUN) else "failed", None, None, None
         return row["npu"]["cpu_ops"], f"{row['npu']['cycles']:,}", kib(row["npu"], "sram_bytes"), number(row["snr"], 1)
 
     rows, failures, tiny = [], [], []
     for name, row in figures.items():
         mine, (route, theirs) = row["edgeport"], _best_stock(row)
         said = "none" if "error" in theirs else f"`{route}`" + ", unsound" * (not _is_sound(theirs))
+        if not _is_sound(theirs) and any(r.get("error", "").startswith(NOT_RUN) for r in row["stock"].values()):
+            said, theirs = NOT_RUN, {"error": NOT_RUN}
         rows.append((name + " †" * mine.get("cut", False), *cells(mine), said, *cells(theirs)))
         tried = {"edgeport": mine} | (row["stock"] if "error" in theirs else {})
         failures += [(name, f"`{tool}`", result["error"]) for tool, result in tried.items() if "error" in result]
@@ -212,7 +217,11 @@ def page(figures):
             "## MLPerf Tiny",
             "Top-1 is on 1,000 CIFAR-10 pictures and 850 Speech Commands clips. One standard error is about 1 point.",
             table(("Model", "Route", "Top-1", "Cycles"), tiny),
-            *(["## Failures", table(("Model", "Route", "Its last words"), failures)] if failures else []),
+            *(
+                ["## Routes that gave no model", table(("Model", "Route", "Its last words"), failures)]
+                if failures
+                else []
+            ),
             "## Stock routes",
             stock.legend(stock.ROUTES),
         ]

@@ -3,9 +3,11 @@ converts each for `ethos-u65-512` on generated pictures. `convert` fails unless 
 equal the source. The weights are not trained, so this says nothing of accuracy. Memory counts as unchanged within 5%.
 """
 
+from functools import partial
+
 from benchmarks import ssd
-from benchmarks.measure import cached, code_digest
-from benchmarks.pages import Goal, table
+from benchmarks.measure import cached, code_digest, each
+from benchmarks.pages import NOT_RUN, Goal, measured, table
 from benchmarks.ssd import COLUMNS
 
 TITLE = "Large SSDs"
@@ -13,26 +15,26 @@ RUNS = ("ssd_resnet18", 8), ("ssd_inception_v2", 8), ("ssd_resnet34", 2), ("ssd_
 
 
 def measure():
-    return [_row(name, samples) for name, samples in RUNS]
+    return each({f"{name}, {samples} samples": partial(_row, name, samples) for name, samples in RUNS})
 
 
 def _row(name, samples):
-    return cached(
-        name,
-        (code_digest(), samples),
-        lambda folder: dict(zip(COLUMNS, ssd.measure(name, samples, [], folder), strict=True)),
-    )[0]
+    def make(folder):
+        return dict(zip(COLUMNS, ssd.measure(name, samples, [], folder), strict=True))
+
+    return cached(name, (code_digest(), samples), make)[0]
 
 
-def goals(rows):
-    *_, few, many = (float(row["Peak GiB"]) for row in rows)
+def goals(figures):
+    rows = measured(figures).values()
     on_cpu = {row["Model"]: row["CPU operators"] for row in rows}
-    return [
-        *(Goal(f"{name}: CPU operators", count, 0, digits=0) for name, count in on_cpu.items()),
-        Goal("ssd_resnet34: peak memory", max(few, many), 6, "GiB"),
-        Goal("ssd_resnet34, four times the samples: memory", many / few, 1.05, "times"),
-    ]
+    found = [Goal(f"{name}: CPU operators", count, 0, digits=0) for name, count in on_cpu.items()]
+    if peaks := [float(row["Peak GiB"]) for row in rows if row["Model"] == "ssd_resnet34"]:
+        found.append(Goal("ssd_resnet34: peak memory", max(peaks), 6, "GiB"))
+    if len(peaks) == 2:
+        found.append(Goal("ssd_resnet34, four times the samples: memory", peaks[1] / peaks[0], 1.05, "times"))
+    return found
 
 
 def page(rows):
-    return table(COLUMNS, [row.values() for row in rows])
+    return table(COLUMNS, [row.values() if row else (name, NOT_RUN) for name, row in rows.items()])

@@ -21,35 +21,35 @@ from benchmarks.measure import (
     U55,
     VAL,
     YOLO,
-    Skip,
     cached,
     code_digest,
+    each,
     ours,
     require_shared,
     score,
     vela,
 )
-from benchmarks.pages import cycles, kib, number, table
+from benchmarks.pages import cycles, kib, measured, number, table
 from benchmarks.sections.yolo import stock_row
 from edgeport import heads, importers, rewrites, samples
 from edgeport.graph import write_tflite
 from edgeport.graph.read import load_tflite
 from edgeport.importers.network import load_network
 from edgeport.pipeline.draft import with_usage
+from edgeport.pipeline.target_options import parse_target
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
-from edgeport.targets import find_target
 
 TITLE = "What each technique contributes"
 JUDGING = 128
-PLAIN = {"caution": None, "equalise": False, "correct_bias": False, "compensated_depth": 0, "correct_drift": False}
+PLAIN = {"caution": None, "equalise": False, "correct_bias": False, "compensated_depth": 0, "drift_samples": 0}
 STEPS = {
     "Min/max ranges, nearest weights": None,
     "+ least-error ranges": "caution",
     "+ equalisation": "equalise",
     "+ bias correction for weights": "correct_bias",
     "+ compensated rounding": "compensated_depth",
-    "+ bias correction for activations": "correct_drift",
+    "+ bias correction for activations": "drift_samples",
 }
 YOLOV8N = YOLO / "yolov8n_192.onnx"
 IMAGENET = samples.Overrides((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
@@ -58,15 +58,9 @@ IMAGENET = samples.Overrides((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 def measure():
     require_shared()
     detectors = YOLOV8N, YOLO / "yolov5n_320.onnx", SHARED / "models" / "onnx" / "FastestDet.onnx"
-    figures = {
-        "accuracy": {model.stem: _ladder(model, samples.Overrides()) for model in detectors},
-        "cycles": _cycles(),
-    }
-    try:
-        figures["accuracy"]["resnet18"] = _ladder(resnet18.model_file(), IMAGENET)
-    except Skip as reason:
-        figures["skipped"] = str(reason)
-    return figures
+    ladders = {model.stem: functools.partial(_ladder, model, samples.Overrides()) for model in detectors}
+    ladders["resnet18"] = lambda: _ladder(resnet18.model_file(), IMAGENET)
+    return {"cycles": _cycles(), "accuracy": each(ladders)}
 
 
 def _cycles():
@@ -87,8 +81,9 @@ def _prepared(model, overrides):
     graph, head = heads.arrange(network.graph, network.head, "raw")
     found = samples.calibration(CALIB, model.stem, graph, source.metadata, overrides, head.family)
     preprocessing = replace(found.preprocessing, built_in=True)
-    graph = rewrites.lower(rewrites.build_in_preprocessing(graph, preprocessing), find_target(U55))
-    judging = [[x - np.float32(128)] for x in pixels(VAL, graph.inputs[0].shape[1:], preprocessing, JUDGING)]
+    graph = rewrites.lower(rewrites.build_in_preprocessing(graph, preprocessing), parse_target({"target": U55}))
+    pictures = pixels(VAL, graph.inputs[0].shape[1:], preprocessing, JUDGING)
+    judging = [[samples.input_values(x, preprocessing, graph.inputs[0])] for x in pictures]
     expected = real_outputs(Runner(graph), judging)
     return with_usage(graph, preprocessing, head), list(found.inputs(graph)), judging, expected
 
@@ -125,7 +120,7 @@ def goals(_):
 
 def page(figures):
     measures = {"map": ("mAP", 2), "same": ("same class %", 1), "snr": ("SNR dB", 1)}
-    ladders = figures["accuracy"]
+    ladders = measured(figures["accuracy"])
     columns = [(model, key) for model, rows in ladders.items() for key in measures if key in rows[next(iter(STEPS))]]
     accuracy = [
         (step, *(number(ladders[model].get(step, {}).get(key), measures[key][1]) for model, key in columns))
@@ -136,7 +131,7 @@ def page(figures):
         [
             "## Accuracy",
             table(("Recipe", *(f"{model} {measures[key][0]}" for model, key in columns)), accuracy),
-            *([f"Not run: {figures['skipped']}."] if "skipped" in figures else []),
+            *(f"Not run: {model}." for model in figures["accuracy"] if model not in ladders),
             f"## Cycles and SRAM of YOLOv8n at 192 on `{U55}`",
             table(("Build", "M cycles", "SRAM KiB"), speed),
         ]

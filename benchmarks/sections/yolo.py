@@ -25,7 +25,7 @@ from benchmarks.measure import (
     some_pictures,
     vela,
 )
-from benchmarks.pages import COST_COLUMNS, Goal, cost_cells, cycles, figure, kib, loss, number, table
+from benchmarks.pages import COST_COLUMNS, NOT_RUN, Goal, cost_cells, cycles, figure, kib, loss, number, table
 from edgeport import EdgeportError
 
 TITLE = "YOLOv8n beside the stock route"
@@ -62,7 +62,7 @@ def stock_row(size, route):
     try:
         figures, file = stock_yolo.convert(size, route)
     except Skip as reason:
-        return {"error": f"not run: {reason}"}
+        return {"error": f"{NOT_RUN}: {reason}"}
     if "error" in figures:
         return figures
     try:
