@@ -13,7 +13,7 @@ from edgeport.quantize.statistics import Samples, some_of
 from edgeport.quantize.weights import Layer
 from edgeport.runtime import Runner
 
-_SAMPLES = 12
+_SAMPLES = 16
 _SMALLEST_SHARE = 0.002
 """A layer with less of the model's weights than this has nothing to save."""
 _PROBE_STEP = 0.7
@@ -21,9 +21,9 @@ _PROBE_STEP = 0.7
 
 
 def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) -> dict[Layer, Array]:
-    """For each layer's [groups, outputs]: the outputs' error, were the whole layer to pay as this channel, per step².
+    """For each layer, [groups, outputs]: the error at the model's outputs, over the square of a channel's step.
 
-    It is measured, by rounding one layer at a time in the float graph.
+    It is measured by rounding one layer at a time in the float graph, each channel in proportion to its weights.
     """
     graph = quantizer.graph
     total = sum(layer.matrix.size for layer in quantizer.layers)
@@ -32,19 +32,11 @@ def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) ->
     wanted = _outputs(graph, chosen)
     found = {}
     for layer in layers:
-        shape = _shape(layer)
-        error = _distance(graph.outputs, wanted, _outputs(_with_steps(graph, layer, shape * _PROBE_STEP), chosen))
-        found[layer] = max(error, 1e-12) / (shape * _PROBE_STEP) ** 2
+        steps = np.maximum(layer.spread, 1e-12) * _PROBE_STEP
+        error = _distance(graph.outputs, wanted, _outputs(_with_steps(graph, layer, steps), chosen))
+        found[layer] = max(error, 1e-12) / steps**2
         progress("Weighing layers", len(found), len(layers))
     return found
-
-
-_POWER = 0.5
-
-
-def _shape(layer: Layer) -> Array:
-    spread = np.maximum(layer.spread, 1e-12)
-    return np.asarray(spread**_POWER * spread.mean() ** (1 - _POWER))
 
 
 def _with_steps(graph: Graph, layer: Layer, steps: Array) -> Graph:
