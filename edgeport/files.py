@@ -1,6 +1,7 @@
 """Write a set of files so that it appears whole or not at all."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -36,6 +37,9 @@ def check_destination(folder: Path, paths: Iterable[Path], inputs: Iterable[Path
     """Refuse, before any work is done, what `write_files` could never write."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, so results cannot go into it.", "Name a folder with -o.")
+    nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write to {nearest}: it is read-only.", "Choose another folder with -o.")
     existing = [path for path in inputs if path.exists()]
     for path in paths:
         if path.is_dir():

@@ -1,11 +1,12 @@
 import errno
+import os
 import threading
 from pathlib import Path
 
 import pytest
 
 from edgeport.errors import UsageError
-from edgeport.files import write_files
+from edgeport.files import check_destination, write_files
 
 OLD = {"a.bin": b"old a", "b.bin": b"old b"}
 NEW = {"a.bin": b"new a", "firmware/c.h": b"new c", "b.bin": b"new b"}
@@ -33,11 +34,11 @@ def test_files_replace_earlier_ones_and_leave_others(tmp_path):
     assert contents(tmp_path) == NEW | {"mine.txt": b"keep"}
 
 
-@pytest.mark.parametrize("call", [1, 2, 3])
-def test_a_full_disk_leaves_earlier_files(tmp_path, monkeypatch, call):
+@pytest.mark.parametrize(("call", "code"), [(1, errno.EROFS), (2, errno.ENOSPC), (3, errno.ENOSPC)])
+def test_a_full_or_read_only_disk_leaves_earlier_files(tmp_path, monkeypatch, call, code):
     write_files(tmp_path, OLD)
-    fail_on_call(monkeypatch, "write_bytes", call, OSError(errno.ENOSPC, "No space left on device"))
-    with pytest.raises(UsageError, match="No space left"):
+    fail_on_call(monkeypatch, "write_bytes", call, OSError(code, os.strerror(code)))
+    with pytest.raises(UsageError, match=os.strerror(code)):
         write_files(tmp_path, NEW)
     assert contents(tmp_path) == OLD
 
@@ -72,3 +73,10 @@ def test_a_file_where_the_folder_should_be(tmp_path):
     (tmp_path / "out").touch()
     with pytest.raises(UsageError, match="is a file"):
         write_files(tmp_path / "out", NEW)
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() == 0, reason="root can write anywhere")
+def test_a_read_only_folder_is_refused_before_any_work(tmp_path):
+    tmp_path.chmod(0o555)
+    with pytest.raises(UsageError, match="read-only"):
+        check_destination(tmp_path / "output", [])

@@ -1,5 +1,6 @@
 """The command line: the only code that prints. Commands import what they need late, so that --help answers at once."""
 
+import gc
 import io
 import signal
 import sys
@@ -44,6 +45,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Graphs are many small objects that live long, and the collector would keep walking them.
+    gc.set_threshold(100_000)
     # A terminated run then cleans up as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

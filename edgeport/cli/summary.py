@@ -69,6 +69,8 @@ def _files(build: Build) -> Iterator[tuple[str, str]]:
     folder = build.files[0].parent
     names = dict.fromkeys(path.name if path.parent == folder else "firmware/" for path in build.files)
     yield "written", f"{', '.join(names)} in {folder}"
+    if "firmware/" not in names and any((folder / "firmware").glob(f"{identifier(build.name)}_*")):
+        yield "", f"{folder / 'firmware'} is from an earlier run: add --firmware to bring it up to date."
 
 
 def _next_steps(build: Build) -> Iterator[tuple[str, str]]:

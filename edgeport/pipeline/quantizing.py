@@ -1,6 +1,7 @@
 """From a shaped float graph to a compiled int8 one, with what that cost in accuracy."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.shaping import Shaped
 from edgeport.preflight import conversion as rules
 from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples, quantize
+from edgeport.quantize.layer_errors import MOST_SAMPLES
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner
 from edgeport.samples import Calibration, Intake, Lazy, Overrides, input_values
@@ -27,7 +29,10 @@ from edgeport.search import Choice
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
 _GENERATED_COMPARED = 8
-_FLOAT_NOISE = 0.01
+_SLOW_IN_VELA = 2_000_000
+"""With more weights than this, the default effort tries only the two most rewritten forms of a model."""
+_REWRITE_TOLERANCE = 0.1
+"""Loose, since a mean of 127.5 moves the padding by half a level, and a softmax magnifies that."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,11 @@ def quantize_and_compile(
     choice, coarsened = _compile(quantizer, calibrating, wanted, options)
 
     integer = choice.candidate.graph
-    agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
+    with ThreadPoolExecutor(1) as pool:
+        errors = pool.submit(layer_errors, quantizer.graph, integer, list(judging[:MOST_SAMPLES]))
+        agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
     held_out = not found.generated and judging is not calibrating
-    errors = layer_errors(quantizer.graph, integer, judging)
-    accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors, float_scores)
+    accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors.result(), float_scores)
     if agreed.collapsed:
         remedy = "Raise --flash-budget." if coarsened else None
         if not coarsened and recipe.activations == "int8":
@@ -83,13 +89,13 @@ def lowered(graph: Graph, preprocessing: Preprocessing | None, options: BuildOpt
 
 
 def _require_unchanged(before: Graph, after: Graph, found: Calibration) -> None:
-    """Building the preprocessing in and lowering are exact, and a run on one sample shows it."""
+    """Building the preprocessing in and lowering keep the result, and a run on one sample shows it."""
     sample = found.samples[0]
     if found.preprocessing:
         sample = [input_values(sample[0], found.preprocessing, before.inputs[0])]
     results = zip(before.outputs, Runner(before)(*sample), Runner(after)(*found.inputs(after)[0]), strict=True)
     for tensor, wanted, got in results:
-        if tensor.is_float and np.linalg.norm(got - wanted) > _FLOAT_NOISE * (np.linalg.norm(wanted) + 0.01):
+        if tensor.is_float and np.linalg.norm(got - wanted) > _REWRITE_TOLERANCE * (np.linalg.norm(wanted) + 0.1):
             raise RewriteFailed(
                 f"Rewriting the model for the NPU changed its output {tensor.name}.",
                 "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
@@ -137,7 +143,10 @@ def _compile(
 
     def compile_(steps: Mapping[Layer, Array]) -> Choice:
         integer = quantizer.quantize(steps, dense_on_cpu)
-        return compile_best([integer] if wanted.effort == "fast" else search.variants(integer), options)
+        forms = [integer] if wanted.effort == "fast" else search.variants(integer)
+        if wanted.effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA:
+            forms = forms[-2:]
+        return compile_best(forms, options)
 
     finest = compile_({})
     dense_on_cpu.update(layer.op.label for layer in finest.compiled.refusals if layer.op.type == "FULLY_CONNECTED")

@@ -6,6 +6,7 @@ and correcting that lowers every detection's score.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -40,7 +41,7 @@ def correct_drift(
     """Changes the biases of `layers`, going by at most `count` samples, which are held one stage at a time."""
     largest = max(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
     chosen = list(some_of(samples, max(min(count, count * _VALUES // largest), _LEAST_SAMPLES)))
-    if len(chosen) < _LEAST_SAMPLES:
+    if len(chosen) < _LEAST_SAMPLES or not layers:
         return
     exact = {tensor: [sample[index] for sample in chosen] for index, tensor in enumerate(graph.inputs)}
     stored = {
@@ -51,20 +52,25 @@ def correct_drift(
     readers = graph.consumers()
     stages = list(_stages(graph))
     last_use = {tensor: stage for stage in stages for tensor in (*stage.outputs, *stage.inputs)}
-    for done, stage in enumerate(stages, 1):
-        op, weights = stage.ops[0], {}
-        exact |= _run(stage, stage, exact, len(chosen))
-        if layer := layer_of.get(op):
-            if (source := data_input(op)) in stored and not only_moves(op):
-                given = (formats[source].quant.dequantize(value) for value in stored[source])
-                one_sided = bool(op.output.span) or any(reader.type in _ONE_SIDED for reader in readers[op.output])
-                layer.biases[op] = layer.biases[op] + _mean_error(op, exact[op.output], given, one_sided)
-            weights = {layer.tensor: layer.quantize()}
-        stored |= _run(stage, apply(stage, formats, weights, "int8"), stored, len(chosen))
-        for tensor in (*stage.inputs, *stage.outputs):
-            if last_use[tensor] is stage:
-                del exact[tensor], stored[tensor]
-        progress("Correcting biases", done, len(stages))
+    with ThreadPoolExecutor(1) as pool:
+        # The float model depends on no correction, so another thread runs it one stage ahead.
+        coming = pool.submit(_run, stages[0], stages[0], dict(exact), len(chosen))
+        for done, stage in enumerate(stages, 1):
+            op, weights = stage.ops[0], {}
+            exact |= coming.result()
+            if done < len(stages):
+                coming = pool.submit(_run, stages[done], stages[done], dict(exact), len(chosen))
+            if layer := layer_of.get(op):
+                if (source := data_input(op)) in stored and not only_moves(op):
+                    given = (formats[source].quant.dequantize(value) for value in stored[source])
+                    one_sided = bool(op.output.span) or any(reader.type in _ONE_SIDED for reader in readers[op.output])
+                    layer.biases[op] = layer.biases[op] + _mean_error(op, exact[op.output], given, one_sided)
+                weights = {layer.tensor: layer.quantize()}
+            stored |= _run(stage, apply(stage, formats, weights, "int8"), stored, len(chosen))
+            for tensor in (*stage.inputs, *stage.outputs):
+                if last_use[tensor] is stage:
+                    del exact[tensor], stored[tensor]
+            progress("Correcting biases", done, len(stages))
 
 
 def _stages(graph: Graph) -> Iterator[Graph]:

@@ -12,7 +12,7 @@ from edgeport.runtime import Runner
 
 _VALUES = 2**23
 """About how many values are compared: several samples of a small model, and one of a large one."""
-_MOST_SAMPLES = 8
+MOST_SAMPLES = 8
 _LARGEST_MODEL = 2**27
 
 
@@ -45,7 +45,7 @@ def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[s
     exact = Runner(float_graph, [floats[tensor.name] for tensor in results])
     together, alone = Runner(integer, results), Runner(apart, results)
     sums = np.zeros((len(results), 3))
-    for index in range(min(len(samples), max(1, _VALUES // size), _MOST_SAMPLES)):
+    for index in range(min(len(samples), max(1, _VALUES // size), MOST_SAMPLES)):
         sample = samples[index]
         wanted = exact(*sample)
         rows = zip(results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)

@@ -12,6 +12,7 @@ import pytest
 
 import edgeport
 from edgeport.npu import compiler
+from edgeport.rewrites import lower
 from tests.pipeline.harness import COMMAND, DEMO, contents, edgeport_command, save_convolutions, save_pixels
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and scripts")
@@ -114,3 +115,16 @@ def test_help_imports_nothing_heavy():
     script = "import sys, edgeport.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "typer" in loaded and {"numpy", "onnx", "ai_edge_litert", "PIL"}.isdisjoint(loaded)
+
+
+def test_a_rewrite_that_changes_the_result_never_leaves(monkeypatch, tmp_path):
+    def lower_wrongly(graph, target):
+        graph = lower(graph, target)
+        layer = next(op for op in graph.ops if op.type == "CONV_2D")
+        layer.inputs[1].data = -layer.inputs[1].data
+        return graph
+
+    monkeypatch.setattr("edgeport.rewrites.lower", lower_wrongly)
+    with pytest.raises(edgeport.ModelError) as error:
+        edgeport.convert(save_convolutions(tmp_path / "net.onnx"), calib=save_pixels(tmp_path / "p.npy"))
+    assert error.value.code == "rewrite-failed"
