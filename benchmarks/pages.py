@@ -26,8 +26,8 @@ class Goal:
         digits = self.digits
         while not self.met and self.figure is not None and round(self.figure, digits) <= self.most:
             digits += 1  # A miss must not be rounded into its target.
-        figure = "failed" if self.figure is None else f"{self.figure:,.{digits}f} {self.unit}"
-        return self.what, figure, f"{self.most:,g} {self.unit}", "met" if self.met else "**missed**"
+        figure = "failed" if self.figure is None else f"{self.figure:,.{digits}f} {self.unit}".strip()
+        return self.what, figure, f"{self.most:,} {self.unit}".strip(), "met" if self.met else "**missed**"
 
 
 def table(columns, rows):

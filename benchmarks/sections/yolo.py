@@ -10,6 +10,8 @@ Times are of whole commands for `ethos-u65-256`, Vela included, and for edgeport
 is the largest process's resident memory. Load is the machine's one-minute load average as the command ended.
 """
 
+import numpy as np
+
 from benchmarks import stock, stock_yolo
 from benchmarks.measure import (
     CALIB,
@@ -27,6 +29,8 @@ from benchmarks.measure import (
 )
 from benchmarks.pages import COST_COLUMNS, NOT_RUN, Goal, cost_cells, cycles, figure, kib, loss, number, table
 from edgeport import EdgeportError
+from edgeport.graph.read import load_tflite
+from edgeport.runtime import Runner
 
 TITLE = "YOLOv8n beside the stock route"
 NPUS = U55, U65, U85
@@ -66,9 +70,10 @@ def stock_row(size, route):
     if "error" in figures:
         return figures
     try:
-        figures["scores"] = score(file)
+        Runner(load_tflite(file))(np.zeros((1, size, size, 3)))
     except EdgeportError as error:
         return figures | {"error": f"exit status 0, but its file is of no use. {stock.reason(error)}"}
+    figures["scores"] = score(file)
     return figures | {npu: vela(file, npu) for npu in NPUS} | {"cost": stock.with_vela(figures["cost"], file, U65)}
 
 
