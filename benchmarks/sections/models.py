@@ -36,11 +36,22 @@ def measure():
     stock.require_tensorflow()
     figures = {}
     for case in CASES:
-        row = figures[case.path.name] = {"edgeport": measure_ours(case), "stock": measure_stock(case)}
+        row = figures[case.path.name] = {"edgeport": _attempt(measure_ours, case), "stock": measure_stock(case)}
         if published := PUBLISHED.get(case.path.name):
             file = SHARED / "models" / "tflite" / published
             row["published"] = {"npu": vela(file, U55), "scores": _top1(case, file)}
     return figures
+
+
+def _attempt(route, *arguments):
+    try:
+        return route(*arguments)
+    except Skip as reason:
+        return {"error": f"{NOT_RUN}: {reason}"}
+
+
+def _was_run(route):
+    return not route.get("error", "").startswith(NOT_RUN)
 
 
 def measure_ours(case):
@@ -74,17 +85,14 @@ def measure_stock(case):
     """Every route that was tried, by name."""
     is_onnx = case.path.suffix == ".onnx"
     *first, last = stock.ONNX_ROUTES if is_onnx else ("keras", "keras-unrolled")
-    tried = {route: _stock_route(case, route) for route in first}
+    tried = {route: _attempt(_stock_route, case, route) for route in first}
     if not any(map(_is_sound, tried.values())):
-        tried[last] = _stock_route(case, last)
+        tried[last] = _attempt(_stock_route, case, last)
     return tried
 
 
 def _stock_route(case, route):
-    try:
-        figures, file = stock.convert(case.path, route, case.real(), case.onnx2tf)
-    except Skip as reason:
-        return {"error": f"{NOT_RUN}: {reason}"}
+    figures, file = stock.convert(case.path, route, case.real(), case.onnx2tf)
     if "error" in figures:
         return figures
     try:
@@ -161,13 +169,14 @@ def _shortfalls(figures):
 
 
 def goals(figures):
+    figures = {name: row for name, row in figures.items() if _was_run(row["edgeport"])}
     short = sum(figure(row, "edgeport", "npu", "cpu_ops") != 0 for row in figures.values())
-    found = [Goal("Keras and ONNX models that are not wholly on the NPU", 100 * short / len(figures), 10, "%", 0)]
+    found = [Goal(f"Of {len(figures)} models, those not wholly on the NPU", 100 * short / len(figures), 10, "%", 0)]
     sound = sum(_is_sound(_best_stock(row)[1]) for row in figures.values())
     for how, names in _shortfalls(figures).items():
         listed = f" ({', '.join(names)})" if names else ""
         found.append(Goal(f"Of {sound} models with a sound stock file: {how}{listed}", len(names), 0, digits=0))
-    for name in PUBLISHED:
+    for name in filter(figures.get, PUBLISHED):
         mine, published = figures[name]["edgeport"], figures[name]["published"]["npu"]
         found += [
             Goal(f"{name}: CPU operators", figure(mine, "npu", "cpu_ops"), 0, digits=0),
@@ -185,18 +194,18 @@ def goals(figures):
 def page(figures):
     def cells(row):
         if "error" in row:
-            return None if row["error"].startswith(NOT_RUN) else "failed", None, None, None
+            return "failed" if _was_run(row) else NOT_RUN, None, None, None
         return row["npu"]["cpu_ops"], f"{row['npu']['cycles']:,}", kib(row["npu"], "sram_bytes"), number(row["snr"], 1)
 
     rows, failures, tiny = [], [], []
     for name, row in figures.items():
         mine, (route, theirs) = row["edgeport"], _best_stock(row)
         said = "none" if "error" in theirs else f"`{route}`" + ", unsound" * (not _is_sound(theirs))
-        if not _is_sound(theirs) and any(r.get("error", "").startswith(NOT_RUN) for r in row["stock"].values()):
-            said, theirs = NOT_RUN, {"error": NOT_RUN}
+        if not _is_sound(theirs) and not all(map(_was_run, row["stock"].values())):
+            said, theirs = None, {"error": NOT_RUN}
         rows.append((name + " †" * mine.get("cut", False), *cells(mine), said, *cells(theirs)))
         tried = {"edgeport": mine} | (row["stock"] if "error" in theirs else {})
-        failures += [(name, f"`{tool}`", result["error"]) for tool, result in tried.items() if "error" in result]
+        failures += [(name, f"`{tool}`", r["error"]) for tool, r in tried.items() if "error" in r and _was_run(r)]
         if "published" in row:
             tiny.append((name, "float", number(figure(mine, "float", "top1"), 1)))
             for tool, result in (("edgeport", mine), ("stock", theirs), ("published int8", row["published"])):
