@@ -1,8 +1,11 @@
 """Which rules run when. A root cause hides the findings that only follow from it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
 from typing import Any, get_args
 
 from edgeport.errors import FusionFailed, VelaFailed
@@ -10,7 +13,17 @@ from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
 from edgeport.hardware import DEFAULT_TARGET, Target, all_targets, find_target, resolve
-from edgeport.npu import Compiled, Footprint, Layer, all_ops, compile_graph, compiled_for, footprint_of, is_npu_op
+from edgeport.npu import (
+    Compiled,
+    Footprint,
+    Layer,
+    all_ops,
+    compile_graph,
+    compiled_for,
+    find_chains,
+    footprint_of,
+    is_npu_op,
+)
 from edgeport.preflight import (
     boards,
     compiled_files,
@@ -69,8 +82,8 @@ def check_file(path: Path, target: Target | None = None, strict: bool = False, *
         )
     elif not fatal:
         try:
-            footprint = compile_graph(graph, subject.target, fuse=False, repair=False)
-            findings += _check_compiled(subject, footprint, _with_fusion(subject, footprint))
+            footprint, fused = _plain_and_fused(subject)
+            findings += _check_compiled(subject, footprint, fused)
         except VelaFailed as error:
             findings += error.findings
     return CheckResult(
@@ -155,12 +168,24 @@ def _check_placement(
     ]
 
 
-def _with_fusion(subject: Subject, plain: Compiled) -> Compiled | None:
-    """A second run of Vela, to say what fusion would save; None if there is nothing to fuse or fusion fails."""
-    try:
-        return compile_graph(subject.graph, subject.target) if plain.unfused else None
-    except (FusionFailed, VelaFailed):
-        return None
+def _plain_and_fused(subject: Subject) -> tuple[Compiled, Compiled | None]:
+    """Plain Vela's result and, from a second run beside it, what fusion would give, if there is any and it works."""
+    graph, target, cancel = subject.graph, subject.target, Event()
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            second = pool.submit(compile_graph, graph, target, cancel=cancel) if _has_chains(graph) else None
+            plain = compile_graph(graph, target, fuse=False, repair=False)
+            if plain.unfused:
+                # A lone operator is worth a table only once Vela has refused it.
+                with suppress(FusionFailed, VelaFailed):
+                    return plain, second.result() if second else compile_graph(graph, target)
+            return plain, None
+        finally:
+            cancel.set()
+
+
+def _has_chains(graph: Graph) -> bool:
+    return any(len(chain.ops) > 1 for chain in find_chains(graph))
 
 
 def _implied_target(graph: Graph) -> Target:
