@@ -40,7 +40,7 @@ DETECTORS = [
     (HYBRID, ("--input-size", 320), SEGMENTER),
     *((model, (), model) for model in (YOLO / "yolo11n_320.onnx", YOLO / "yolov5n_320.onnx")),
     *((model, (), model) for model in (ONNX / "yolox_nano.onnx", ONNX / "FastestDet.onnx")),
-    (YOLO / "yolov8n_320_nms.onnx", (), None),
+    (YOLO / "yolov8n_320_nms.onnx", (), YOLOV8N),
     (YOLO / "yolov8n-pose_256.onnx", (), None),
     (ONNX / "version-RFB-320.onnx", (), None),
     (ONNX / "version-RFB-320_without_postprocessing.onnx", (), None),
