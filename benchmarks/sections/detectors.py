@@ -80,8 +80,10 @@ def _detector(model, options, source):
 
 def _on_board(size, layout):
     row, file = ours(DYNAMIC, "--target", BOARD, "--calib", CALIB, "--input-size", size, "--outputs", layout)
-    reference = score(YOLOV8N) if size == 320 else score(DYNAMIC, input_size=size)
-    return row | {"layout": layout, "float": reference, "scores": score(file) if "npu" in row else None}
+    # The board's own firmware stretches its pictures, so the float model must be fed that way too.
+    resize = "stretch" if layout == BOARD else "letterbox"
+    row |= each({"float": partial(score, DYNAMIC, input_size=size, resize=resize)})
+    return row | {"layout": layout, "scores": score(file) if "npu" in row else None}
 
 
 def goals(figures):
@@ -98,10 +100,9 @@ def goals(figures):
             found.append(Goal(f"{name}: mask mAP lost", loss(masks["float"], masks, "mask_map"), 1.0))
     for size, row in measured(figures["board"]).items():
         name = f"YOLOv8n at {size} on `{BOARD}`, `--outputs {row['layout']}`"
-        found += [
-            Goal(f"{name}: arena", figure(row, "npu", "arena_bytes", per=1024), 1053, "KiB", 0),
-            Goal(f"{name}: mAP lost", loss(row["float"], row), 1.0),
-        ]
+        found.append(Goal(f"{name}: arena", figure(row, "npu", "arena_bytes", per=1024), 1053, "KiB", 0))
+        if row["float"]:
+            found.append(Goal(f"{name}: mAP lost", loss(row["float"], row), 1.0))
     share = figure(figures["himax"], "edgeport", "cycles", per=figures["himax"]["plain Vela"]["cycles"])
     return [*found, Goal("Himax's int8 file: cycles over plain Vela's", share, 0.76, digits=3)]
 
@@ -110,6 +111,8 @@ def page(figures):
     def accuracy(row, metric="map"):
         if "float" not in row:
             return ()
+        if not row["float"]:
+            return NOT_RUN, number(figure(row, "scores", metric))
         scores = row["float"][metric], figure(row, "scores", metric), loss(row["float"], row, metric)
         return map(number, scores)
 
@@ -140,6 +143,7 @@ def page(figures):
             table(("Model", "Head", "CPU operators, U55 / U65", "U55 M cycles", "U55 SRAM KiB", *scores), rows),
             *(["\n".join(failures)] if failures else []),
             f"## YOLOv8n on `{BOARD}`",
+            "Pictures are letterboxed for `raw`, and stretched for the board's own layout, as its firmware does.",
             table(("Input", "Outputs", "Fits", "Arena KiB", "Flash KiB", "M cycles", *scores), board),
             f"## Himax's published YOLOv8n on `{U55}`",
             table(("Compiled by", "CPU operators", "M cycles", "SRAM KiB"), himax),
