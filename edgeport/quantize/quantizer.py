@@ -13,6 +13,7 @@ from edgeport.quantize.drift import correct_drift
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.moments import as_matrix
 from edgeport.quantize.operators import has_weights, only_moves
+from edgeport.quantize.separate import separate
 from edgeport.quantize.sharing import choose_formats, measured_tensors, needs_samples
 from edgeport.quantize.statistics import Samples, gather
 from edgeport.quantize.weights import Layer, lies_on_grid
@@ -26,6 +27,7 @@ class Recipe:
     caution: float | None = 0.7
     """Ranges are those of least error, with clipping weighed by this. None gives min/max."""
     equalise: bool = True
+    """Lift weak channels, or give them a scale of their own."""
     correct_bias: bool = True
     """Take the rounded weights' mean error out of the bias."""
     drift_samples: int = 24
@@ -61,6 +63,7 @@ class Quantizer:
         """The float graph whose tensors the integer graph's stand for, name by name."""
         if recipe.equalise:
             equalise(graph, samples)
+            separate(graph, samples)
         for tensor, name in unique_names(graph).items():
             tensor.name = name
         users: defaultdict[Tensor, list[Op]] = defaultdict(list)

@@ -76,3 +76,21 @@ def test_drift_from_flat_inputs_is_taken_out_of_the_bias():
     samples = [[x * np.float32([9] + [0.005] * 7) + levels] for (x,) in samples_for(graph)]
     corrected, plain = (quantize(graph, samples, Recipe(drift_samples=count)) for count in (16, 0))
     assert decibels(graph, corrected, samples) > decibels(graph, plain, samples) + 6
+
+
+def test_weak_channels_behind_a_silu_get_a_scale_of_their_own():
+    b, rng = Builder(), np.random.default_rng(0)
+    strengths = np.float32([40, 0.2, 30, 0.1, 0.2, 20, 0.1, 0.3])
+    x = b.input("x", (1, 12, 12, 8))
+    for _ in range(2):
+        x = b.silu(b.conv(x, normal(rng, 8, 1, 1, 8, scale=0.35) * strengths[:, None, None, None]))
+        x = b.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        x = b.silu(b.conv(x, normal(rng, 1, 3, 3, 8, scale=0.5) / strengths, depthwise=True, padding="VALID"))
+    graph = b.graph(conv(b, rng, x, 4, 1))
+    samples = samples_for(graph)
+    quantizer = Quantizer(graph, samples)
+    quantizer.graph.validate()
+    assert sum(op.type == "CONCATENATION" for op in quantizer.graph.ops) == 2
+    np.testing.assert_allclose(Runner(quantizer.graph)(*samples[0])[0], Runner(graph)(*samples[0])[0], atol=1e-4)
+    together = quantize(graph, samples, Recipe(equalise=False))
+    assert decibels(graph, quantizer.quantize(), samples) > decibels(graph, together, samples) + 10
