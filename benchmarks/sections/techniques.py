@@ -42,10 +42,18 @@ from edgeport.runtime import Runner
 
 TITLE = "What each technique contributes"
 JUDGING = 128
-PLAIN = {"caution": None, "equalise": False, "correct_bias": False, "compensated_depth": 0, "drift_samples": 0}
+PLAIN = {
+    "caution": None,
+    "equalise": False,
+    "correct_bias": False,
+    "compensated_depth": 0,
+    "drift_samples": 0,
+    "gradient_samples": 0,
+}
 STEPS = {
     "Min/max ranges, nearest weights": None,
     "+ least-error ranges": "caution",
+    "+ errors weighed by gradients": "gradient_samples",
     "+ equalisation": "equalise",
     "+ bias correction for weights": "correct_bias",
     "+ compensated rounding": "compensated_depth",

@@ -13,10 +13,11 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
 from edgeport.progress import Progress
+from edgeport.quantize.adjoints import is_unclamped
 from edgeport.quantize.apply import apply
 from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.sharing import Format
-from edgeport.quantize.statistics import Samples, some_of
+from edgeport.quantize.statistics import Samples, largest_activation, some_of
 from edgeport.quantize.weights import Layer
 from edgeport.runtime import Runner
 
@@ -39,8 +40,7 @@ def correct_drift(
     progress: Progress,
 ) -> None:
     """Changes the biases of `layers`, going by at most `count` samples, which are held one stage at a time."""
-    largest = max(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
-    chosen = list(some_of(samples, max(min(count, count * _VALUES // largest), _LEAST_SAMPLES)))
+    chosen = list(some_of(samples, max(min(count, count * _VALUES // largest_activation(graph)), _LEAST_SAMPLES)))
     if len(chosen) < _LEAST_SAMPLES or not layers:
         return
     exact = {tensor: [sample[index] for sample in chosen] for index, tensor in enumerate(graph.inputs)}
@@ -112,6 +112,5 @@ def _mean_error(op: Op, wanted: list[Array], given: Iterator[Array], one_sided: 
 def _passed_on(op: Op, results: Array, one_sided: bool) -> Array:
     """About the square of the activation's slope."""
     if op.activation != "NONE":
-        low, high = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}.get(op.activation, (0, np.inf))
-        return np.asarray((results > low) & (results < high), np.float32)
+        return is_unclamped(op, results).astype(np.float32)
     return np.asarray((1 + np.exp(-np.maximum(results, -20))) ** -2) if one_sided else np.ones_like(results)

@@ -1,4 +1,6 @@
-"""A histogram that needs no range in advance."""
+"""A histogram that needs no range in advance, and knows how much the values in each bin matter."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,24 +11,62 @@ _DROPPED_BITS = 19
 BIN_WIDTH = 1 / 16
 """At most this share of the values in it."""
 _BINS = 1 << (32 - _DROPPED_BITS)
-_CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
+CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
 _ZERO_BINS = [0, _BINS // 2]
+_REACH = 2.0
+"""In bins: how far a bin borrows its cost from."""
+_TRUSTED = 50
+"""A bin with this many gradients has its full say in its neighbours' costs."""
+
+
+def bins_of(values: Array) -> Array:
+    return np.right_shift(values.view(np.uint32), _DROPPED_BITS, dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A tensor's values in ascending order, how often each was seen, and the cost of an error in all of those."""
+
+    low: float
+    high: float
+    values: Array
+    counts: Array
+    costs: Array | None
+
+    def mapped(self, results: Array) -> "Distribution":
+        """That of a function of the tensor, given its results for `low`, each of `values`, and `high`."""
+        order = np.argsort(results[1:-1], kind="stable")
+        costs = None if self.costs is None else self.costs[order]
+        values = results[1:-1][order].astype(np.float64)
+        return Distribution(float(results.min()), float(results.max()), values, self.counts[order], costs)
 
 
 class Histogram:
     def __init__(self) -> None:
         self.low = np.inf
         self.high = -np.inf
-        self._counts = np.zeros(_BINS, np.float32)
+        self._counts, self._weighed, self._costs = np.zeros((3, _BINS), np.float32)
 
-    def add(self, values: Array) -> None:
+    def add(self, values: Array, gradient: Array | None = None) -> None:
         # np.minimum keeps a NaN, where min() would drop it.
         self.low = float(np.minimum(self.low, values.min()))
         self.high = float(np.maximum(self.high, values.max()))
-        self._counts += np.bincount(values.ravel().view(np.uint32) >> _DROPPED_BITS, minlength=_BINS)
+        bins = bins_of(values.ravel())
+        counts = np.bincount(bins, minlength=_BINS)
+        self._counts += counts
+        if gradient is not None:
+            self._weighed += counts
+            self._costs += np.bincount(bins, np.square(gradient, dtype=np.float64).ravel(), _BINS)
 
-    def points(self) -> tuple[Array, Array]:
-        """Values in ascending order, and how often each was seen. Zero is left out: every scale stores it exactly."""
-        used = np.setdiff1d(np.flatnonzero(self._counts), _ZERO_BINS)
-        used = used[np.argsort(_CENTRES[used])]
-        return np.clip(_CENTRES[used].astype(np.float64), self.low, self.high), self._counts[used].astype(np.float64)
+    def distribution(self) -> Distribution:
+        used = np.flatnonzero(self._counts)
+        used = used[np.argsort(CENTRES[used])]
+        values = np.clip(np.where(np.isin(used, _ZERO_BINS), 0, CENTRES[used]).astype(np.float64), self.low, self.high)
+        counts, weighed, costs = (row[used].astype(np.float64) for row in (self._counts, self._weighed, self._costs))
+        if not 0 < costs.sum() < np.inf:
+            return Distribution(self.low, self.high, values, counts, None)
+        # Few samples have gradients, so each bin borrows from its neighbours, and the rare ones most of all.
+        distance = np.abs(np.subtract.outer(np.arange(len(used)), np.arange(len(used))))
+        near, say = np.exp(-np.minimum(distance / _REACH, 200)), np.minimum(weighed, _TRUSTED)
+        each = near @ (say * costs / np.maximum(weighed, 1)) / (near @ say)
+        return Distribution(self.low, self.high, values, counts, counts * each)

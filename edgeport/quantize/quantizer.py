@@ -30,7 +30,7 @@ class Recipe:
     """Lift weak channels, or give them a scale of their own."""
     correct_bias: bool = True
     """Take the rounded weights' mean error out of the bias."""
-    drift_samples: int = 24
+    drift_samples: int = 12
     """How many samples show the error that has built up before each layer, for its bias to take out too."""
     compensated_depth: int = 1200
     """Layers with up to this many weights for each output get error-compensated rounding."""
@@ -38,6 +38,8 @@ class Recipe:
     """How many of its input windows each layer draws from the samples for that."""
     coarse: bool = False
     """Whether coarser weights will be asked for, so that even weights that were int8 before need statistics."""
+    gradient_samples: int = 16
+    """How many samples show what an error in each value costs at the outputs. With none, all values count alike."""
 
     @classmethod
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False, generated: bool = False) -> "Recipe":
@@ -46,10 +48,12 @@ class Recipe:
             # They reach less far than real pictures do.
             recipe = replace(recipe, caution=4.0)
         if effort == "max":
-            return replace(recipe, compensated_depth=4608, rows=16384, drift_samples=128)
+            return replace(recipe, compensated_depth=4608, rows=16384, drift_samples=128, gradient_samples=128)
         if coarse:
             return replace(recipe, compensated_depth=4608, rows=6144)
-        return replace(recipe, compensated_depth=0, rows=1024, drift_samples=0) if effort == "fast" else recipe
+        if effort == "fast":
+            return replace(recipe, compensated_depth=0, rows=1024, drift_samples=0, gradient_samples=0)
+        return recipe
 
 
 class Quantizer:
@@ -70,9 +74,10 @@ class Quantizer:
         for op in filter(has_weights, graph.ops):
             users[op.inputs[1]].append(op)
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
-        statistics = gather(graph, samples, measured_tensors(graph), wanted, progress)
+        weighed = recipe.gradient_samples if recipe.caution and needs_samples(graph) else 0
+        statistics = gather(graph, samples, measured_tensors(graph), wanted, weighed, progress)
         self.formats = choose_formats(
-            graph, statistics.histograms, recipe.activations, state_pairs(graph), recipe.caution
+            graph, statistics.distributions, recipe.activations, state_pairs(graph), recipe.caution
         )
         self.layers: list[Layer] = []
         for tensor, ops in users.items():

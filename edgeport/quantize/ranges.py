@@ -7,8 +7,8 @@ import numpy as np
 
 from edgeport.graph import Array, Quant
 from edgeport.graph.chains import Chain
-from edgeport.quantize.histogram import BIN_WIDTH, Histogram
-from edgeport.runtime import Runner
+from edgeport.quantize.gradients import chain_results
+from edgeport.quantize.histogram import BIN_WIDTH, Distribution
 
 _FRACTIONS = 2.0 ** (-np.arange(0, 160) / 16)
 """Candidate bounds, as fractions of the widest."""
@@ -22,7 +22,7 @@ _INT16_HEADROOM = 2.0
 class Demand:
     """One tensor's claim on a shared range."""
 
-    histogram: Histogram
+    seen: Distribution
     chain: Chain | None = None
     """The activation that reads it. Error is counted after that: what a SiLU flattens costs nothing to clip."""
     keep_low: bool = False
@@ -34,7 +34,7 @@ class Demand:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        low, high = self.histogram.low, self.histogram.high
+        low, high = self.seen.low, self.seen.high
         return (low, high) if self.span is None else (self.span[0], max(high, self.span[1]))
 
 
@@ -65,7 +65,8 @@ def least_error(demands: Sequence[Demand], dtype: str, caution: float) -> Quant:
     must_high = max([0.0] + [d.bounds[1] for d in demands if d.keep_high or d.span])
     lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), must_low))
     highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), must_high))[::-1]
-    curves = [_Curve(demand, low, high, caution) for demand in demands]
+    weighed = all(demand.seen.costs is not None for demand in demands)
+    curves = [_Curve(demand, low, high, caution, weighed) for demand in demands]
     noise = ((highs[None, :] - lows[:, None]) / (255 if dtype == "int8" else 32767)) ** 2 / 12
     row, column = np.unravel_index(np.argmin(sum(curve.estimate(lows, highs, noise) for curve in curves)), noise.shape)
     low, high = float(lows[row]), float(highs[column])
@@ -81,14 +82,17 @@ def least_error(demands: Sequence[Demand], dtype: str, caution: float) -> Quant:
 class _Curve:
     """A demand's values, their counts, and what its activation makes of them."""
 
-    def __init__(self, demand: Demand, low: float, high: float, caution: float) -> None:
+    def __init__(self, demand: Demand, low: float, high: float, caution: float, weighed: bool) -> None:
         self.caution = caution
-        self.values, self.counts = demand.histogram.points()
+        seen = demand.seen
+        # Every scale stores zero exactly.
+        self.values = seen.values[seen.values != 0]
+        self.counts = (seen.costs if weighed and seen.costs is not None else seen.counts)[seen.values != 0]
         self._grid = self._results = np.linspace(
             2 * low, 2 * high + 1e-30, 8193 if demand.chain or demand.relative else 2
         )
         if demand.chain:
-            (results,) = Runner(demand.chain.as_graph(len(self._grid)), kernels="reference")(self._grid)
+            results = chain_results(demand.chain, self._grid)[-1]
             # A function such as a logarithm is not defined everywhere, and those places must not look cheap.
             self._results = np.nan_to_num(results.astype(np.float64), nan=1e15, posinf=1e15, neginf=-1e15)
         if demand.relative:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
-from edgeport.quantize.histogram import Histogram
+from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
 from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest
 
@@ -61,13 +61,13 @@ def needs_samples(graph: Graph) -> bool:
 
 def choose_formats(
     graph: Graph,
-    histograms: Mapping[Tensor, Histogram],
+    distributions: Mapping[Tensor, Distribution],
     activations: str,
     states: Sequence[tuple[Tensor, Tensor]],
     caution: float | None,
 ) -> dict[Tensor, Format]:
     """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts."""
-    groups = _Groups(graph, histograms, activations)
+    groups = _Groups(graph, distributions, activations)
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
     formats: dict[Tensor, Format] = {}
@@ -81,7 +81,7 @@ def choose_formats(
 
 
 class _Groups:
-    def __init__(self, graph: Graph, histograms: Mapping[Tensor, Histogram], activations: str) -> None:
+    def __init__(self, graph: Graph, distributions: Mapping[Tensor, Distribution], activations: str) -> None:
         self._readers, self._outputs = graph.consumers(), set(graph.outputs)
         self._producers = producers = graph.producers()
         self.of: dict[Tensor, _Group] = {}
@@ -92,7 +92,7 @@ class _Groups:
             else:
                 # An input with parameters of its own takes pixels, in int8 whatever follows.
                 dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
-            demands = [self._demand(tensor, histograms[tensor])] if tensor in histograms else []
+            demands = [self._demand(tensor, distributions[tensor])] if tensor in distributions else []
             self.of[tensor] = _Group([tensor], dtype, fixed, demands)
         for op in graph.ops:
             if op.type in SAME_SCALE - JOINS or only_moves(op):
@@ -129,7 +129,7 @@ class _Groups:
             if shares:
                 self.merge(tensor, op.output)
 
-    def _demand(self, tensor: Tensor, histogram: Histogram) -> Demand:
+    def _demand(self, tensor: Tensor, seen: Distribution) -> Demand:
         is_output = tensor in self._outputs
         ranked = any(op.type in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
@@ -137,7 +137,7 @@ class _Groups:
         # Near zero RSQRT is so steep that least error would clip all the usual values to serve a few tiny ones.
         steep = any(op.type == "RSQRT" for op in (chain.ops if chain else self._readers[tensor]))
         factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
-        return Demand(histogram, chain, is_output, is_output or ranked or steep, tensor.span, relative=factor)
+        return Demand(seen, chain, is_output, is_output or ranked or steep, tensor.span, relative=factor)
 
 
 def _holds(outer: _Group, inner: _Group) -> bool:

@@ -6,22 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeport.errors import NonFiniteWeights
 from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.progress import Progress
-from edgeport.quantize.histogram import Histogram
+from edgeport.quantize.gradients import Gradients
+from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.moments import Moments, patches
+from edgeport.quantize.tally import Tally
 from edgeport.runtime import Runner
 
 Samples = Sequence[list[Array]]
 """For each sample, real values for each of a graph's inputs."""
 
 _BATCH_BYTES = 24 << 20
+_GRADIENT_VALUES = 2**20
+"""A sample whose largest tensor is bigger than this counts as several."""
 
 
 @dataclass
 class Statistics:
-    histograms: dict[Tensor, Histogram]
+    distributions: dict[Tensor, Distribution]
     moments: dict[Tensor, Moments]
     """By weight tensor, so that the steps of an unrolled recurrent layer share theirs."""
 
@@ -29,6 +32,10 @@ class Statistics:
 def some_of(samples: Samples, count: int) -> Iterator[list[Array]]:
     """At most `count` samples, evenly spaced."""
     return (samples[index] for index in np.unique(np.linspace(0, len(samples) - 1, count).astype(int)))
+
+
+def largest_activation(graph: Graph) -> int:
+    return max(1, *(tensor.size for tensor in graph.tensors() if not tensor.is_constant))
 
 
 def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Iterator[tuple[int, dict[Tensor, Array]]]:
@@ -57,33 +64,28 @@ def gather(
     samples: Samples,
     tensors: Sequence[Tensor],
     layers: Mapping[Op, tuple[int, bool]],
+    weighed: int,
     progress: Progress,
 ) -> Statistics:
-    """Histograms of `tensors`, and moments for `layers`: each with the rows to draw and whether it needs covariance."""
-    statistics = Statistics(
-        {tensor: Histogram() for tensor in tensors},
-        {op.inputs[1]: Moments(with_covariance) for op, (_, with_covariance) in layers.items()},
-    )
+    """Distributions of `tensors`, and moments for `layers`: each with the rows to draw and whether it needs covariance.
+
+    About `weighed` of the samples, evenly spaced, also show what an error in each value costs.
+    """
+    weighed = min(weighed, weighed * _GRADIENT_VALUES // largest_activation(graph))
+    tally, gradients = Tally(graph, tensors), Gradients(graph) if weighed else None
+    moments = {op.inputs[1]: Moments(with_covariance) for op, (_, with_covariance) in layers.items()}
+    observed = [*tally.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
     rng = np.random.default_rng(0)
-    done = 0
-    for count, values in _observe(graph, list(dict.fromkeys([*tensors, *(op.inputs[0] for op in layers)])), samples):
-        for tensor, histogram in statistics.histograms.items():
-            histogram.add(values[tensor])
-        _require_finite(graph, statistics)
+    done = done_weighing = 0
+    for count, values in _observe(graph, list(dict.fromkeys(observed)), samples):
+        if gradients and done_weighing * len(samples) <= done * weighed:
+            done_weighing += count
+            tally.add(values, gradients(values, rng))
+        else:
+            tally.add(values, ())
         for op, (rows, _) in layers.items():
             share = -(-rows * count // len(samples))
-            statistics.moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))
+            moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))
         done += count
         progress("Calibrating", done, len(samples))
-    return statistics
-
-
-def _require_finite(graph: Graph, statistics: Statistics) -> None:
-    broken = {tensor for tensor, seen in statistics.histograms.items() if not np.isfinite(seen.high - seen.low)}
-    if broken:
-        op = next(op for op in graph.ops if broken.intersection((*op.inputs, *op.outputs)))
-        raise NonFiniteWeights(
-            f"On the calibration samples, {op.label} ({op.kind}) meets values that are NaN or infinite.",
-            "Check the samples' scale (--mean, --std), and that training did not diverge.",
-            layers=op.sources,
-        )
+    return Statistics(tally.distributions(), moments)

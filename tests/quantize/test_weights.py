@@ -47,7 +47,7 @@ def test_equalisation_is_exact_and_rescues_weak_channels():
     samples = samples_for(graph)
     quantizer = Quantizer(graph, samples)
     np.testing.assert_allclose(Runner(quantizer.graph)(*samples[0])[0], Runner(graph)(*samples[0])[0], atol=1e-4)
-    unequal = quantize(graph, samples, Recipe(equalise=False))
+    unequal = quantize(graph, samples, Recipe(equalise=False, gradient_samples=0))
     assert decibels(graph, quantizer.quantize(), samples) > decibels(graph, unequal, samples) + 10
 
 
@@ -74,7 +74,7 @@ def test_drift_from_flat_inputs_is_taken_out_of_the_bias():
     graph = b.graph(b.conv(b.input("x", (1, 8, 8, 8)), weights))
     levels = normal(rng, 8)
     samples = [[x * np.float32([9] + [0.005] * 7) + levels] for (x,) in samples_for(graph)]
-    corrected, plain = (quantize(graph, samples, Recipe(drift_samples=count)) for count in (16, 0))
+    corrected, plain = (quantize(graph, samples, Recipe(drift_samples=n, gradient_samples=0)) for n in (16, 0))
     assert decibels(graph, corrected, samples) > decibels(graph, plain, samples) + 6
 
 

@@ -1,0 +1,274 @@
+"""For each operator, the gradients of its inputs from that of its result.
+
+Arrays have a leading axis of samples. An operator without a rule passes no gradient on.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Op, Tensor, data_input
+from edgeport.graph.shapes import same_padding, window
+from edgeport.quantize.operators import MOVES, activations_of, has_weights
+from edgeport.runtime import Runner
+
+Values = Mapping[Tensor, Array]
+Step = Callable[[Array, Values], Mapping[Tensor, Array]]
+
+_EXACT_INDICES = 2**24
+
+
+@dataclass(frozen=True)
+class Adjoint:
+    step: Step
+    needs: Sequence[Tensor] = ()
+    """The activations whose values `step` reads."""
+
+
+def adjoint_of(op: Op) -> Adjoint | None:
+    rule = _RULES.get(op.type) or (_moved if op.type in MOVES else None)
+    if rule is None or len(op.outputs) != 1 or not op.output.is_float or not (linear := rule(op)):
+        return None
+    if op.activation == "NONE":
+        return linear
+    return Adjoint(
+        lambda gradient, values: linear.step(gradient * is_unclamped(op, values[op.output]), values),
+        (*linear.needs, op.output),
+    )
+
+
+def is_unclamped(op: Op, results: Array) -> Array:
+    """Where an operator's fused activation lets a change through."""
+    low, high = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}.get(op.activation, (0, np.inf))
+    return np.asarray((results > low) & (results < high))
+
+
+def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], needs: Sequence[Tensor] = ()) -> Adjoint:
+    """`share` gives what one tap of the window sends back from every result."""
+    source = op.inputs[0]
+
+    def step(gradient: Array, values: Values) -> Values:
+        total = np.zeros((len(gradient), *source.shape), np.float32)
+        for tap, results, inputs in _taps(op, source, op.output):
+            total[inputs] += share(gradient, values, tap)[results]
+        return {source: total}
+
+    return Adjoint(step, needs)
+
+
+def _taps(
+    op: Op, wide: Tensor, narrow: Tensor
+) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
+    """Each tap, the positions of `narrow` for which it lies inside `wide`, and where it lies."""
+    axes = []
+    for size, count, kernel, stride, dilation in zip(wide.shape[1:3], narrow.shape[1:3], *window(op), strict=True):
+        before = same_padding(size, kernel, stride, dilation)[0] if op.options.get("padding", "SAME") == "SAME" else 0
+        spans = []
+        for tap in range(kernel):
+            offset = tap * dilation - before
+            first, end = max(-(offset // stride), 0), min((size - 1 - offset) // stride + 1, count)
+            if first < end:
+                spans.append(
+                    (tap, slice(first, end), slice(first * stride + offset, (end - 1) * stride + offset + 1, stride))
+                )
+        axes.append(spans)
+    every = slice(None), slice(None)
+    for row, result_rows, rows in axes[0]:
+        for column, result_columns, columns in axes[1]:
+            yield (row, column), (*every, result_rows, result_columns), (*every, rows, columns)
+
+
+def _along_channels(gradient: Array, matrix: Array) -> Array:
+    return np.asarray(gradient.reshape(-1, len(matrix)) @ matrix).reshape(*gradient.shape[:-1], -1)
+
+
+def _convolution(op: Op) -> Adjoint | None:
+    if not has_weights(op) or op.inputs[1].shape[3] != op.inputs[0].shape[3]:
+        return None
+    weights = op.inputs[1].value
+    if op.inputs[0].shape[1:3] == op.output.shape[1:3] and weights.shape[1:3] == (1, 1):
+        return Adjoint(lambda gradient, _: {op.inputs[0]: _along_channels(gradient, weights[:, 0, 0])})
+    return _windows(op, lambda gradient, _, tap: _along_channels(gradient, weights[:, *tap]))
+
+
+def _depthwise(op: Op) -> Adjoint | None:
+    def share(gradient: Array, _: Values, tap: tuple[int, int]) -> Array:
+        product: Array = gradient * op.inputs[1].value[0, *tap]
+        channels = op.inputs[0].shape[3]
+        return product if channels == product.shape[-1] else product.reshape(*product.shape[:-1], channels, -1).sum(-1)
+
+    return _windows(op, share) if has_weights(op) else None
+
+
+def _transpose_conv(op: Op) -> Adjoint | None:
+    source = data_input(op)
+
+    def step(gradient: Array, _: Values) -> Values:
+        total = np.zeros((len(gradient), *source.shape), np.float32)
+        for tap, inputs, results in _taps(op, op.output, source):
+            total[inputs] += _along_channels(gradient[results], op.inputs[1].value[:, *tap])
+        return {source: total}
+
+    return Adjoint(step) if has_weights(op) else None
+
+
+def _dense(op: Op) -> Adjoint | None:
+    def step(gradient: Array, _: Values) -> Values:
+        return {op.inputs[0]: _along_channels(gradient, op.inputs[1].value).reshape(-1, *op.inputs[0].shape)}
+
+    return Adjoint(step) if has_weights(op) else None
+
+
+def _average_pool(op: Op) -> Adjoint:
+    counts = np.zeros((1, *op.output.shape[:3], 1), np.float32)
+    for _, results, _ in _taps(op, op.inputs[0], op.output):
+        counts[results] += 1
+    return _windows(op, lambda gradient, *_: gradient / counts)
+
+
+def _max_pool(op: Op) -> Adjoint:
+    source = op.inputs[0]
+
+    def step(gradient: Array, values: Values) -> Values:
+        total, left = np.zeros_like(values[source]), gradient.copy()
+        for _, results, inputs in _taps(op, source, op.output):
+            taken = left[results] * (values[source][inputs] == values[op.output][results])
+            total[inputs] += taken
+            left[results] -= taken
+        return {source: total}
+
+    return Adjoint(step, (source, op.output))
+
+
+def _operand(tensor: Tensor, rank: int, values: Values) -> Array:
+    """A tensor's values, ready to broadcast against a stack of results of this rank."""
+    return (tensor.value if tensor.is_constant else values[tensor]).reshape(-1, *_ranked(tensor, rank))
+
+
+def _ranked(tensor: Tensor, rank: int) -> tuple[int, ...]:
+    return (1,) * (rank - len(tensor.shape)) + tensor.shape
+
+
+def _to_operands(op: Op, *gradients: Callable[[], Array]) -> Values:
+    """Each computed operand's gradient, summed over the axes along which it was broadcast."""
+    found: dict[Tensor, Array] = {}
+    for tensor, compute in zip(op.inputs, gradients, strict=True):
+        if not tensor.is_constant:
+            gradient = compute()
+            sizes = zip(_ranked(tensor, gradient.ndim - 1), gradient.shape[1:], strict=True)
+            axes = tuple(axis for axis, (own, wide) in enumerate(sizes, 1) if own != wide)
+            gradient = (gradient.sum(axes) if axes else gradient).reshape(-1, *tensor.shape)
+            found[tensor] = found[tensor] + gradient if tensor in found else gradient
+    return found
+
+
+def _sum(op: Op) -> Adjoint:
+    return Adjoint(lambda g, _: _to_operands(op, lambda: g, lambda: g if op.type == "ADD" else -g))
+
+
+def _product(op: Op) -> Adjoint:
+    def step(gradient: Array, values: Values) -> Values:
+        left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
+        return _to_operands(op, lambda: gradient * right, lambda: gradient * left)
+
+    return Adjoint(step, activations_of(op.inputs))
+
+
+def _extreme(op: Op) -> Adjoint:
+    def step(gradient: Array, values: Values) -> Values:
+        left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
+        takes_left = left > right if op.type == "MAXIMUM" else left < right
+        return _to_operands(op, lambda: gradient * takes_left, lambda: gradient * ~takes_left)
+
+    return Adjoint(step, activations_of(op.inputs))
+
+
+def _prelu(op: Op) -> Adjoint | None:
+    def step(gradient: Array, values: Values) -> Values:
+        return {source: np.where(values[source] > 0, gradient, gradient * slopes.value)}
+
+    source, slopes = op.inputs
+    return Adjoint(step, (source,)) if slopes.is_constant and source.shape == op.output.shape else None
+
+
+def _matmul(op: Op) -> Adjoint:
+    def turned(array: Array, option: str) -> Array:
+        return array.mT if op.options.get(option) else array
+
+    def step(gradient: Array, values: Values) -> Values:
+        left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
+        return _to_operands(
+            op,
+            lambda: turned(gradient @ turned(right, "adj_y").mT, "adj_x"),
+            lambda: turned(turned(left, "adj_x").mT @ gradient, "adj_y"),
+        )
+
+    return Adjoint(step, activations_of(op.inputs))
+
+
+def _softmax(op: Op) -> Adjoint:
+    def step(gradient: Array, values: Values) -> Values:
+        weighted = gradient * values[op.output]
+        centred = weighted - values[op.output] * weighted.sum(axis=-1, keepdims=True)
+        return {op.inputs[0]: op.options.get("beta", 1.0) * centred}
+
+    return Adjoint(step, (op.output,))
+
+
+def _reduction(op: Op) -> Adjoint:
+    source = op.inputs[0]
+    axes = op.inputs[1].value % len(source.shape)
+    kept = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
+    share = op.output.size / source.size if op.type == "MEAN" else 1.0
+    return Adjoint(lambda g, _: {source: np.broadcast_to(share * g.reshape(-1, *kept), (len(g), *source.shape))})
+
+
+def _concatenation(op: Op) -> Adjoint:
+    axis = op.options.get("axis", 0) % len(op.output.shape)
+    ends = np.cumsum([tensor.shape[axis] for tensor in op.inputs])[:-1]
+    return Adjoint(lambda g, _: _to_operands(op, *(part.view for part in np.split(g, ends, axis + 1))))
+
+
+def _reshape(op: Op) -> Adjoint:
+    return Adjoint(lambda gradient, _: {op.inputs[0]: gradient.reshape(-1, *op.inputs[0].shape)})
+
+
+def _moved(op: Op) -> Adjoint | None:
+    """The operator is run on its input's indices, which shows where each result came from."""
+    source = data_input(op)
+    moves = op.type not in ("PADV2", "REDUCE_MAX", "REDUCE_MIN") and activations_of(op.inputs) == [source]
+    if not moves or source.size >= _EXACT_INDICES or not all(t is source or t.is_constant for t in op.inputs):
+        return None
+    (origins,) = Runner(Graph([source], [op.output], [op]), kernels="reference")(np.arange(1, source.size + 1))
+    origins = origins.ravel().astype(np.intp)
+
+    def step(gradient: Array, _: Values) -> Values:
+        sums = [np.bincount(origins, one.ravel(), source.size + 1)[1:] for one in gradient]
+        return {source: np.array(sums, np.float32).reshape(-1, *source.shape)}
+
+    return Adjoint(step)
+
+
+_RULES: dict[str, Callable[[Op], Adjoint | None]] = {
+    "ADD": _sum,
+    "AVERAGE_POOL_2D": _average_pool,
+    "BATCH_MATMUL": _matmul,
+    "CONCATENATION": _concatenation,
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise,
+    "FULLY_CONNECTED": _dense,
+    "MAXIMUM": _extreme,
+    "MAX_POOL_2D": _max_pool,
+    "MEAN": _reduction,
+    "MINIMUM": _extreme,
+    "MUL": _product,
+    "PRELU": _prelu,
+    "RESHAPE": _reshape,
+    # Near enough for weighing values.
+    "RESIZE_BILINEAR": lambda op: _moved(replace(op, type="RESIZE_NEAREST_NEIGHBOR")),
+    "SOFTMAX": _softmax,
+    "SUB": _sum,
+    "SUM": _reduction,
+    "TRANSPOSE_CONV": _transpose_conv,
+}

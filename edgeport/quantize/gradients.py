@@ -1,0 +1,124 @@
+"""How much an error in each value of each activation would change the model's answer.
+
+Noise at the last layers' results, scaled by what an error there costs, is sent backwards through the float graph. The
+square of what arrives at a value is, on average, the cost of a small error in it. That takes no labels.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph.chains import Chain, chain_from
+from edgeport.graph.shapes import UNARY
+from edgeport.quantize.adjoints import Adjoint, Values, adjoint_of
+from edgeport.quantize.histogram import BIN_WIDTH, CENTRES, bins_of
+from edgeport.quantize.operators import activations_of, has_weights, only_moves
+from edgeport.runtime import Runner
+
+_SMALLEST_STEP = 1e-3
+_DOUBT = 1.5
+"""The power of a score's slope that an error in its logit costs. At 2, the weak detections would count for nothing."""
+
+
+def chains_of(graph: Graph) -> list[Chain]:
+    """The float graph's activation functions. No two share an operator."""
+    readers, outputs = graph.consumers(), set(graph.outputs)
+    chains, taken = [], set[Op]()
+    for op in graph.ops:
+        if op in taken or len(sources := activations_of(op.inputs)) != 1:
+            continue
+        chain = chain_from(sources[0], readers, outputs) or (Chain(sources[0], (op,)) if op.type in UNARY else None)
+        if chain and all(member.output.is_float for member in chain.ops):
+            chains.append(chain)
+            taken.update(chain.ops)
+    return chains
+
+
+def chain_results(chain: Chain, values: Array) -> list[Array]:
+    """What each of its operators makes of these inputs."""
+    graph = chain.as_graph(len(values))
+    return Runner(graph, [op.output for op in graph.ops], kernels="reference")(values)
+
+
+def _costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Array]:
+    """For stacks of a model's results, what a squared error in each value costs.
+
+    An output counts against its own variation. A detector's scores count where they are in doubt, and its other outputs
+    where it sees something.
+    """
+    scores = {
+        t: 1 / (1 + np.exp(-np.maximum(values, -30))) for t, values in zip(tensors, results, strict=True) if t.span
+    }
+    seen: dict[tuple[int, ...], Array] = {}
+    for score in scores.values():
+        seen[score.shape[:-1]] = np.maximum(seen.get(score.shape[:-1], 0), score.max(axis=-1, keepdims=True))
+    found = []
+    for tensor, values in zip(tensors, results, strict=True):
+        if tensor in scores:
+            found.append((scores[tensor] * (1 - scores[tensor])) ** _DOUBT)
+        elif values.shape[:-1] in seen:
+            found.append(seen[values.shape[:-1]] ** _DOUBT / values.shape[-1])
+        else:
+            found.append(np.asarray(1 / (tensor.size * max(float(values.var()), 1e-12))))
+    return found
+
+
+class Gradients:
+    """They stop at a tensor that has a reader with no rule: half a gradient would make the rest look free to clip."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._ends = _last_layers(graph)
+        readers, outputs = graph.consumers(), set(graph.outputs)
+        chains = {chain.ops[-1]: chain for chain in chains_of(graph)}
+        ends, passed = set(self._ends), set[Op]()
+        self._steps: dict[Tensor, Adjoint | None] = {}
+
+        def is_reached(tensor: Tensor) -> bool:
+            return tensor in ends or (
+                tensor not in outputs and bool(readers[tensor]) and passed.issuperset(readers[tensor])
+            )
+
+        for op in reversed(graph.ops):
+            if op not in passed and len(op.outputs) == 1 and is_reached(op.output):
+                self._steps[op.output] = adjoint = _slope(chains[op]) if op in chains else adjoint_of(op)
+                if adjoint:
+                    passed.update(chains[op].ops if op in chains else [op])
+        self._steps |= dict.fromkeys(filter(is_reached, graph.inputs))
+        needs = (tensor for step in self._steps.values() if step for tensor in step.needs)
+        self.needs = list(dict.fromkeys([*self._ends, *needs]))
+        """The tensors whose values a call must be given."""
+
+    def __call__(self, values: Values, rng: np.random.Generator) -> Iterator[tuple[Tensor, Array]]:
+        """From the last tensor to the first, for a stack of samples. Those that no gradient reaches are left out."""
+        results = [values[tensor] for tensor in self._ends]
+        pending = {
+            tensor: np.sqrt(cost, dtype=np.float32) * rng.standard_normal(result.shape, np.float32)
+            for tensor, result, cost in zip(self._ends, results, _costs(self._ends, results), strict=True)
+        }
+        for tensor, adjoint in self._steps.items():
+            gradient = pending.pop(tensor)
+            yield tensor, gradient
+            for source, share in adjoint.step(gradient, values).items() if adjoint else ():
+                if source in self._steps:
+                    pending[source] = pending[source] + share if source in pending else share
+
+
+def _last_layers(graph: Graph) -> list[Tensor]:
+    """The results of the last trained layers. Decoding and softmax after them would hide most of their errors."""
+    wanted, ends = set(graph.outputs), []
+    for op in reversed(graph.ops):
+        if not wanted.isdisjoint(op.outputs):
+            if op.output.span or (has_weights(op) and not only_moves(op) and not op.output.quant):
+                ends.append(op.output)
+            else:
+                wanted.update(op.inputs)
+    return ends
+
+
+def _slope(chain: Chain) -> Adjoint:
+    with np.errstate(all="ignore"):
+        step = np.maximum(np.abs(CENTRES) * BIN_WIDTH / 2, _SMALLEST_STEP)
+        low, high = np.split(chain_results(chain, np.concatenate([CENTRES - step, CENTRES + step]))[-1], 2)
+        slopes = np.nan_to_num((high - low) / (2 * step), posinf=0, neginf=0)
+    return Adjoint(lambda g, values: {chain.input: g * slopes.take(bins_of(values[chain.input]))}, (chain.input,))
