@@ -1,13 +1,11 @@
-"""Write a set of files so that it appears whole or not at all."""
+"""Write a set of files so that it appears whole or not at all, and lend folders for files that do not stay."""
 
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-
-from filelock import FileLock
 
 from edgeport.errors import UsageError
 
@@ -50,8 +48,22 @@ def check_destination(folder: Path, paths: Iterable[Path], inputs: Iterable[Path
             )
 
 
-def _lock(folder: Path) -> FileLock:
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="edgeport-") as name:
+            yield Path(name)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write temporary files: {error.strerror or error}.",
+            "Free some space, or name another folder for them in the variable TMPDIR.",
+        ) from error
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
     """Keeps two runs from interleaving their files. It lives elsewhere, so that the folder holds only results."""
+    from filelock import FileLock
+
     key = hashlib.sha256(bytes(Path.home()) + bytes(folder.resolve())).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir(), f"edgeport-{key}.lock"))
 

@@ -8,12 +8,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from edgeport.errors import MissingExtra, ModelError
+from edgeport.files import scratch_folder
 from edgeport.graph import Array, Builder, Graph, Tensor
 from edgeport.graph.read import load_tflite
 from edgeport.importers.onnx import prepare_model
@@ -87,8 +87,7 @@ def _with_flat_ports(model: ModelProto, inputs: Mapping[str, Array], outputs: Ma
 
 
 def _convert(command: list[str], model: ModelProto, path: Path) -> Graph:
-    with TemporaryDirectory(prefix="edgeport-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         (folder / "model.onnx").write_bytes(model.SerializeToString())
         # Unlike its TensorFlow back end, the direct one has no use for sample pictures, and downloads nothing.
         arguments = ["-i", "model.onnx", "-o", "result", "--tflite_backend", "flatbuffer_direct", "--non_verbose"]

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -17,6 +16,7 @@ from threading import Event
 from typing import Literal
 
 from edgeport.errors import VelaFailed
+from edgeport.files import scratch_folder
 from edgeport.hardware import Target
 
 Optimise = Literal["speed", "size"]
@@ -57,8 +57,7 @@ def run_vela(
         "--debug-force-legacy-core" if legacy_core else "--enable-debug-db",
         *options,
     ]
-    with tempfile.TemporaryDirectory(prefix="edgeport-") as name:
-        folder = Path(name)
+    with scratch_folder() as folder:
         (folder / "model.tflite").write_bytes(model)
         (folder / "target.ini").write_text(target.vela_config, "utf-8")
         status, log = _execute([*_command(executable), *arguments], folder, cancel)
@@ -87,8 +86,8 @@ def _version(executable: str) -> str:
     from importlib import metadata
 
     if executable:
-        with tempfile.TemporaryDirectory(prefix="edgeport-") as folder:
-            status, log = _execute([*_command(executable), "--version"], Path(folder), Event())
+        with scratch_folder() as folder:
+            status, log = _execute([*_command(executable), "--version"], folder, Event())
         fix = f"Point {_EXECUTABLE_VARIABLE} at Vela 5.2 or a later 5.x, or unset it."
     else:
         status, log = 0, next((package.version for package in metadata.distributions(name="ethos-u-vela")), "")

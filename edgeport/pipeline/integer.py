@@ -1,4 +1,4 @@
-"""Compile a graph that is quantized already. Its numbers stay as they are, bit for bit."""
+"""Compile a graph that is quantized already. Its numbers stay as they are, unless Vela would get them wrong."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -41,7 +41,7 @@ def compile_integer(
     """The graph as it is stays a candidate, fused and not, so the result is never worse than plain Vela's."""
     intake = Intake(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
     preprocessing = _recorded(intake) if (found.preprocessing if found else intake.takes_pictures) else None
-    graph = with_usage(without_memory_plan(shaped.graph), preprocessing, shaped.head)
+    graph = with_usage(rewrites.without_bias_clashes(without_memory_plan(shaped.graph)), preprocessing, shaped.head)
     samples = _real_samples(graph, found, preprocessing) if found else random_samples(graph)
     rewritten = _rewritten(graph, samples, options)
     choice = compile_best([*rewritten, graph], options, unfused=[graph])

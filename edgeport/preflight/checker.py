@@ -145,6 +145,7 @@ def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None
         *_check_placement(subject, compiled, compiled.refusals, fused),
         *([] if subject.target.linux else tflm.tflm_needs_npu(on_npu)),
         *placement.table_after_transpose(subject, compiled),
+        *placement.shared_weights(subject, compiled),
         *placement.unfused_activation(subject, compiled, fused),
         *placement.peak_sram(compiled),
     ]

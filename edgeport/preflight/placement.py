@@ -9,6 +9,7 @@ from edgeport.npu import Compiled, Layer, chain_name, is_npu_op
 from edgeport.preflight.foreign import CONTROL_FLOW, is_unknown_custom
 from edgeport.preflight.precision import is_float_op, wrapping_ops
 from edgeport.preflight.subject import Subject, about, count, fix_by_fusing, kib, kinds, listed, short
+from edgeport.rewrites import bias_clashes
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
 
@@ -81,6 +82,25 @@ def table_after_transpose(subject: Subject, compiled: Compiled) -> Iterator[Obse
             f"Plain Vela merges {kinds(ops)} into the transpose before it and, on {subject.target.accelerator}, loads "
             "its table past the end of the NPU's memory. That file cannot be relied on.",
             f"Compile with edgeport, which keeps the two apart: {subject.command('compile')}",
+        )
+
+
+@rule("warning")
+def shared_weights(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
+    """Vela can give a layer the biases of another that has the same weights and scales.
+
+    Vela 5.2 reuses what it has encoded for the first such layer, biases included, and gives no warning. It happens
+    where one set of weights serves several feature maps or time steps.
+
+    `edgeport compile` and `edgeport convert` change one scale of the layer in its last digits, which parts the two.
+    """
+    clashes = bias_clashes(subject.graph)
+    if ops := [layer.op for layer in compiled.layers if layer.on_npu and layer.op in clashes]:
+        yield about(
+            ops,
+            f"Plain Vela can give {kinds(ops)} the biases of another layer with the same weights. That file cannot be "
+            "relied on.",
+            f"Compile with edgeport, which tells them apart: {subject.command('compile')}",
         )
 
 

@@ -17,6 +17,7 @@ from edgeport.quantize.separate import separate
 from edgeport.quantize.sharing import choose_formats, measured_tensors, needs_samples
 from edgeport.quantize.statistics import Samples, gather
 from edgeport.quantize.weights import Layer, lies_on_grid
+from edgeport.rewrites import without_bias_clashes
 
 Effort = Literal["fast", "default", "max"]
 
@@ -92,7 +93,7 @@ class Quantizer:
             layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
             for layer in self.layers
         }
-        return apply(self.graph, self.formats, weights, self.recipe.activations)
+        return without_bias_clashes(apply(self.graph, self.formats, weights, self.recipe.activations))
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
         """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""

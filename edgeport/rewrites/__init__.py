@@ -1,7 +1,8 @@
 """Equivalent graphs. Each function returns a new graph and leaves its argument alone.
 
 All keep the names and order of inputs and outputs, operators' `sources`, and the scales and spans on float tensors,
-and pass over operators that they do not know. On a quantized graph they do only what is bit-exact.
+and pass over operators that they do not know. On a quantized graph they do only what is bit-exact,
+but for `without_bias_clashes`.
 """
 
 from edgeport.graph import Graph
@@ -12,10 +13,12 @@ from edgeport.rewrites.lowerings.mixing import is_selection
 from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
+from edgeport.rewrites.shared_weights import bias_clashes, without_bias_clashes
 from edgeport.rewrites.variants import VARIANTS
 
 __all__ = [
     "VARIANTS",
+    "bias_clashes",
     "build_in_preprocessing",
     "channels_last",
     "channels_last_outputs",
@@ -23,6 +26,7 @@ __all__ = [
     "lower",
     "resize",
     "simplify",
+    "without_bias_clashes",
 ]
 
 

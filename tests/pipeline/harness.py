@@ -20,13 +20,13 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def save_onnx(path, nodes, weights, input_shape):
-    """A model from the input "x" to the last node's result."""
+def save_onnx(path, nodes, weights, input_shape, outputs=None):
+    """A model from the input "x" to `outputs`, or to the last node's result."""
     graph = helper.make_graph(
         nodes,
         "test",
         [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, input_shape)],
-        [helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs or nodes[-1].output],
         [numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in weights.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

@@ -9,13 +9,13 @@ from edgeport.graph.read import load_tflite
 from edgeport.hardware import find_target
 from edgeport.importers import load
 from edgeport.npu import compile_graph
-from edgeport.quantize import quantize
+from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, channels_last, lower, simplify
 from edgeport.runtime import Runner
 from edgeport.samples import Overrides, calibration
 from edgeport.simulate import Simulator
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES
-from tests.quantize.harness import conv, samples_for
+from tests.quantize.harness import conv, normal, samples_for
 
 
 def silu_network():
@@ -41,6 +41,26 @@ def test_it_gives_the_same_bytes_in_no_more_cycles(target):
     ):
         np.testing.assert_array_equal(ours, theirs)
     assert not edgeport.compile("net.tflite", target=target, fuse=False).compiled.fused
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+def test_layers_that_share_weights_keep_their_own_biases(target, activations):
+    b, rng = Builder(), np.random.default_rng(0)
+    x, weights = b.input("x", (1, 8, 8, 4)), b.constant(normal(rng, 16, 1, 1, 4))
+    graph = b.graph(b.concat([b.conv(x, weights, normal(rng, 16)) for _ in range(3)]))
+    graph = quantize(graph, samples_for(graph), Recipe(activations))
+    assert "shared-weights" not in [finding.code for finding in edgeport.check(save(graph), target=target).findings]
+
+    for op in graph.ops[1:3]:
+        op.inputs[1] = graph.ops[0].inputs[1]
+    stored = graph.stored(samples_for(graph)[0])
+    (wanted,) = Runner(graph, kernels="reference")(*stored)
+    plain = edgeport.check(save(graph), target=target)
+    assert "shared-weights" in [finding.code for finding in plain.findings]
+    assert np.abs(Simulator(plain.compiled.graph)(*stored)[0] - wanted.astype(int)).max() > 20
+    (got,) = Simulator(edgeport.compile("net.tflite", target=target).compiled.graph)(*stored)
+    np.testing.assert_allclose(got, wanted.astype(int), atol=0 if activations == "int8" else 1)
 
 
 def test_a_float_file_is_refused_and_convert_rescues_it():

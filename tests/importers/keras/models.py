@@ -85,6 +85,10 @@ def main():
     model.save("custom.keras")
     record("custom.keras", model, [(1, 4, 2)])
 
+    model = keras.Sequential([keras.Input((16,)), keras.layers.Reshape((4, 4, 1)), keras.layers.Conv2D(2, 3)])
+    model.save("reshape.keras")
+    record("reshape.keras", model, [(1, 16)])
+
     tf.saved_model.save(Detector(), "detector")
 
 

@@ -73,6 +73,11 @@ def test_custom_layer_needs_consent(saved):
     assert {tensor.dtype for op in source.graph.ops for tensor in op.outputs} == {"float32"}
 
 
+def test_an_open_batch_leaves_no_shape_arithmetic(saved):
+    source, _ = agrees(saved / "reshape.keras")
+    assert [op.type for op in source.graph.ops] == ["RESHAPE", "CONV_2D"]
+
+
 def test_suppression_arrives_opaque(saved):
     source = load(saved / "detector")
     kinds = {op.kind for op in source.graph.ops if op.type == OPAQUE}
