@@ -25,7 +25,7 @@ Effort = Literal["fast", "default", "max"]
 @dataclass(frozen=True)
 class Recipe:
     activations: str = "int8"
-    caution: float | None = 0.7
+    caution: float | None = 1.0
     """Ranges are those of least error, with clipping weighed by this. None gives min/max."""
     equalise: bool = True
     """Lift weak channels, or give them a scale of their own."""
