@@ -3,12 +3,14 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from threadpoolctl import threadpool_limits
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Tensor, write_tflite
@@ -62,6 +64,13 @@ class Runner:
         """The same with real numbers on both sides, whatever types the graph stores."""
         results = self(*(tensor.stored(value) for tensor, value in zip(self.inputs, inputs, strict=True)))
         return [tensor.real(value) for tensor, value in zip(self.outputs, results, strict=True)]
+
+
+@contextmanager
+def side_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads to run graphs in. NumPy's own give up cores to them meanwhile, since those spin while they wait."""
+    with threadpool_limits(max((os.cpu_count() or 1) // 2 - count, 1)), ThreadPoolExecutor(count) as pool:
+        yield pool
 
 
 @contextmanager

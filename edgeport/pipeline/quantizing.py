@@ -1,7 +1,6 @@
 """From a shaped float graph to a compiled int8 one, with what that cost in accuracy."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from edgeport.preflight import conversion as rules
 from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples, quantize
 from edgeport.quantize.layer_errors import MOST_SAMPLES
 from edgeport.rewrites.driver import RewriteFailed
-from edgeport.runtime import Runner
+from edgeport.runtime import Runner, side_threads
 from edgeport.samples import Calibration, Intake, Lazy, Overrides, input_values
 from edgeport.search import Choice
 
@@ -68,7 +67,7 @@ def quantize_and_compile(
     choice, coarsened = _compile(quantizer, calibrating, wanted, options)
 
     integer = choice.candidate.graph
-    with ThreadPoolExecutor(1) as pool:
+    with side_threads(1) as pool:
         errors = pool.submit(layer_errors, quantizer.graph, integer, list(judging[:MOST_SAMPLES]))
         agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
     held_out = not found.generated and judging is not calibrating

@@ -6,7 +6,6 @@ and correcting that lowers every detection's score.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +18,7 @@ from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.sharing import Format
 from edgeport.quantize.statistics import Samples, largest_activation, some_of
 from edgeport.quantize.weights import Layer
-from edgeport.runtime import Runner
+from edgeport.runtime import Runner, side_threads
 
 _VALUES = 2**19
 """A sample whose largest tensor is bigger than this counts as several."""
@@ -52,7 +51,7 @@ def correct_drift(
     readers = graph.consumers()
     stages = list(_stages(graph))
     last_use = {tensor: stage for stage in stages for tensor in (*stage.outputs, *stage.inputs)}
-    with ThreadPoolExecutor(1) as pool:
+    with side_threads(1) as pool:
         # The float model depends on no correction, so another thread runs it one stage ahead.
         coming = pool.submit(_run, stages[0], stages[0], dict(exact), len(chosen))
         for done, stage in enumerate(stages, 1):

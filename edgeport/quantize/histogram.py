@@ -1,6 +1,8 @@
 """A histogram that needs no range in advance, and knows how much the values in each bin matter."""
 
 from dataclasses import dataclass
+from itertools import count
+from math import gcd
 
 import numpy as np
 
@@ -13,6 +15,8 @@ BIN_WIDTH = 1 / 16
 _BINS = 1 << (32 - _DROPPED_BITS)
 CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
 _ZERO_BINS = [0, _BINS // 2]
+_COUNTED = 2**13
+"""Of a sample without a gradient, about this many values are counted. The extremes are of all."""
 _REACH = 2.0
 """In bins: how far a bin borrows its cost from."""
 _TRUSTED = 50
@@ -48,13 +52,18 @@ class Histogram:
         self._counts, self._weighed, self._costs = np.zeros((3, _BINS), np.float32)
 
     def add(self, values: Array, gradient: Array | None = None) -> None:
+        """Both have a leading axis of samples."""
         # np.minimum keeps a NaN, where min() would drop it.
         self.low = float(np.minimum(self.low, values.min()))
         self.high = float(np.maximum(self.high, values.max()))
-        bins = bins_of(values.ravel())
-        counts = np.bincount(bins, minlength=_BINS)
-        self._counts += counts
-        if gradient is not None:
+        if gradient is None:
+            # A step that shares no factor with the size visits every channel and column.
+            step = next(step for step in count(values[0].size // _COUNTED or 1) if gcd(step, values[0].size) == 1)
+            self._counts += step * np.bincount(bins_of(values.ravel()[::step]), minlength=_BINS)
+        else:
+            bins = bins_of(values.ravel())
+            counts = np.bincount(bins, minlength=_BINS)
+            self._counts += counts
             self._weighed += counts
             self._costs += np.bincount(bins, np.square(gradient, dtype=np.float64).ravel(), _BINS)
 
@@ -66,7 +75,7 @@ class Histogram:
         if not 0 < costs.sum() < np.inf:
             return Distribution(self.low, self.high, values, counts, None)
         # Few samples have gradients, so each bin borrows from its neighbours, and the rare ones most of all.
-        distance = np.abs(np.subtract.outer(np.arange(len(used)), np.arange(len(used))))
-        near, say = np.exp(-np.minimum(distance / _REACH, 200)), np.minimum(weighed, _TRUSTED)
-        each = near @ (say * costs / np.maximum(weighed, 1)) / (near @ say)
+        near = np.exp(-np.minimum(np.abs(np.arange(1 - len(used), len(used))) / _REACH, 200))
+        say = np.minimum(weighed, _TRUSTED)
+        each = np.convolve(near, say * costs / np.maximum(weighed, 1), "valid") / np.convolve(near, say, "valid")
         return Distribution(self.low, self.high, values, counts, counts * each)

@@ -1,8 +1,9 @@
 """Run the float graph over the samples and keep what quantization needs. Memory does not grow with their number."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from edgeport.quantize.gradients import Gradients
 from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.moments import Moments, patches
 from edgeport.quantize.tally import Tally
-from edgeport.runtime import Runner
+from edgeport.runtime import Runner, side_threads
 
 Samples = Sequence[list[Array]]
 """For each sample, real values for each of a graph's inputs."""
@@ -41,22 +42,26 @@ def largest_activation(graph: Graph) -> int:
 def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Iterator[tuple[int, dict[Tensor, Array]]]:
     """The tensors' values, stacked over as many samples as fit a batch, with the number of samples in the batch.
 
-    Another thread computes each batch while the caller uses the one before.
+    Other threads compute the next batches while the caller uses one.
     """
-    runner = Runner(graph, tensors)
-    size = max(1, _BATCH_BYTES // max(4 * sum(tensor.size for tensor in tensors), 1))
+    sample_bytes = max(4 * sum(tensor.size for tensor in tensors), 1)
+    size = max(1, _BATCH_BYTES // sample_bytes)
+    starts = range(0, len(samples), size)
+    runners = [Runner(graph, tensors) for _ in starts[: 2 if sample_bytes < 2 * _BATCH_BYTES else 1]]
 
-    def batch(start: int) -> tuple[int, dict[Tensor, Array]]:
+    def batch(runner: Runner, start: int) -> tuple[int, dict[Tensor, Array]]:
         results = [runner(*sample) for sample in samples[start : start + size]]
         stacks = (values[0][None] if len(values) == 1 else np.array(values) for values in zip(*results, strict=True))
         return len(results), dict(zip(tensors, stacks, strict=True))
 
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(batch, 0)
-        for start in range(size, len(samples), size):
-            ready, coming = coming.result(), pool.submit(batch, start)
+    with side_threads(len(runners)) as pool:
+        coming = deque(pool.submit(batch, *pair) for pair in zip(runners, starts, strict=False))
+        for runner, start in zip(cycle(runners), starts[len(runners) :]):
+            ready = coming.popleft().result()
+            coming.append(pool.submit(batch, runner, start))
             yield ready
-        yield coming.result()
+        while coming:
+            yield coming.popleft().result()
 
 
 def gather(
