@@ -72,9 +72,9 @@ def _rewritten(graph: Graph, samples: Samples, options: BuildOptions) -> list[Gr
     try:
         lowered = rewrites.lower(graph, options.target)
         if search.same_operators(lowered, graph):
-            return search.variants(graph)[1:]
+            return search.variants(graph, options.target)[1:]
         stored = graph.stored(samples[0])
         before, after = (Runner(form, kernels="reference")(*stored) for form in (graph, lowered))
     except ModelError:
         return []
-    return search.variants(lowered) if all(map(np.array_equal, before, after)) else []
+    return search.variants(lowered, options.target) if all(map(np.array_equal, before, after)) else []

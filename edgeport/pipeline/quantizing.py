@@ -29,7 +29,7 @@ _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
 _GENERATED_COMPARED = 8
 _SLOW_IN_VELA = 2_000_000
-"""With more weights than this, the default effort tries only the two most rewritten forms of a model."""
+"""With more weights than this, the default effort tries only two forms of a model."""
 _REWRITE_TOLERANCE = 0.1
 """Loose, since a mean of 127.5 moves the padding by half a level, and a softmax magnifies that."""
 
@@ -142,9 +142,8 @@ def _compile(
 
     def compile_(steps: Mapping[Layer, Array]) -> Choice:
         integer = quantizer.quantize(steps, dense_on_cpu)
-        forms = [integer] if wanted.effort == "fast" else search.variants(integer)
-        if wanted.effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA:
-            forms = forms[-2:]
+        only_two = wanted.effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA
+        forms = [integer] if wanted.effort == "fast" else search.variants(integer, options.target, only_two)
         return compile_best(forms, options)
 
     finest = compile_({})

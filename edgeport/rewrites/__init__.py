@@ -14,7 +14,7 @@ from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
 from edgeport.rewrites.shared_weights import bias_clashes, without_bias_clashes
-from edgeport.rewrites.variants import VARIANTS
+from edgeport.rewrites.variants import VARIANTS, stage_inputs, stage_outputs
 
 __all__ = [
     "VARIANTS",
@@ -26,6 +26,8 @@ __all__ = [
     "lower",
     "resize",
     "simplify",
+    "stage_inputs",
+    "stage_outputs",
     "without_bias_clashes",
 ]
 

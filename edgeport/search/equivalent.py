@@ -1,16 +1,17 @@
 """Let Vela choose among graphs that compute the same."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from threading import Event
 
 from edgeport.errors import FusionFailed, VelaFailed
 from edgeport.graph import Graph
 from edgeport.hardware import Target
 from edgeport.npu import Compiled, Optimise, compile_graph
-from edgeport.rewrites import VARIANTS
+from edgeport.rewrites import VARIANTS, stage_inputs, stage_outputs
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,21 @@ class Choice:
     compiled: Compiled
 
 
-def variants(graph: Graph) -> list[Graph]:
+def variants(graph: Graph, target: Target, only_two: bool = False) -> list[Graph]:
     """The graph, and it with more and more of the exact rewrites that help on some networks and NPUs."""
+    forms = _in_steps(graph, VARIANTS.values())
+    staged = forms[-1:]
+    if cache := target.cache_bytes:
+        staged = _in_steps(forms[-1], [partial(stage, cache_bytes=cache) for stage in (stage_inputs, stage_outputs)])
+    if only_two:
+        return [forms[-2], staged[-1]] if len(forms) > 1 else staged[:1] + staged[1:][-1:]
+    return forms[:-1] + staged
+
+
+def _in_steps(graph: Graph, steps: Iterable[Callable[[Graph], Graph]]) -> list[Graph]:
     forms = [graph]
-    for rewrite in VARIANTS.values():
-        if not same_operators(following := rewrite(forms[-1]), forms[-1]):
+    for step in steps:
+        if not same_operators(following := step(forms[-1]), forms[-1]):
             forms.append(following)
     return forms
 

@@ -26,6 +26,7 @@ REWRITES = (
     spellings.pack_as_concatenation,
     spellings.zero_padding,
     identities.drop_identity,
+    identities.drop_copy,
     identities.drop_neutral_arithmetic,
     slices.merge_slices,
     slices.slice_one_part,

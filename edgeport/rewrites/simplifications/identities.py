@@ -25,6 +25,16 @@ def drop_identity(op: Op, edit: Editor) -> Tensor | None:
     return None if op.type in _POOLS and window(op)[0] != (1, 1) else x
 
 
+@rewrite("DEPTHWISE_CONV_2D")
+def drop_copy(op: Op, edit: Editor) -> Tensor | None:
+    """One that `variants` made for another NPU."""
+    x, weights = op.inputs[:2]
+    if x.shape != op.output.shape or not keeps_values(op) or op.activation != "NONE" or weights.shape[1:3] != (1, 1):
+        return None
+    constants = [tensor.real(tensor.data) for tensor in op.inputs[1:] if tensor.data is not None]
+    return x if len(constants) == 2 and (constants[0] == 1).all() and not constants[1].any() else None
+
+
 @rewrite(*ARITHMETIC, float_only=True)
 def drop_neutral_arithmetic(op: Op, edit: Editor) -> Tensor | None:
     found = affine(op)

@@ -6,6 +6,9 @@ from functools import partial
 from edgeport.graph import Graph
 from edgeport.rewrites.driver import run
 from edgeport.rewrites.variants import copies, first_layer
+from edgeport.rewrites.variants.staging import stage_inputs, stage_outputs
+
+__all__ = ["VARIANTS", "stage_inputs", "stage_outputs"]
 
 VARIANTS: dict[str, Callable[[Graph], Graph]] = {
     "copies as convolutions": partial(run, rewrites=(copies.copy_by_convolution, copies.rescale_by_convolution)),

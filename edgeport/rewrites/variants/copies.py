@@ -9,7 +9,7 @@ takes half of that, and costs flash for its scales.
 
 import numpy as np
 
-from edgeport.graph import Op, Quant, Tensor
+from edgeport.graph import Builder, Op, Quant, Tensor
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.weights import zero_bias
@@ -19,15 +19,15 @@ from edgeport.rewrites.windows import is_large_map
 @rewrite("CONCATENATION")
 def copy_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     y = op.output
-    copied = [x for x in op.inputs if _suits(x) and x.quant == y.quant and _needs_copy(x, edit)]
-    return edit.redo(op, *(_copy(x, y, edit) if x in copied else x for x in op.inputs)) if copied else None
+    shared = [x for x in op.inputs if _suits(x) and x.quant == y.quant and _needs_copy(x, edit)]
+    return edit.redo(op, *(copied(x, y, edit) if x in shared else x for x in op.inputs)) if shared else None
 
 
 @rewrite("QUANTIZE")
 def rescale_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     x, y = op.inputs[0], op.output
     # One that alone reads its input may yet join an activation's table, and then costs nothing.
-    return _copy(x, y, edit) if _suits(x) and _suits(y) and _needs_copy(x, edit) else None
+    return copied(x, y, edit) if _suits(x) and _suits(y) and _needs_copy(x, edit) else None
 
 
 def _suits(x: Tensor) -> bool:
@@ -38,7 +38,7 @@ def _needs_copy(x: Tensor, edit: Editor) -> bool:
     return not edit.is_private(x) or edit.writer(x, "CONCATENATION", "SLICE", "STRIDED_SLICE") is not None
 
 
-def _copy(x: Tensor, like: Tensor, edit: Editor) -> Tensor:
+def copied(x: Tensor, like: Tensor, build: Builder) -> Tensor:
     ones = np.ones(x.shape[3], np.int8)
-    weights = edit.constant(ones[None, None, None], Quant.of(ones, axis=3), "weights")
-    return edit.conv(x, weights, zero_bias(x, weights, len(ones)), depthwise=True, quant=like.quant)
+    weights = build.constant(ones[None, None, None], Quant.of(ones, axis=3), "weights")
+    return build.conv(x, weights, zero_bias(x, weights, len(ones)), depthwise=True, quant=like.quant)
