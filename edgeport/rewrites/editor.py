@@ -14,10 +14,11 @@ MOVES = ("RESHAPE", "TRANSPOSE")
 class Editor(Builder):
     """A builder that knows each tensor's writer and readers, and keeps them current at constant cost for each edit."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, swept: bool = False) -> None:
+        """Outside the driver, `swept` lets it see every operator."""
         super().__init__()
         self.graph_outputs = graph.outputs
-        self.kept: dict[Op, bool] = {}
+        self.kept: dict[Op, bool] = dict.fromkeys(graph.ops if swept else (), True)
         """The operators behind the sweep, in order, and whether rewrites may touch each."""
         self._ports = {*graph.inputs, *graph.outputs}
         self._writers: dict[Tensor, Op] = {}

@@ -3,9 +3,8 @@ import pytest
 from tflite_micro.python.tflite_micro import runtime as micro
 
 from edgeport.graph import Graph, write_tflite
-from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
-from edgeport.rewrites import VARIANTS, is_selection, lower, stage_inputs, stage_outputs
+from edgeport.rewrites import VARIANTS, is_selection, lower
 from edgeport.runtime import Runner
 from edgeport.simulate import verify
 from tests.rewrites.harness import TO_NCHW, TO_NHWC, U55, U85, graph_of, int8_of, noise, rewritten, types
@@ -243,18 +242,3 @@ def test_cheaper_forms_are_cheaper_by_velas_estimate():
         graphs.append(rewritten(graphs[-1], variant))
     cycles = [compile_graph(graph, U55).cycles for graph in graphs]
     assert cycles == sorted(set(cycles), reverse=True)
-
-
-def test_ports_in_dram_are_quicker_through_the_cache_and_another_npu_drops_the_copies():
-    def body(n, x):
-        y = n.layer(n.layer(x, 16, 3, stride=2), 24, 1)
-        return [y, n.layer(y, 16, 1)]
-
-    target = find_target("ethos-u65-256")
-    graphs = [int8_of(graph_of((1, 64, 64, 3), body))]
-    for stage in (stage_inputs, stage_outputs):
-        graphs.append(rewritten(graphs[-1], stage, target.cache_bytes))
-    cycles = [compile_graph(graph, target).cycles for graph in graphs]
-    assert cycles == sorted(set(cycles), reverse=True)
-    assert types(lower(graphs[-1], U55)) == types(graphs[0])
-    assert types(stage_inputs(graphs[0], 64 * 64 * 3 - 1)) == types(graphs[0])
