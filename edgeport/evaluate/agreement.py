@@ -86,7 +86,10 @@ def agreement(
 ) -> Agreement:
     """Run both graphs on the same real input values. `head` decodes the outputs of either."""
     producers = float_graph.producers()
-    outputs = [OutputComparison(*pair, producers) for pair in zip(float_graph.outputs, int8_graph.outputs, strict=True)]
+    # Where a detector sees nothing, its boxes can be far outside the range that they are given.
+    clipped = any(tensor.span for tensor in float_graph.outputs)
+    pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
+    outputs = [OutputComparison(*pair, producers, clipped) for pair in pairs]
     task: DetectionComparison | ClassComparison | None = None
     if isinstance(head, Detector):
         shape = image_shape(float_graph.inputs[0].shape)

@@ -15,9 +15,13 @@ _ENOUGH_INTEGERS = 8
 class OutputComparison:
     """A concatenation is judged part by part: boxes in pixels would hide scores that were rounded to nothing."""
 
-    def __init__(self, output: Tensor, quantized: Tensor, producers: Mapping[Tensor, Op]) -> None:
+    def __init__(self, output: Tensor, quantized: Tensor, producers: Mapping[Tensor, Op], clipped: bool) -> None:
+        """If it is `clipped` on purpose, values count only as far as its range goes."""
         self.name = output.name
-        self._floor = output.span[0] if output.span else -np.inf
+        self._bounds = output.span[0] if output.span else -np.inf, np.inf
+        if clipped and not output.span and quantized.quant:
+            limits = np.iinfo(quantized.dtype)
+            self._bounds = tuple(quantized.real(np.array([limits.min, limits.max])).tolist())
         self._is_integer = not (output.is_float or output.quant)
         last = producers.get(output)
         parts = last.inputs if last and last.type == "CONCATENATION" else [output]
@@ -30,7 +34,7 @@ class OutputComparison:
 
     def add(self, expected: Array, got: Array) -> None:
         got = np.reshape(got, expected.shape)
-        expected, got = (np.maximum(np.atleast_1d(values), self._floor, dtype=np.float64) for values in (expected, got))
+        expected, got = (np.clip(np.atleast_1d(values), *self._bounds, dtype=np.float64) for values in (expected, got))
         self._power += float((expected**2).sum())
         self._noise += float(((got - expected) ** 2).sum())
         self._values += expected.size

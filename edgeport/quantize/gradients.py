@@ -89,6 +89,12 @@ class Gradients:
         self.needs = list(dict.fromkeys([*self._ends, *needs]))
         """The tensors whose values a call must be given."""
 
+    def stakes(self, values: Values) -> Array:
+        """For each sample of a stack, how much a detector has to lose on it. It is 1 for another model."""
+        scores = [tensor for tensor in self._ends if tensor.span]
+        costs = _costs(scores, [values[tensor] for tensor in scores])
+        return np.asarray(sum(cost.reshape(len(cost), -1).sum(axis=1) for cost in costs) if scores else 1)
+
     def __call__(self, values: Values, rng: np.random.Generator) -> Iterator[tuple[Tensor, Array]]:
         """From the last tensor to the first, for a stack of samples. Those that no gradient reaches are left out."""
         results = [values[tensor] for tensor in self._ends]

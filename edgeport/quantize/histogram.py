@@ -16,7 +16,7 @@ _BINS = 1 << (32 - _DROPPED_BITS)
 CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
 _ZERO_BINS = [0, _BINS // 2]
 _COUNTED = 2**13
-"""Of a sample without a gradient, about this many values are counted. The extremes are of all."""
+"""Of each sample, about this many values are counted. The extremes are of all."""
 _REACH = 2.0
 """In bins: how far a bin borrows its cost from."""
 _TRUSTED = 50
@@ -49,33 +49,36 @@ class Histogram:
     def __init__(self) -> None:
         self.low = np.inf
         self.high = -np.inf
-        self._counts, self._weighed, self._costs = np.zeros((3, _BINS), np.float32)
+        self._counts, self._tried, self._weighed, self._costs = np.zeros((4, _BINS), np.float32)
 
-    def add(self, values: Array, gradient: Array | None = None) -> None:
-        """Both have a leading axis of samples."""
+    def add(self, values: Array) -> None:
+        """A stack of samples."""
         # np.minimum keeps a NaN, where min() would drop it.
         self.low = float(np.minimum(self.low, values.min()))
         self.high = float(np.maximum(self.high, values.max()))
-        if gradient is None:
-            # A step that shares no factor with the size visits every channel and column.
-            step = next(step for step in count(values[0].size // _COUNTED or 1) if gcd(step, values[0].size) == 1)
-            self._counts += step * np.bincount(bins_of(values.ravel()[::step]), minlength=_BINS)
-        else:
-            bins = bins_of(values.ravel())
+        # A step that shares no factor with the size visits every channel and column.
+        step = next(step for step in count(values[0].size // _COUNTED or 1) if gcd(step, values[0].size) == 1)
+        self._counts += step * np.bincount(bins_of(values.ravel()[::step]), minlength=_BINS)
+
+    def weigh(self, values: Array, gradients: Array, stands_for: Array) -> None:
+        """Samples that were picked among those added, each in the place of so many."""
+        for sample, gradient, times in zip(values, gradients, stands_for, strict=True):
+            bins = bins_of(sample.ravel())
             counts = np.bincount(bins, minlength=_BINS)
-            self._counts += counts
-            self._weighed += counts
-            self._costs += np.bincount(bins, np.square(gradient, dtype=np.float64).ravel(), _BINS)
+            self._tried += counts
+            self._weighed += times * counts
+            self._costs += times * np.bincount(bins, np.square(gradient, dtype=np.float64).ravel(), _BINS)
 
     def distribution(self) -> Distribution:
-        used = np.flatnonzero(self._counts)
+        seen = np.maximum(self._counts, self._tried)
+        used = np.flatnonzero(seen)
         used = used[np.argsort(CENTRES[used])]
         values = np.clip(np.where(np.isin(used, _ZERO_BINS), 0, CENTRES[used]).astype(np.float64), self.low, self.high)
-        counts, weighed, costs = (row[used].astype(np.float64) for row in (self._counts, self._weighed, self._costs))
+        counts, weighed, costs = (row[used].astype(np.float64) for row in (seen, self._weighed, self._costs))
         if not 0 < costs.sum() < np.inf:
             return Distribution(self.low, self.high, values, counts, None)
         # Few samples have gradients, so each bin borrows from its neighbours, and the rare ones most of all.
         near = np.exp(-np.minimum(np.abs(np.arange(1 - len(used), len(used))) / _REACH, 200))
-        say = np.minimum(weighed, _TRUSTED)
+        say = np.minimum(self._tried[used], _TRUSTED)
         each = np.convolve(near, say * costs / np.maximum(weighed, 1), "valid") / np.convolve(near, say, "valid")
         return Distribution(self.low, self.high, values, counts, counts * each)

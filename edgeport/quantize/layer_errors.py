@@ -7,6 +7,7 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.graph.chains import chain_from
+from edgeport.quantize.gradients import Gradients
 from edgeport.quantize.statistics import Samples
 from edgeport.runtime import Runner
 
@@ -14,11 +15,15 @@ _VALUES = 2**23
 """About how many values are compared: several samples of a small model, and one of a large one."""
 MOST_SAMPLES = 8
 _LARGEST_MODEL = 2**27
+_LARGEST_WEIGHED = 2**25
 
 
 @dataclass(frozen=True)
 class LayerError:
-    """RMS error as a share of the float result's RMS. A layer is measured after its activation."""
+    """RMS error as a share of the float result's RMS. A layer is measured after its activation.
+
+    Each value counts as much as the outputs depend on it, since the ranges clip those that do not matter.
+    """
 
     layer: str
     accumulated: float
@@ -42,14 +47,19 @@ def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[s
         inputs=[*integer.inputs, *feeds.values()],
         ops=[replace(op, inputs=[feeds.get(tensor, tensor) for tensor in op.inputs]) for op in integer.ops],
     )
-    exact = Runner(float_graph, [floats[tensor.name] for tensor in results])
+    gradients = Gradients(float_graph) if size <= _LARGEST_WEIGHED else None
+    twins = [floats[tensor.name] for tensor in results]
+    exact = Runner(float_graph, [*twins, *(gradients.needs if gradients else ())])
     together, alone = Runner(integer, results), Runner(apart, results)
     sums = np.zeros((len(results), 3))
     for index in range(min(len(samples), max(1, _VALUES // size), MOST_SAMPLES)):
         sample = samples[index]
-        wanted = exact(*sample)
-        rows = zip(results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)
-        sums += [_energies(floats[tensor.name], tensor, *values) for tensor, *values in rows]
+        values = dict(zip(exact.outputs, exact(*sample), strict=True))
+        stacks = {tensor: value[None] for tensor, value in values.items()}
+        slopes = dict(gradients(stacks, np.random.default_rng(index))) if gradients else {}
+        wanted = [values[tensor] for tensor in twins]
+        rows = zip(twins, results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)
+        sums += [_energies(twin, tensor, slopes.get(twin), *arrays) for twin, tensor, *arrays in rows]
     shares = np.sqrt(sums[:, 1:] / np.maximum(sums[:, :1], 1e-30)).tolist()
     return {tensor.name: LayerError(labels[tensor], *pair) for tensor, pair in zip(results, shares, strict=True)}
 
@@ -61,9 +71,12 @@ def _inside_activations(graph: Graph) -> set[str]:
     return {tensor.name for chain in chains for tensor in (chain.input, *(op.output for op in chain.ops[:-1]))}
 
 
-def _energies(tensor: Tensor, stored: Tensor, wanted: Array, *others: Array) -> Sequence[float]:
+def _energies(tensor: Tensor, stored: Tensor, slopes: Array | None, wanted: Array, *others: Array) -> Sequence[float]:
     if tensor.span:
         wanted = np.maximum(wanted, tensor.span[0])
-    signal, *errors = (float(np.vdot(values, values)) for values in (wanted, *(other - wanted for other in others)))
+    weights = np.ones(1) if slopes is None else slopes.astype(np.float64)
+    parts = (weights * part for part in (wanted, *(other - wanted for other in others)))
+    signal, *errors = (float(np.vdot(part, part)) for part in parts)
     # Scores are next to nothing where nothing is found, and storing them as zero is no loss.
-    return [max(signal, stored.size * stored.quant.scale**2 if stored.quant else 0.0), *errors]
+    least = stored.size * stored.quant.scale**2 * float(np.square(weights).mean()) if stored.quant else 0.0
+    return [max(signal, least), *errors]

@@ -1,7 +1,7 @@
 """Choose the parameters that a set of tensors shares, for the least squared error in what their readers compute."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _NUDGES = 2.0 ** (np.arange(-12, 17) / 48)
 """Candidate scales, as multiples of the one that the best bounds give."""
 
 _INT16_HEADROOM = 2.0
+_OUTPUT_HEADROOM = 2.0
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,14 @@ def least_error(demands: Sequence[Demand], dtype: str, caution: float) -> Quant:
     below = np.clip(np.floor(-low / scales) + np.repeat([0, low < 0], len(_NUDGES)), 0, 255)
     best = np.argmin(sum(curve.error(scales[:, None], below[:, None]) for curve in curves))
     return Quant.of(max(scales[best], 1e-12), int(below[best]) - 128)
+
+
+def without_idle_tails(seen: Distribution) -> Distribution:
+    """An output's values, less those far beyond all that matter, such as a detector's boxes where it sees nothing."""
+    if seen.costs is None:
+        return seen
+    low, high = (_OUTPUT_HEADROOM * bound for bound in covered(least_error([Demand(seen)], "int8", 1.0), "int8"))
+    return replace(seen, low=max(seen.low, low), high=min(seen.high, high))
 
 
 class _Curve:

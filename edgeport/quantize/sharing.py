@@ -7,7 +7,7 @@ from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
-from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest
+from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest, without_idle_tails
 
 _WORTH_ITS_OWN_SCALE = 2.5
 """A tensor that is this many times narrower than a concatenation, and has other readers, is rescaled into it."""
@@ -137,6 +137,8 @@ class _Groups:
         # Near zero RSQRT is so steep that least error would clip all the usual values to serve a few tiny ones.
         steep = any(op.type == "RSQRT" for op in (chain.ops if chain else self._readers[tensor]))
         factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
+        if is_output and not tensor.span:
+            seen = without_idle_tails(seen)
         return Demand(seen, chain, is_output, is_output or ranked or steep, tensor.span, relative=factor)
 
 

@@ -64,6 +64,28 @@ def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Itera
             yield coming.popleft().result()
 
 
+class _Picker:
+    """Picks about `wanted` of `total` samples as they come, each as often as its stake is large.
+
+    Most of a face detector's samples may show no face, and the few that do must set its ranges.
+    """
+
+    def __init__(self, wanted: int, total: int) -> None:
+        self._share = wanted / total
+        self._seen, self._stakes, self._due = 0, 0.0, 0.5
+
+    def __call__(self, stake: float) -> float:
+        """How many samples this one stands for, or 0."""
+        self._seen += 1
+        self._stakes += stake
+        chance = min(self._share * self._seen * stake / self._stakes, 1) if self._share < 1 and stake > 0 else 1
+        self._due += chance
+        if self._due < 1:
+            return 0
+        self._due -= 1
+        return 1 / chance
+
+
 def gather(
     graph: Graph,
     samples: Samples,
@@ -74,20 +96,21 @@ def gather(
 ) -> Statistics:
     """Distributions of `tensors`, and moments for `layers`: each with the rows to draw and whether it needs covariance.
 
-    About `weighed` of the samples, evenly spaced, also show what an error in each value costs.
+    About `weighed` of the samples also show what an error in each value costs.
     """
     weighed = min(weighed, weighed * _GRADIENT_VALUES // largest_activation(graph))
     tally, gradients = Tally(graph, tensors), Gradients(graph) if weighed else None
     moments = {op.inputs[1]: Moments(with_covariance) for op, (_, with_covariance) in layers.items()}
     observed = [*tally.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
     rng = np.random.default_rng(0)
-    done = done_weighing = 0
+    done, pick = 0, _Picker(weighed, len(samples))
     for count, values in _observe(graph, list(dict.fromkeys(observed)), samples):
-        if gradients and done_weighing * len(samples) <= done * weighed:
-            done_weighing += count
-            tally.add(values, gradients(values, rng))
-        else:
-            tally.add(values, ())
+        tally.add(values)
+        if gradients:
+            stands_for = np.array([pick(float(stake)) for stake in np.broadcast_to(gradients.stakes(values), count)])
+            if picked := np.flatnonzero(stands_for).tolist():
+                some = values if len(picked) == count else {tensor: stack[picked] for tensor, stack in values.items()}
+                tally.weigh(some, gradients(some, rng), stands_for[picked])
         for op, (rows, _) in layers.items():
             share = -(-rows * count // len(samples))
             moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))

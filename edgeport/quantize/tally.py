@@ -36,12 +36,13 @@ class Tally:
         self._wanted = set(tensors)
         self.needs = list(self._histograms)
 
-    def add(self, values: Values, gradients: Iterable[tuple[Tensor, Array]]) -> None:
-        left = dict(self._histograms)
+    def weigh(self, values: Values, gradients: Iterable[tuple[Tensor, Array]], stands_for: Array) -> None:
         for result, gradient in gradients:
             if tensor := self._subjects.get(result):
-                left.pop(tensor).add(values[tensor], gradient)
-        for tensor, histogram in left.items():
+                self._histograms[tensor].weigh(values[tensor], gradient, stands_for)
+
+    def add(self, values: Values) -> None:
+        for tensor, histogram in self._histograms.items():
             histogram.add(values[tensor])
         self._require_finite(
             tensor for tensor, seen in self._histograms.items() if not np.isfinite(seen.high - seen.low)

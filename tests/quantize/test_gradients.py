@@ -83,7 +83,7 @@ def test_an_activations_distribution_follows_from_its_inputs():
     before, after = graph.ops[0].output, graph.outputs[0]
     runner, tally = Runner(graph, [before, after]), Tally(graph, [before, after])
     inputs, results = map(np.array, zip(*(runner(*sample) for sample in samples_for(graph)), strict=True))
-    tally.add({before: inputs}, ())
+    tally.add({before: inputs})
     seen = tally.distributions()[after]
     np.testing.assert_allclose([seen.low, seen.high], [results.min(), results.max()], rtol=1e-3)
     np.testing.assert_allclose(np.average(seen.values, weights=seen.counts), results.mean(), rtol=0.01)
