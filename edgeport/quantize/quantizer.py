@@ -25,8 +25,11 @@ Effort = Literal["fast", "default", "max"]
 @dataclass(frozen=True)
 class Recipe:
     activations: str = "int8"
-    caution: float | None = 1.0
-    """Ranges are those of least error, with clipping weighed by this. None gives min/max."""
+    caution: float | None = 2.0
+    """Ranges are those of least error, with clipping weighed by this, since use reaches further than samples do.
+
+    None gives min/max.
+    """
     equalise: bool = True
     """Lift weak channels, or give them a scale of their own."""
     correct_bias: bool = True

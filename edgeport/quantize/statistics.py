@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 
@@ -49,16 +49,18 @@ def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Itera
     starts = range(0, len(samples), size)
     runners = [Runner(graph, tensors) for _ in starts[: 2 if sample_bytes < 2 * _BATCH_BYTES else 1]]
 
-    def batch(runner: Runner, start: int) -> tuple[int, dict[Tensor, Array]]:
-        results = [runner(*sample) for sample in samples[start : start + size]]
+    def batch(runner: Runner, loaded: Samples) -> tuple[int, dict[Tensor, Array]]:
+        results = [runner(*sample) for sample in loaded]
         stacks = (values[0][None] if len(values) == 1 else np.array(values) for values in zip(*results, strict=True))
         return len(results), dict(zip(tensors, stacks, strict=True))
 
+    # Samples are read here, in order, since those of one file share its stream.
+    jobs = zip(cycle(runners), (list(samples[start : start + size]) for start in starts))
     with side_threads(len(runners)) as pool:
-        coming = deque(pool.submit(batch, *pair) for pair in zip(runners, starts, strict=False))
-        for runner, start in zip(cycle(runners), starts[len(runners) :]):
+        coming = deque(pool.submit(batch, *job) for job in islice(jobs, len(runners)))
+        for job in jobs:
             ready = coming.popleft().result()
-            coming.append(pool.submit(batch, runner, start))
+            coming.append(pool.submit(batch, *job))
             yield ready
         while coming:
             yield coming.popleft().result()

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgeport.graph import Builder
-from edgeport.quantize import Recipe, quantize
+from edgeport.quantize import Quantizer, Recipe, quantize
 from edgeport.quantize.gradients import Gradients
+from edgeport.quantize.layer_errors import layer_errors
 from edgeport.quantize.ranges import covered
 from edgeport.quantize.tally import Tally
 from edgeport.runtime import Runner
@@ -68,14 +69,39 @@ def test_a_tensor_with_a_reader_that_has_no_rule_gets_no_gradient():
     assert graph.inputs[0] not in found
 
 
-def test_large_values_that_nothing_depends_on_are_clipped():
+def with_a_loud_idle_channel():
     b, rng = Builder(), np.random.default_rng(0)
     loud = b.conv(b.input("x", (1, 16, 16, 4)), np.float32(np.diag([80, 1, 1, 1])).reshape(4, 1, 1, 4))
-    graph = b.graph(b.conv(loud, normal(rng, 4, 1, 1, 4) * np.float32([1e-4, 1, 1, 1])))
+    return b.graph(b.conv(loud, normal(rng, 4, 1, 1, 4) * np.float32([1e-4, 1, 1, 1])))
+
+
+def test_large_values_that_nothing_depends_on_are_clipped():
+    graph = with_a_loud_idle_channel()
     samples = samples_for(graph)
     weighed, alike = (quantize(graph, samples, Recipe(equalise=False, gradient_samples=count)) for count in (16, 0))
     assert covered(weighed.ops[0].output.quant, "int8")[1] < 20 < 200 < covered(alike.ops[0].output.quant, "int8")[1]
     assert decibels(graph, weighed, samples) > decibels(graph, alike, samples) + 10
+
+
+def test_the_few_samples_with_an_object_set_the_range_of_boxes():
+    """Channel 0 says whether there is an object. Elsewhere the boxes are a hundred times too large."""
+    b, rng = Builder(), np.random.default_rng(0)
+    x = b.input("x", (1, 8, 8, 2))
+    scores, boxes = b.conv(x, np.float32([[[[1.01, 0]]]])), b.conv(x, np.float32([[[[0, 1.01]]]]))
+    scores.span = (-10, 4)
+    samples = [[normal(rng, 1, 8, 8, 2) * np.float32([0, 100]) - np.float32([30, 0])] for _ in range(120)]
+    for index in (13, 58, 101):
+        samples[index][0][0, 2] = normal(rng, 8, 2)
+    objects = np.array([samples[index][0][0, 2, :, 1] for index in (13, 58, 101)])
+    low, high = covered(quantize(b.graph(scores, boxes), samples).outputs[1].quant, "int8")
+    assert -10 < low < objects.min() < objects.max() < high < 10
+
+
+def test_a_layers_error_leaves_out_what_was_clipped_because_nothing_depends_on_it():
+    graph = with_a_loud_idle_channel()
+    quantizer = Quantizer(graph, samples_for(graph), Recipe(equalise=False))
+    errors = layer_errors(quantizer.graph, quantizer.quantize(), samples_for(graph))
+    assert 0 < errors[graph.ops[0].output.name].own < 0.05
 
 
 def test_an_activations_distribution_follows_from_its_inputs():
