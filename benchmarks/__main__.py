@@ -31,7 +31,7 @@ CPU operator. Nothing here was measured on a board.
 The real models and images are read from `../shared`, since their licences keep them out of this repository. The stock
 route needs TensorFlow, and onnx2tf on PATH: `uv tool install --python 3.12 'onnx2tf[tensorflow]'`. Whatever lacks one
 of these is skipped, with the reason. Results are kept in `build/bench/`, and edgeport's are measured again when its
-code changes. `BENCH=--afresh` measures everything again, which takes about two hours of one core.
+code changes. `BENCH=--afresh` measures everything again, which takes about an hour.
 With `--minutes N`, rows that are not begun by then read "not run", and a later run goes on from there."""
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.measure import CALIB, SHARED, VAL
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
+from edgeport.runtime import Runner
 from edgeport.samples import fit, read_picture
 
 CALIBRATING, JUDGING = 32, 8
@@ -33,6 +34,12 @@ def pictures(folder, shape, preprocessing):
 def real_outputs(runner, samples):
     """Each output's real values, stacked over the samples."""
     return [np.stack(values) for values in zip(*(runner.real(*sample) for sample in samples), strict=True)]
+
+
+def float_outputs(graph, samples):
+    """As `real_outputs`, but a detector's logits stop at the floor below which their score counts as zero."""
+    stacks = zip(graph.outputs, real_outputs(Runner(graph), samples), strict=True)
+    return [np.maximum(values, tensor.span[0]) if tensor.span else values for tensor, values in stacks]
 
 
 def worst_snr(expected, got):

@@ -5,9 +5,9 @@ converter, and then, if none gave a sound file, the SavedModel route or unrollin
 `ethos-u55-128`.
 
 SNR is the worst output's signal-to-noise ratio against float, on 8 other samples. It is not task accuracy, and a flat
-softmax lowers it. Where edgeport cuts a detector's head (†), its SNR is of the raw outputs and its cycles leave out
-decoding. A stock file counts as sound if LiteRT runs it and its SNR is over 6 dB. The YOLO exports are on
-[their](yolo.md) [own](detectors.md) pages.
+softmax lowers it. Where edgeport cuts a detector's head (†), its SNR is of the raw outputs, with logits under -10
+counted as -10, so it cannot be compared with the stock route's, and its cycles leave out decoding. A stock file counts
+as sound if LiteRT runs it and its SNR is over 6 dB. The YOLO exports are on [their](yolo.md) [own](detectors.md) pages.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ import numpy as np
 
 import edgeport
 from benchmarks import stock
-from benchmarks.cases import CASES, real_outputs, worst_snr
+from benchmarks.cases import CASES, float_outputs, real_outputs, worst_snr
 from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, require_shared, score, vela
 from benchmarks.pages import NOT_RUN, Goal, figure, kib, loss, number, table
 from edgeport import EdgeportError, importers
@@ -66,7 +66,7 @@ def measure_ours(case):
         samples = list(zip(*case.samples(judging=True).values(), strict=True))
         if build.preprocessing:
             samples = [[input_values(x, build.preprocessing, build.graph.inputs[0])] for (x,) in samples]
-        expected = real_outputs(Runner(build.accuracy.float_graph), samples)
+        expected = float_outputs(build.accuracy.float_graph, samples)
         got = real_outputs(Runner(build.graph), samples)
         figures = {
             "npu": build.npu,

@@ -1,7 +1,7 @@
 """Each row adds one of the quantizer's steps to those above it, on a network whose head is already cut, calibrated on
 128 COCO training pictures. The last row is the default recipe. SNR is of the worst output against float, and "same
 class" is the share of pictures on which int8 and float agree, both on 128 COCO validation pictures; mAP is as on [the
-YOLOv8n page](yolo.md), where differences under 0.2 are noise.
+YOLOv8n page](yolo.md), where differences under 0.2 are noise. A detector's logits under -10 count as -10.
 
 YOLOv8n's weights were stored as int8 before, so rounding cannot change them: judge it on YOLOv5n, FastestDet and
 `timm/resnet18.a1_in1k`, which is downloaded from huggingface.co. Equalisation needs ReLU, so it leaves the SiLU
@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import resnet18
-from benchmarks.cases import pixels, real_outputs, worst_snr
+from benchmarks.cases import float_outputs, pixels, real_outputs, worst_snr
 from benchmarks.measure import (
     CALIB,
     SHARED,
@@ -92,7 +92,7 @@ def _prepared(model, overrides):
     graph = rewrites.lower(rewrites.build_in_preprocessing(graph, preprocessing), parse_target({"target": U55}))
     pictures = pixels(VAL, graph.inputs[0].shape[1:], preprocessing, JUDGING)
     judging = [[samples.input_values(x, preprocessing, graph.inputs[0])] for x in pictures]
-    expected = real_outputs(Runner(graph), judging)
+    expected = float_outputs(graph, judging)
     return with_usage(graph, preprocessing, head), list(found.inputs(graph)), judging, expected
 
 
