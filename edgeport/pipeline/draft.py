@@ -48,7 +48,10 @@ def require_no_errors(findings: Sequence[Finding], strict: bool = False) -> None
 
 
 def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequence[Graph] = ()) -> Choice:
-    """The best of several forms of one model. Nothing reaches Vela before it has passed the pre-flight check."""
+    """The best of several forms of one model, with a leaner schedule if the fastest overflows the arena.
+
+    Nothing reaches Vela before it has passed the pre-flight check.
+    """
     require_no_errors(preflight.check_graph(graphs[0], options.target, options.source_name))
     options.progress("Compiling with Vela", 0, 1)
     # Vela 5.2 gives the U85 a quantized DIV as a plain division of integers, without its scales.
@@ -56,17 +59,16 @@ def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequen
     avoid = ("--ignore-ops=DIV",) if divides and "u85" in options.target.accelerator else ()
     candidates = [Candidate(graph, options.fuse, options.optimise, avoid) for graph in graphs]
     candidates += [Candidate(graph, False, options.optimise, avoid) for graph in unfused if options.fuse]
-    return search.best_of(candidates, options.target, options.optimise)
+    return search.with_less_memory(search.best_of(candidates, options.target, options.optimise), options.target)
 
 
 def fitted(draft: Draft, options: BuildOptions) -> Draft:
-    """The draft with a leaner schedule, if the fastest overflows the arena."""
-    fastest, choice = draft.choice.compiled, search.with_less_memory(draft.choice, options.target)
-    if choice is draft.choice or search.overflows(choice.compiled, options.target):
-        return replace(draft, choice=choice)
-    leaner = choice.compiled
+    """The draft with a finding that says so, if it fits the arena only by a leaner schedule."""
+    fastest, leaner = draft.choice.fastest, draft.choice.compiled
+    if fastest is None or search.overflows(leaner, options.target):
+        return draft
     said = rules.compiled_for_size(fastest.cycles, fastest.arena_bytes, leaner.cycles, leaner.arena_bytes)
-    return replace(draft, choice=choice, findings=draft.findings + said)
+    return replace(draft, findings=draft.findings + said)
 
 
 def verified(choice: Choice, samples: Samples, options: BuildOptions) -> Verification:

@@ -28,6 +28,8 @@ class Candidate:
 class Choice:
     candidate: Candidate
     compiled: Compiled
+    fastest: Compiled | None = None
+    """The schedule that overflowed the arena, where `compiled` is a leaner one."""
 
 
 def variants(graph: Graph, target: Target, only_two: bool = False) -> list[Graph]:

@@ -35,7 +35,7 @@ def with_less_memory(choice: Choice, target: Target) -> Choice:
     if 0 <= overhead < limit // 2 and "arena_cache_size" not in target.vela_config:
         within = (*candidate.vela_options, f"--arena-cache-size={limit - overhead}")
         leaner.append(replace(candidate, vela_options=within))
-    return best_of(leaner, replace(target, flash_limit=None), "speed")
+    return replace(best_of(leaner, replace(target, flash_limit=None), "speed"), fastest=compiled)
 
 
 def input_size_that_fits(
