@@ -14,6 +14,7 @@ from edgeport.firmware import identifier
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
 from edgeport.npu import chain_name
+from edgeport.preflight.boards import stock_firmware_reads
 from edgeport.preflight.subject import count, kib
 
 _OUTPUTS_SHOWN = 3
@@ -76,7 +77,9 @@ def _files(build: Build) -> Iterator[tuple[str, str]]:
 def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
     int8, vela = (str(path) for path in build.files[:2])
     sources = next((path.parent for path in build.files if path.parent != build.files[0].parent), None)
-    if sources is None:
+    if sources is None and not stock_firmware_reads(build.findings):
+        yield "next", "Run the same command with --firmware: the board's stock firmware cannot read these outputs."
+    elif sources is None:
         yield "next", build.target.next_step(int8, vela)
     elif build.target.linux:
         yield "next", f"Copy {vela} and the script in {sources} to the board. With no argument it tests itself."

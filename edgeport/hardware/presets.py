@@ -22,7 +22,10 @@ _KEYS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("stock", "sources", SYSTEM, MEMORY), dict),
     **_PLAIN,
 }
-_STOCK_KEYS: dict[str, type | tuple[type, ...]] = {"operators": list, "types": list, "layout": str, "resize": str}
+_STOCK_KEYS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("operators", "types", "also_reads"), list),
+    **dict.fromkeys(("layout", "resize"), str),
+}
 _WORDS = {str: "text in quotes", bool: "true or false", dict: "a table", list: "a list", (int, str): 'a size: "2MiB"'}
 LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
 """The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
@@ -86,6 +89,7 @@ def _stock(record: dict[str, Any]) -> dict[str, Any]:
         "types": ("int8", "uint8", "int16", "int32", "float32"),
         "layout": LAYOUT_NAMES,
         "resize": ("letterbox", "stretch"),
+        "also_reads": ("classifier", "any"),
     }
     for key, value in record.items():
         for word in value if isinstance(value, list) else [value]:

@@ -19,6 +19,8 @@ class StockFirmware:
     """The entry of `heads.LAYOUTS` in which it reads a detector's outputs."""
     resize: Literal["letterbox", "stretch"] | None = None
     """How it brings a camera frame to the input's size."""
+    also_reads: tuple[str, ...] = ()
+    """What firmware with a `layout` reads besides such a detector: a "classifier", or "any" model without a head."""
 
     def lacks(self, kinds: Iterable[str]) -> list[str]:
         """Those of a compiled model's operators that it cannot run."""

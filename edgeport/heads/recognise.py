@@ -114,16 +114,24 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     return replace(found, head=replace(head, original=_original_form(found, graph))) if _same(graph, source) else found
 
 
-def disagreement(ours: Rows, theirs: Rows, size: Size) -> float:
-    """The largest difference between two decodings: of scores, and of positions as a share of the input."""
+def require_same_rows(ours: Rows, theirs: Rows, size: Size, tolerance: float, tried_on: str) -> None:
+    """Raises Unrecognised, naming the part that two decodings differ in. Positions count as a share of the input."""
     edges = np.array(size[::-1] * 2)
     boxes = [np.abs(ours.boxes - theirs.boxes), np.abs(np.clip(ours.boxes, 0, edges) - theirs.boxes)]
     reach = max(size) + np.abs(ours.boxes[:, 2:] - ours.boxes[:, :2]).max(axis=1, keepdims=True)
-    errors = [min((error / reach).max() for error in boxes), np.abs(ours.scores - theirs.scores).max()]
+    errors = {
+        "boxes": min((error / reach).max() for error in boxes),
+        "scores": np.abs(ours.scores - theirs.scores).max(),
+    }
     if ours.extras is not None and theirs.extras is not None:
         units = np.array([max(size), max(size), 1]) if ours.extras.ndim == 3 else 1 + np.abs(ours.extras).max()
-        errors.append((np.abs(ours.extras - theirs.extras) / units).max())
-    return float(np.nan_to_num(np.max(errors), nan=np.inf))
+        errors["keypoints, angles or mask coefficients"] = (np.abs(ours.extras - theirs.extras) / units).max()
+    for part, error in errors.items():
+        if not error <= tolerance:
+            raise Unrecognised(
+                f"edgeport's decoding does not reproduce its {part}: {tried_on} they differ by up to {error:.1%}, "
+                f"and {tolerance:.1%} is allowed"
+            )
 
 
 def _same(graph: Graph, source: Graph) -> bool:
@@ -137,11 +145,11 @@ def _prove(found: Recognised, part: Graph) -> None:
     shown_values = Runner(in_float(part, clipping=True), kernels="reference")(*maps)
     theirs = found.rows_shown(shown_values)
     ours = found.head.rows(maps)
-    agrees = disagreement(ours, theirs, found.head.size) <= 3 * found.slack
+    require_same_rows(ours, theirs, found.head.size, 3 * found.slack, "on random feature maps")
     if found.decoder and found.decoder.kind == TFLITE:
-        agrees &= has_detections(ours, run_tflite_decoder(found.decoder, shown_values), found.head.size, found.slack)
-    if not agrees:
-        raise Unrecognised("edgeport's decoding does not reproduce its outputs")
+        detections = run_tflite_decoder(found.decoder, shown_values)
+        if not has_detections(ours, detections, found.head.size, found.slack):
+            raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {TFLITE}")
 
 
 def _original_form(found: Recognised, graph: Graph) -> Form | None:

@@ -14,7 +14,7 @@ from edgeport.heads import Head
 from edgeport.heads.boundary import only_selection_follows, post_processing, tensors_before
 from edgeport.heads.classifier import recognise_classifier
 from edgeport.heads.cut import cut_raw
-from edgeport.heads.recognise import disagreement, recognise
+from edgeport.heads.recognise import recognise, require_same_rows
 from edgeport.heads.ssd import CAFFE, caffe_detections, has_detections
 from edgeport.heads.table import Unrecognised
 from edgeport.heads.tail import body, ends
@@ -38,6 +38,8 @@ class Network:
     """What was cut off, where no head stands for it."""
     assumed: str = ""
     """What decoding takes from the family's convention, since the graph does not hold it: "YOLOX's box decoding"."""
+    unrecognised: str = ""
+    """The check that the outputs failed, as a clause about the model, if they were tried as a detector's."""
 
 
 def load_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False) -> Network:
@@ -60,7 +62,8 @@ def load_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bo
     causes, removed = ([], []) if keep_outputs else post_processing(graph, inputs, named)
     outputs = tensors_before(graph, removed) if removed else graph.outputs
     require_supported(graph, outputs)
-    return _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised))
+    network = _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised))
+    return replace(network, unrecognised=unrecognised)
 
 
 def _detector(source: Source, inputs: Sequence[Array]) -> Network:
@@ -79,12 +82,11 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
         shown = found.rows_shown([theirs[tensor] for tensor in found.ends])
         results = Runner(graph).real(*fed)
         rows = head.rows(results)
-        agrees = disagreement(rows, shown, head.size) <= _DECODING_TOLERANCE + 2 * found.slack
+        require_same_rows(rows, shown, head.size, _DECODING_TOLERANCE + 2 * found.slack, "on a picture of noise")
         if found.decoder and found.decoder.kind == CAFFE and found.decoder.output.name in source.reference_tensors:
             detections = caffe_detections(found.decoder, *source.reference(inputs, [found.decoder.output.name]))
-            agrees &= has_detections(rows, detections, head.size, found.slack)
-        if not agrees:
-            raise Unrecognised("edgeport's decoding does not reproduce its outputs")
+            if not has_detections(rows, detections, head.size, found.slack):
+                raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE}")
         if head.prototypes:
             maps = theirs[found.ends[-1]]
             if not _close(results[-1], maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps):

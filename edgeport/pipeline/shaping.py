@@ -12,6 +12,7 @@ from edgeport.heads import Detector, Head
 from edgeport.importers.network import Network
 from edgeport.pipeline.options import BuildOptions
 from edgeport.preflight import conversion as rules
+from edgeport.preflight.boards import head_not_recognised
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,21 @@ def shape(network: Network, size: tuple[int, int] | None, options: BuildOptions)
         reason = heads.misfit(head, stock)
         findings += rules.layout_not_used(options.target.name, reason)
         layout = None if reason else stock
+    if head is None and picture_input(graph):
+        findings += head_not_recognised(network.unrecognised)
+    if head is None and options.target.layout and network.remainder and network.remainder.causes:
+        reason = f"No detection head was recognised: {network.unrecognised}."
+        findings += rules.layout_not_used(options.target.name, reason)
     if layout == "raw" and head is None and network.remainder is None:
         graph = rewrites.channels_last_outputs(graph)
         findings += rules.no_head_to_cut()
     if layout not in (None, "raw"):
+        if head is None and layout in heads.LAYOUTS and network.unrecognised:
+            raise UsageError(
+                f"The {layout} layout needs a detector that edgeport knows, and no detection head was recognised: "
+                f"{network.unrecognised}.",
+                "Leave --outputs out, and read the outputs in the code that --firmware writes.",
+            )
         graph, head = heads.arrange(graph, head, layout or "raw")
     for_stock = layout is not None and layout == options.target.layout
     return Shaped(graph, head, findings, options.stock.resize if for_stock else None)

@@ -1,17 +1,20 @@
 """Rules about a board's stock firmware. A model can be wholly on the NPU, and still not be one that it runs."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph, Op, Shape
+from edgeport.graph.layout import image_shape
+from edgeport.hardware import StockFirmware
 from edgeport.manifest import Usage
 from edgeport.npu import Compiled, Footprint, all_ops
 from edgeport.preflight.subject import Subject, about, count, kib, listed, short
 
 if TYPE_CHECKING:
-    from edgeport.heads import Detector
+    from edgeport.heads import Detector, Head
+    from edgeport.heads.record import Level
 
 _OWN_FIRMWARE = "build your own firmware with --firmware"
 
@@ -67,29 +70,36 @@ def firmware_type(subject: Subject) -> Iterator[Observation]:
 
 @rule("warning")
 def firmware_layout(subject: Subject) -> Iterator[Observation]:
-    """The detector's outputs are not laid out as the board's stock firmware reads them.
+    """The board's stock firmware cannot read the model's outputs.
 
-    Each vendor's firmware expects its own shapes in its own order, and few check them: the model runs, and the boxes
-    are wrong or missing. This does not matter to firmware of your own, such as the code that `--firmware` writes.
+    Each vendor's firmware expects its own shapes in its own order, and few check them: the model runs, and the results
+    are wrong or missing. Outputs that edgeport does not recognise count as unreadable, since nothing shows that they
+    mean what the firmware takes them to mean. The next step is then `--firmware`, never the stock firmware.
 
-    `--outputs` with the board's name lays the outputs out for it. That is the default of `edgeport convert`.
+    For a detector, `--outputs` with the board's name lays the outputs out for it. That is the default of
+    `edgeport convert`. Firmware of your own, such as the code that `--firmware` writes, can read any outputs.
     """
+    from edgeport.heads import Detector
+
     target = subject.target
-    head = _detector(subject.graph) if target.layout else None
-    if head is None or target.layout is None or head.layout == target.layout:
+    if target.layout is None:
         return
-    shapes, wanted = [tensor.shape for tensor in subject.graph.outputs], _layout_shapes(head, target.layout)
-    in_pixels = head.levels[0].stride == (0, 0) and head.levels[0].priors[0][2:4] == (1, 1)
-    if shapes != wanted:
-        problem = f"reads {_shapes(wanted)}, and this model gives {_shapes(shapes)}"
-    elif in_pixels:
-        problem = "reads boxes as fractions of the input, and this model gives them in pixels"
+    head = _head(subject.graph)
+    if isinstance(head, Detector):
+        problem = _detector_mismatch(subject.graph, head, target.layout)
+        fix = f"Use --outputs {target.layout} for that firmware, or {_OWN_FIRMWARE}."
+        if head.extra:
+            fix = "Build your own firmware with --firmware, which decodes this model."
     else:
-        return
-    yield Observation(
-        f"The stock firmware of {target.name} {problem}. It would show wrong boxes, or none.",
-        f"Use --outputs {target.layout} for that firmware, or {_OWN_FIRMWARE}.",
-    )
+        problem = _other_mismatch(subject.graph, head, target.stock)
+        fix = "Do not send it to that firmware. Build your own with --firmware."
+    if problem:
+        yield Observation(f"The stock firmware of {target.name} {problem}. It would show wrong results, or none.", fix)
+
+
+def stock_firmware_reads(findings: Iterable[Finding]) -> bool:
+    """Whether a model with these findings may be sent to the board's stock firmware."""
+    return all(finding.code not in ("firmware-layout", "layout-not-used") for finding in findings)
 
 
 @rule("error")
@@ -157,25 +167,83 @@ def _lost(fused: Compiled, unfused: Compiled) -> str:
     )
 
 
-def _detector(graph: Graph) -> "Detector | None":
-    from edgeport.heads import Detector, head_from_json, recognise_outputs
+def _head(graph: Graph) -> "Head | None":
+    from edgeport.heads import head_from_json, recognise_outputs
 
     usage = Usage.from_metadata(graph.metadata)
-    head = head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, {})
-    return head if isinstance(head, Detector) else None
+    try:
+        return head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, {})
+    except ModelError:
+        return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
 
 
-def _layout_shapes(head: "Detector", layout: str) -> list[Shape]:
+def _detector_mismatch(graph: Graph, head: "Detector", layout: str) -> str | None:
+    """How a detector differs from `layout`, as a clause about the firmware; None if it does not."""
+    if head.layout == layout:
+        return None
+    shapes = [tensor.shape for tensor in graph.outputs]
+    expected = _layout_shapes(layout, head.size, len(head.names), head.levels)
+    if shapes != expected:
+        return f"reads {_shapes(expected)}, and this model gives {_shapes(shapes)}"
+    level = head.levels[0]
+    if level.stride != (0, 0):
+        return None
+    if level.priors[0][2:4] == (1, 1):
+        return "reads boxes as fractions of the input, and this model gives them in pixels"
+    if (head.boxes.coding, head.boxes.order) != ("centre", "xy"):
+        return "reads boxes as centre x, centre y, width and height, and this model gives other values"
+    return None
+
+
+def _other_mismatch(graph: Graph, head: "Head | None", stock: StockFirmware) -> str | None:
+    """The same for a model that is not known to be a detector."""
+    from edgeport.heads import LAYOUTS, Classifier
+
+    assert stock.layout is not None
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if "any" in stock.also_reads:
+        return None
+    if isinstance(head, Classifier) and picture and "classifier" in stock.also_reads:
+        return None if head.function == "none" else "reads a classifier's probabilities, and this model gives logits"
+    shapes = [tensor.shape for tensor in graph.outputs]
+    # A vendor's own file has no record of its head, and bare logits cannot be recognised: its shapes have to do.
+    if picture and Usage.from_metadata(graph.metadata) is None:
+        class_counts = {size - box for shape in shapes for size in shape for box in (0, 4)}
+        if any(shapes == _layout_shapes(stock.layout, picture[:2], classes) for classes in class_counts):
+            return None
+    given = "is a classifier" if head else f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
+    return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {given}"
+
+
+def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence["Level"] = ()) -> list[Shape]:
+    """The output shapes of `layout`. Without `levels`, or where the layout fixes them, the levels are YOLOv8's."""
     from edgeport.heads import LAYOUTS
+    from edgeport.heads.record import Level, View
 
-    levels = head.levels
-    form = LAYOUTS[layout].form(tuple(range(len(levels))))
-    if form.boxes == "raw":
-        height, width = head.size
-        levels = tuple(replace(levels[0], grid=(height // step, width // step), anchors=1) for step in (8, 16, 32))
+    form = LAYOUTS[layout].form(tuple(range(len(levels) or 3)))
+    if form.boxes == "raw" or not levels:
+        unread = View(0, 0, 0, 0)
+        levels = [
+            Level((size[0] // step, size[1] // step), (step, step), 1, (), unread, unread) for step in (8, 16, 32)
+        ]
     box = 64 if form.boxes == "raw" else 4
-    return [sheet.shape(levels, {"box": box, "classes": len(head.names)}) for sheet in form.sheets]
+    return [sheet.shape(levels, {"box": box, "classes": classes}) for sheet in form.sheets]
 
 
 def _shapes(shapes: Sequence[Shape]) -> str:
     return ", ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
+
+
+@rule("info")
+def head_not_recognised(reason: str) -> Iterator[Observation]:
+    """The model takes a picture, and its outputs are those of no detector or classifier that edgeport knows.
+
+    The message names the check that the outputs failed. The model is still converted, but nothing decodes it:
+    `edgeport eval` has no mAP for it, no board layout applies, and `--firmware` writes no `NAME_decode`. For a model
+    that is no detector, such as a segmenter or an upscaler, that is as it should be.
+    """
+    if reason:
+        yield Observation(
+            f"No detection head was recognised: {reason}.",
+            "If this is a detector, convert its float export, with the box decoding left in the graph.",
+        )
