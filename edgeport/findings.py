@@ -25,6 +25,8 @@ class Observation:
     """The source model's names for those operators."""
     details: tuple[str, ...] = ()
     """Lines that only `--verbose` prints."""
+    rerun: tuple[str, ...] = ()
+    """Options that apply the fix, as words. The terminal shows the user's own command with them; no file stores it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,9 @@ class Finding(Observation):
     severity: Severity
 
     def to_json(self) -> dict[str, Any]:
-        return {"code": self.code, "severity": self.severity} | asdict(self)
+        record = {"code": self.code, "severity": self.severity} | asdict(self)
+        del record["rerun"]
+        return record
 
 
 def rule(severity: Severity) -> Callable[[Callable[P, Iterable[Observation]]], Callable[P, list[Finding]]]:
