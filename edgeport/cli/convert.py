@@ -21,6 +21,9 @@ def command(
         str | None,
         Option(metavar="PATH", help="Samples: a folder of pictures, a data.yaml, .npy, .npz, or 'synthetic'."),
     ] = None,
+    keep_samples: Annotated[
+        bool, Option("--keep-samples", help="Calibrate on every sample, even blank pictures and wild readings.")
+    ] = False,
     flash_budget: Annotated[
         str | None, Option(metavar="SIZE", help="Coarsen weights until the compiled file fits, such as 1900KiB.")
     ] = None,
@@ -41,6 +44,7 @@ def command(
         build = convert(
             model,
             calib=calib,
+            keep_samples=keep_samples,
             effort=effort,
             activations=activations,
             flash_budget=flash_budget,

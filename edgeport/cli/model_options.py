@@ -5,6 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+InputKind = Annotated[
+    Literal["picture", "data"] | None,
+    Option(help="Whether the input is a picture, or other data such as a spectrogram; by default inferred."),
+]
+
 
 def model_options(
     input_size: Annotated[
@@ -14,10 +19,14 @@ def model_options(
         list[str] | None, Option(metavar="NAME=1x2x3", help="An input's whole shape, where the model leaves it open.")
     ] = None,
     fix_input: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Make an input a constant.")] = None,
+    input_kind: InputKind = None,
     mean: Annotated[
         str | None, Option(metavar="M[,M,M]", help="The model takes (pixel - mean) / std, with pixels in 0..255.")
     ] = None,
     std: Annotated[str | None, Option(metavar="S[,S,S]", help="In pixel units too: 255 gives 0..1.")] = None,
+    force_scaling: Annotated[
+        bool, Option("--force-scaling", help="Use --mean and --std as given, though they look like 0..1 units.")
+    ] = False,
     bgr: Annotated[bool | None, Option("--bgr/--rgb", help="The source model's channel order.")] = None,
     resize: Annotated[
         Literal["letterbox", "stretch"] | None, Option(help="How a picture is fitted; letterbox for YOLO by default.")

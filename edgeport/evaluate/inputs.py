@@ -49,7 +49,7 @@ def _pictures(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], lis
         name = file.absolute().relative_to(root).as_posix()
         return Input(name, model.store([pixels], preprocessing), placement, picture)
 
-    return Lazy(list(readable), read), [*doubts.skipped_samples(skipped), *feeding.findings]
+    return Lazy(list(readable), read), [*doubts.about_pictures(readable, skipped), *feeding.findings]
 
 
 def _arrays(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[Finding]]:

@@ -53,7 +53,9 @@ def load_source_of(model: Model, path: Path, options: ModelOptions) -> Model:
     overrides = options.preprocessing
     usage = Usage.from_metadata(model.graph.metadata)
     if used := usage and usage.preprocessing:
-        overrides = Overrides(used.mean, used.std, used.bgr, overrides.resize or used.resize)
+        overrides = Overrides(used.mean, used.std, used.bgr, overrides.resize or used.resize, force_scaling=True)
+    elif usage:
+        overrides = replace(overrides, input_kind="data")
     size = model.size if model.intake.shape else None
     importing = replace(options.importing, input_size=size)
     return load_model(path, replace(options, importing=importing, preprocessing=overrides), model.kernels)

@@ -23,8 +23,10 @@ class ModelArguments(TypedDict, total=False):
     frontend: str
     allow_code: bool
     cut_at: Sequence[str] | None
+    input_kind: Literal["picture", "data"] | None
     mean: float | Sequence[float] | str | None
     std: float | Sequence[float] | str | None
+    force_scaling: bool
     bgr: bool | None
     resize: Literal["letterbox", "stretch"] | None
     names: Path | str | None
@@ -58,6 +60,8 @@ class ModelOptions:
             _option("--std", given.get("std"), _numbers, "127.5, or 58.395,57.12,57.375"),
             given.get("bgr"),
             given.get("resize"),
+            given.get("input_kind"),
+            given.get("force_scaling", False),
         )
         names = given.get("names")
         return cls(importing, tuple(_listed(given.get("cut_at") or ())), overrides, Path(names) if names else None)

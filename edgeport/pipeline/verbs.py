@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack, cast, get_args
+from typing import Any, Literal, Unpack, cast, get_args
 
 from edgeport import heads, importers, preflight, search
 from edgeport.build import Build
@@ -38,6 +38,7 @@ def convert(
     model: object,
     *,
     calib: Path | str | None = None,
+    keep_samples: bool = False,
     effort: Effort = "default",
     activations: str = "int8",
     flash_budget: int | str | None = None,
@@ -50,7 +51,9 @@ def convert(
     require_one_of("--effort", effort, get_args(Effort))
     require_one_of("--activations", activations, ("int8", "int16"))
     budget = parse_bytes(flash_budget)
-    wanted = QuantizeOptions(calib, reading.preprocessing, effort, activations, budget)
+    wanted = QuantizeOptions(
+        calib, replace(reading.preprocessing, keep_samples=keep_samples), effort, activations, budget
+    )
     check_folder(options)
 
     options.progress("Reading the model", 0, 1)
@@ -71,7 +74,9 @@ def convert(
     return finish(draft, findings, settings, options, constants, network.remainder)
 
 
-def compile(model: Path | str, **arguments: Unpack[BuildArguments]) -> Build:
+def compile(
+    model: Path | str, *, input_kind: Literal["picture", "data"] | None = None, **arguments: Unpack[BuildArguments]
+) -> Build:
     """Take anyone's int8 `.tflite` through exact rewrites, table fusion and Vela, and write its files."""
     options = BuildOptions.parse(model, **arguments)
     check_folder(options)
@@ -85,7 +90,7 @@ def compile(model: Path | str, **arguments: Unpack[BuildArguments]) -> Build:
         options = replace(options, layout=options.layout or "original")
         network = _integer_network(Path(model))
         shaped = shape(network, None, options)
-    draft = fitted(compile_integer(shaped, metadata, Overrides(), None, options), options)
+    draft = fitted(compile_integer(shaped, metadata, Overrides(input_kind=input_kind), None, options), options)
     findings = judge(draft, options)
     if search.overflows(draft.choice.compiled, options.target):
         with suppress(EdgeportError):

@@ -90,17 +90,26 @@ def list_arrays(path: Path) -> dict[str, Stored]:
 
 def read_samples(paths: Sequence[Path], inputs: Sequence[Tensor]) -> Sequence[Sample]:
     """The samples of all files, in their stored type and in the inputs' shapes."""
-    files = [list_arrays(path) for path in paths]
+    return read_named_samples(paths, inputs)[1]
+
+
+def read_named_samples(paths: Sequence[Path], inputs: Sequence[Tensor]) -> tuple[Sequence[str], Sequence[Sample]]:
+    """What messages call each sample, such as "sample 7 of calib.npy", and the samples."""
+    files, labels = [list_arrays(path) for path in paths], [path.name for path in paths]
     if len(inputs) > 1 and all(len(arrays) == 1 for arrays in files):
-        files = [{name: stored for arrays in files for name, stored in arrays.items()}]
+        files, labels = [{name: stored for arrays in files for name, stored in arrays.items()}], [" and ".join(labels)]
     parts = [_samples_of(path, arrays, inputs) for path, arrays in zip(paths, files, strict=False)]
     starts = np.cumsum([0, *map(len, parts)])
 
-    def read(index: int) -> Sample:
+    def locate(index: int) -> tuple[int, int]:
         part = int(np.searchsorted(starts, index, side="right")) - 1
-        return parts[part][index - int(starts[part])]
+        return part, index - int(starts[part])
 
-    return Lazy(range(starts[-1]), read)
+    def name(part: int, row: int) -> str:
+        return labels[part] if len(parts[part]) == 1 else f"sample {row} of {labels[part]}"
+
+    places = Lazy(range(starts[-1]), locate)
+    return Lazy(places, lambda place: name(*place)), Lazy(places, lambda place: parts[place[0]][place[1]])
 
 
 def _samples_of(path: Path, arrays: Mapping[str, Stored], inputs: Sequence[Tensor]) -> Sequence[Sample]:

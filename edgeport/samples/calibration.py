@@ -1,18 +1,19 @@
 """Find the samples that a conversion calibrates on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgeport.errors import BadSamples
+from edgeport.findings import Finding
 from edgeport.graph import Graph
-from edgeport.samples import arrays, data_yaml, doubts, pictures, synthetic
-from edgeport.samples.files import Skipped, find_files, readable_pictures, require_exists
+from edgeport.samples import arrays, data_yaml, doubts, pictures, screening, synthetic
+from edgeport.samples.files import find_files, readable_pictures, require_exists
 from edgeport.samples.intake import Intake, Overrides
-from edgeport.samples.lazy import Lazy, spread
-from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, picture_shape
+from edgeport.samples.lazy import Lazy, T, spread
+from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, kind_doubts, picture_shape
 
 DEFAULT_FOLDER = Path("calib")
 SYNTHETIC = "synthetic"
@@ -47,14 +48,14 @@ def calibration(
             if files := sample_files(folder, intake, recursive):
                 return _read(folder, files, intake, limit)
         if not intake.takes_pictures:
+            could_be = " If it does take pictures, say so with --input-kind picture." if intake.shape else ""
             raise BadSamples(
                 f"There are no calibration samples, and none can be generated for {intake.describe_inputs()}.",
-                f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}.",
+                f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
+                + could_be,
             )
     if path is None or str(path) == SYNTHETIC:
-        side = max(picture_shape(intake)[:2])
-        generated = Lazy(range(synthetic.COUNT), lambda seed: synthetic.generated_picture(seed, side))
-        return Calibration(**vars(from_pictures(spread(generated, limit), intake)))
+        return _generate(intake, limit)
     path = require_exists(Path(path))
     if not (files := sample_files(path, intake)):
         raise BadSamples(
@@ -75,19 +76,81 @@ def sample_files(path: Path, intake: Intake, recursive: bool = True) -> list[Pat
     return (first or second) if intake.takes_pictures else (second or first)
 
 
+def _generate(intake: Intake, limit: int | None) -> Calibration:
+    side = max(picture_shape(intake)[:2])
+    if not intake.takes_pictures:
+        raise BadSamples(
+            f"The model takes {intake.describe_inputs()}, which looks like features of sound or sensor data, and "
+            "generated pictures cannot calibrate those.",
+            "Give about 100 real inputs with --calib FILE.npy. If it does take pictures, add --input-kind picture.",
+        )
+    generated = Lazy(range(synthetic.COUNT), lambda seed: synthetic.generated_picture(seed, side))
+    found = from_pictures(spread(generated, limit), intake)
+    return Calibration(found.samples, found.preprocessing, kind_doubts(intake) + found.findings)
+
+
 def _read(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None) -> Calibration:
-    skipped: list[Skipped] = []
     if files[0].suffix.lower() in arrays.SUFFIXES:
-        stored = spread(arrays.read_samples(files, intake.graph.inputs), limit)
-        # Reading them all now finds NaN before any time is spent.
-        if not sum(any(array.any() for array in sample) for sample in stored):
-            raise BadSamples(f"The samples in {origin} are all zero.", "Give real inputs: ranges are set from them.")
-        found = from_arrays(stored, intake)
+        found = _read_arrays(origin, files, intake, limit)
     else:
-        enough = 2 * max(picture_shape(intake)[:2])
-        readable, skipped = readable_pictures(spread(files, limit))
-        found = from_pictures(Lazy(list(readable), lambda file: pictures.read_picture(file, enough)), intake)
+        found = _read_pictures(spread(files, limit), intake)
     first = found.samples[0]
     varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
-    findings = [*doubts.skipped_samples(skipped), *found.findings, *doubts.poor_samples(len(found.samples), varied)]
+    findings = [*found.findings, *doubts.poor_samples(len(found.samples), varied)]
     return Calibration(found.samples, found.preprocessing, findings, origin)
+
+
+def _read_pictures(files: Sequence[Path], intake: Intake) -> SampleSet:
+    enough = 2 * max(picture_shape(intake)[:2])
+    readable, skipped = readable_pictures(files)
+    loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, enough))
+    findings = doubts.skipped_samples(skipped)
+    if _needs_screening(intake):
+        names = [file.name for file in readable]
+        dark = doubts.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
+        if 2 * len(narrow) > len(names):
+            raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
+        blank = screening.blank_pictures(loaded, names)
+        loaded, findings = _without(loaded, blank), findings + dark + _left_out(blank, names)
+    found = from_pictures(loaded, intake)
+    return replace(found, findings=findings + found.findings)
+
+
+def _read_arrays(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None) -> SampleSet:
+    inputs = intake.graph.inputs
+    all_names, all_samples = arrays.read_named_samples(files, inputs)
+    names, stored = spread(all_names, limit), spread(all_samples, limit)
+    # Reading them all now finds NaN before any time is spent.
+    if not sum(any(array.any() for array in sample) for sample in stored):
+        cast = ", as 0..1 data is when it is cast to integers" if stored[0][0].dtype.kind in "iu" else ""
+        raise BadSamples(
+            f"The samples in {origin} are all zero{cast}.",
+            "Give real inputs, as 0..255 pixels or as float32 values: ranges are set from them.",
+        )
+    if not _needs_screening(intake):
+        return from_arrays(stored, intake)
+    is_bytes = intake.shape is not None and stored[0][0].dtype.itemsize == 1
+    wild = screening.Unusable() if is_bytes else screening.wild_readings(stored, inputs, names)
+    findings, names, stored = _left_out(wild, names), _without(names, wild), _without(stored, wild)
+    found = from_arrays(stored, intake)
+    if (pixels := as_pictures(found, intake)) is None:
+        screening.require_not_truncated(stored, inputs, names)
+        return replace(found, findings=findings + found.findings)
+    blank = screening.blank_pictures(pixels, names)
+    return SampleSet(
+        _without(found.samples, blank), found.preprocessing, findings + _left_out(blank, names) + found.findings
+    )
+
+
+def _needs_screening(intake: Intake) -> bool:
+    """A model that is quantized already takes no ranges from its samples."""
+    quantized = any(tensor.quant and not tensor.is_constant for tensor in intake.graph.tensors())
+    return not quantized and not intake.overrides.keep_samples
+
+
+def _without(items: Sequence[T], unusable: screening.Unusable) -> Lazy[T]:
+    return Lazy(sorted(set(range(len(items))).difference(unusable.indices)), items.__getitem__)
+
+
+def _left_out(unusable: screening.Unusable, names: Sequence[str]) -> list[Finding]:
+    return doubts.unusable_samples([names[index] for index in unusable.indices], len(names), unusable.fault)

@@ -1,16 +1,16 @@
 """Warnings about samples, and about how they are fed to the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from edgeport.findings import Observation, rule
+from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Array
 from edgeport.samples.files import Skipped
+from edgeport.samples.pictures import narrow_bit_depths
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
 
-_CHOICES = "; ".join(f"{scaling} is {scaling.options}" for scaling in (UNIT, SIGNED, RAW))
 _ENOUGH_SAMPLES = 8
 
 
@@ -28,7 +28,7 @@ def skipped_samples(skipped: Sequence[Skipped]) -> Iterator[Observation]:
 
 
 @rule("warning")
-def guessed_preprocessing(guess: Scaling, from_weights: bool) -> Iterator[Observation]:
+def guessed_preprocessing(guess: Scaling, from_weights: bool, colour: bool, imagenet: bool) -> Iterator[Observation]:
     """Nothing says how the model wants its pixels scaled, so edgeport guessed.
 
     The scaling is built into the converted model. If it is wrong, the model runs and agrees with its float self, yet
@@ -39,10 +39,18 @@ def guessed_preprocessing(guess: Scaling, from_weights: bool) -> Iterator[Observ
     """
     basis = "as its first layer's weights suggest" if from_weights else "which is the most common"
     scaled = "with ImageNet's mean and deviation" if guess == IMAGENET else f"to {guess}"
-    yield Observation(
-        f"The model does not say how it wants its pixels; they are scaled {scaled}, {basis}.",
-        f"Confirm that with {guess.options}, or give what training used ({_CHOICES}; --bgr for OpenCV's order).",
-    )
+    choices = [f"{scaling} is {scaling.options}" for scaling in (UNIT, SIGNED, RAW) if scaling != guess]
+    if colour and guess != IMAGENET:
+        choices.insert(0 if imagenet else len(choices), f"ImageNet's is {IMAGENET.options}")
+    if colour:
+        choices.append("--bgr for OpenCV's order")
+    fix = f"Confirm that with {guess.options}, or give what training used ({'; '.join(choices)})."
+    message = f"The model does not say how it wants its pixels; they are scaled {scaled}, {basis}."
+    # Weights cannot tell 0..1 from ImageNet's scaling, so for such a model the latter is the command to try.
+    likeliest = IMAGENET if imagenet and guess == UNIT else guess
+    if likeliest != guess:
+        message += " It looks like an ImageNet classifier, and those from PyTorch take ImageNet's scaling."
+    yield Observation(message, fix, rerun=tuple(likeliest.options.split()))
 
 
 @rule("warning")
@@ -57,6 +65,7 @@ def suspect_preprocessing(used: Scaling, evidence: Scaling | None) -> Iterator[O
         yield Observation(
             f"The model is fed values in {used}, but its first layer's weights suggest {evidence}.",
             f"If it was trained on {evidence}, use {evidence.options}; both are in pixel units.",
+            rerun=tuple(evidence.options.split()),
         )
 
 
@@ -90,16 +99,74 @@ def clipped_samples(name: str, values: Array, kept: Array) -> Iterator[Observati
 
 
 @rule("warning")
-def unlikely_picture(inputs: str) -> Iterator[Observation]:
+def unlikely_picture(inputs: str, from_arrays: bool = False) -> Iterator[Observation]:
     """Pictures are fed to an input whose shape is more like a spectrogram's.
 
     A model of sound or sensor data accepts a grey picture of the right size, but its ranges and its answers then mean
-    nothing. Such a model needs its own features, as a `.npy` or `.npz` file.
+    nothing. Such a model needs its own features, as a `.npy` or `.npz` file. `--input-kind` says which it takes.
     """
+    given = "its samples are read as pixels" if from_arrays else "it is given pictures"
+    fix = "Add --input-kind data to feed them unscaled" if from_arrays else "Give its real input values as a .npy file"
     yield Observation(
-        f"The model takes {inputs}, which looks like features of sound or sensor data, yet it is given pictures.",
-        "Give its real input values as a .npy file or, if it does take pictures, confirm that with --resize stretch.",
+        f"The model takes {inputs}, which looks like features of sound or sensor data, yet {given}.",
+        f"{fix} or, if it does take pictures, confirm that with --input-kind picture.",
     )
+
+
+@rule("info")
+def guessed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Observation]:
+    """Nothing proves whether the input is a picture or other data, so edgeport guessed.
+
+    A grey picture and a spectrogram can have the same shape. A picture model is converted to take pixels minus 128,
+    with its scaling built in, and can be calibrated on generated pictures. Any other model takes its own values,
+    quantized with the input's scale and zero point, and needs real samples. `--input-kind picture` or
+    `--input-kind data` settles it.
+    """
+    if picture:
+        yield Observation(
+            f"The input {inputs} is taken to be a picture, going by {basis}.",
+            "If it is a spectrogram or other data, use --input-kind data, with its real values as samples. "
+            "--input-kind picture confirms the guess.",
+        )
+    else:
+        yield Observation(
+            f"The input {inputs} is taken to be data and not a picture, going by {basis}.",
+            "If it is a picture, give the --mean and --std that training used. --input-kind data confirms the guess.",
+        )
+
+
+@rule("warning")
+def unusable_samples(names: Sequence[str], total: int, fault: str) -> Iterator[Observation]:
+    """A few calibration samples would spoil the int8 ranges, and were left out.
+
+    A blank picture shows the model nothing. A wild reading, such as -9999 for a missing value, stretches the input's
+    range until all real values round to the same few steps. The other samples were used, so such a reading is clipped
+    on the device. `--keep-samples` calibrates on all of them. `--verbose` lists those that were left out.
+    """
+    if names:
+        yield Observation(
+            f"Left out {len(names)} of {total} calibration samples, for {fault}: {some(names)}.",
+            "Correct or remove such samples. If they are real inputs that the model must handle, add --keep-samples.",
+            details=tuple(names),
+        )
+
+
+@rule("warning")
+def dark_pictures(bit_depths: Mapping[Path, int]) -> Iterator[Observation]:
+    """16-bit pictures hold 10- or 12-bit data, and come out nearly black.
+
+    edgeport takes 65535 as white in a 16-bit file. Many cameras save their 10 or 12 bits without shifting them up, so
+    white is 1023 or 4095, which becomes 4 or 16 of 255. Save the pictures as the 8-bit pixels that the model gets on
+    the device.
+    """
+    if bit_depths:
+        bits = max(bit_depths.values())
+        names = [path.name for path in bit_depths]
+        yield Observation(
+            f"{bits}-bit data in 16-bit pictures comes out nearly black, as 65535 is taken for white: {some(names)}.",
+            f"Save them as 8-bit pictures (value >> {bits - 8}), or multiply their values by {1 << (16 - bits)}.",
+            details=tuple(names),
+        )
 
 
 @rule("warning")
@@ -150,6 +217,11 @@ def unmatched_classes(
         yield Observation(f"Classes with different names are matched by number: {some(renamed)}.", fix)
     elif counts:
         yield Observation("The data has {} classes and the model {}; they are matched by number.".format(*counts), fix)
+
+
+def about_pictures(readable: Iterable[Path], skipped: Sequence[Skipped]) -> list[Finding]:
+    """What is wrong with the files that `eval` and `run` read."""
+    return skipped_samples(skipped) + dark_pictures(narrow_bit_depths(readable))
 
 
 def some(names: Sequence[str]) -> str:

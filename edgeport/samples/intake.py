@@ -21,6 +21,7 @@ from edgeport.samples.scaling import (
     from_quantization,
     from_weights,
 )
+from edgeport.samples.units import require_pixel_units
 
 # Each family's scaling, and whether it keeps OpenCV's BGR. Other YOLOs take RGB in 0..1.
 _CONVENTIONS = {
@@ -30,18 +31,29 @@ _CONVENTIONS = {
     "blazeface": (SIGNED, False),
     "ultraface": (SIGNED, False),
 }
+_GREY_PROPORTIONS = (1, 4 / 3, 5 / 3, 16 / 9)
+"""Width to height of square crops and of camera frames."""
+_WIDEST_PHOTOGRAPH = 4
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the user said about preprocessing; None leaves a choice to edgeport. Units are `Preprocessing`'s."""
+    """What the user said about the input and its samples; None leaves a choice to edgeport."""
 
     mean: tuple[float, ...] | None = None
+    """In pixel units, as `std` is."""
     std: tuple[float, ...] | None = None
     bgr: bool | None = None
     resize: Literal["letterbox", "stretch"] | None = None
+    input_kind: Literal["picture", "data"] | None = None
+    force_scaling: bool = False
+    """Use `mean` and `std` even if they look like 0..1 units."""
+    keep_samples: bool = False
+    """Calibrate on blank pictures and wild readings too."""
 
     def __post_init__(self) -> None:
+        if self.input_kind not in (None, "picture", "data"):
+            raise UsageError(f"--input-kind cannot be {self.input_kind!r}.", "Use picture or data.")
         if not np.isfinite([*(self.mean or ()), *(self.std or ())]).all() or min(self.std or (1,)) <= 0:
             raise UsageError(
                 "--mean must be finite, and --std above zero.", "Both are in pixel units: 0..1 is --mean 0 --std 255."
@@ -55,11 +67,12 @@ class Intake:
         self.graph = graph
         self.overrides = overrides
         self.shape: ImageShape | None = image_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
-        """None unless there is one input, a picture would fit it, and it is not on record as other data."""
+        """None unless there is one input, a picture would fit it, and neither a record nor the user says otherwise."""
         usage = Usage.from_metadata(graph.metadata)
         self._recorded = usage.preprocessing if usage else None
-        if usage and not usage.preprocessing:
+        if overrides.input_kind == "data" or (usage and not usage.preprocessing):
             self.shape = None
+        self._has_picture_head = family not in ("", "classifier")
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
         self._exported = from_metadata(metadata, self.shape.channels) if self.shape else None
         self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
@@ -69,15 +82,37 @@ class Intake:
 
     @property
     def takes_pictures(self) -> bool:
-        """Whether the input is meant for pictures, and is not a spectrogram that has such a shape."""
+        """Whether the input is known or guessed to be a picture, and not a spectrogram that has such a shape."""
+        return self.known_picture or self._guessed_picture
+
+    @property
+    def known_picture(self) -> bool:
+        """Whether the user, the file, a detector's head or three colour planes show that the input is a picture."""
         if self.shape is None:
             return False
-        if self._recorded or self._exported or self._letterboxes or self.overrides != Overrides():
+        given = self.overrides
+        if given.input_kind or given.mean or given.std or given.resize or given.bgr is not None:
+            return True
+        # Every uint8 input is given a mean and a deviation when its file is read.
+        exported = self._exported and self.graph.inputs[0].dtype != "uint8"
+        if self._recorded or exported or self._from_ultralytics or self._has_picture_head:
             return True
         short, long = sorted(self.shape[:2])
-        if self.shape.channels == 3:
-            return short >= 8
-        return short >= 16 and long <= 2 * short and short % 4 == long % 4 == 0
+        return self.shape.channels == 3 and short >= 16 and long <= _WIDEST_PHOTOGRAPH * short
+
+    @property
+    def _guessed_picture(self) -> bool:
+        """A colour strip, or one plane in a camera's proportions whose first convolution treats both axes alike."""
+        if self.shape is None:
+            return False
+        height, width, channels, _ = self.shape
+        if channels == 3:
+            return min(height, width) >= 8
+        if height < 16 or not np.isclose(width / height, _GREY_PROPORTIONS, rtol=0.01).any():
+            return False
+        first = next((op for op in self.graph.ops if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D")), None)
+        kernel = first.inputs[1] if first else None
+        return kernel is None or kernel.shape[1] == kernel.shape[2]
 
     @cached_property
     def stated(self) -> Scaling | None:
@@ -126,8 +161,18 @@ class Intake:
 
     def _check_overrides(self) -> None:
         given = self.overrides
+        if given.input_kind == "picture" and self.shape is None:
+            raise UsageError(
+                f"--input-kind picture does not fit a model that takes {self.describe_inputs()}.",
+                "Leave it out. A picture model has one input, with a height, a width and 1 or 3 channels.",
+            )
         if not (given.mean or given.std or given.bgr):
             return
+        if given.input_kind == "data":
+            raise UsageError(
+                "--mean, --std and --bgr are for pictures, and --input-kind data says that the input is none.",
+                "Leave them out, and give samples that are already scaled.",
+            )
         if self.shape is None:
             raise UsageError(
                 f"--mean, --std and --bgr are for pictures, and the model takes {self.describe_inputs()}.",
@@ -144,3 +189,5 @@ class Intake:
                     f"{option} has {len(numbers)} values, and the model's input has {self.shape.channels} channel(s).",
                     "Give one value, or one for each channel.",
                 )
+        if not given.force_scaling:
+            require_pixel_units(given.mean, given.std)

@@ -1,7 +1,8 @@
 """From a picture's file to a model's input."""
 
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -71,6 +72,23 @@ def picture_size(path: Path) -> tuple[int, int]:
         picture.load()
         on_its_side = picture.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
     return (height, width) if on_its_side else (width, height)
+
+
+def narrow_bit_depths(paths: Iterable[Path]) -> dict[Path, int]:
+    """10 or 12 for each 16-bit picture, if none uses more bits than that. One dark frame among others is just dark."""
+    depths = {}
+    for path in paths:
+        with _opened(path) as picture:
+            # Pillow keeps only the high byte of 16-bit colour, and only the decoder's raw mode shows that.
+            grey = picture.mode.startswith("I")
+            if not grey and not any(re.search(r";16[BLN]", str(tile[3])) for tile in picture.tile):
+                continue
+            peak = int(np.max(picture)) if grey else int(np.asarray(picture)[..., :3].max()) << 8
+        if peak >= 1 << 12:
+            return {}
+        if peak:
+            depths[path] = 10 if peak < 1 << 10 else 12
+    return depths
 
 
 def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tuple[Array, Placement]:

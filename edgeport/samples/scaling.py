@@ -1,7 +1,7 @@
 """The ways in which models want their pixels scaled, and the evidence that a model itself gives."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -36,8 +36,7 @@ class Scaling:
 
     @property
     def options(self) -> str:
-        mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
-        return f"--mean {mean} --std {std}"
+        return f"--mean {listed(self.mean)} --std {listed(self.std)}"
 
     def __str__(self) -> str:
         return "{:.3g}..{:.3g}".format(*self.bounds)
@@ -52,6 +51,16 @@ _PROBES = 6
 _MIXERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 # On raw pixels, first layers that were trained on them deviate by 0.4 to 2.5, and others by 20 to 850.
 _RAW_DEVIATION = 5.0
+
+
+def listed(numbers: Sequence[float]) -> str:
+    """As --mean and --std take them."""
+    return ",".join(f"{number:g}" for number in numbers)
+
+
+def is_imagenet_classifier(graph: Graph, shape: ImageShape) -> bool:
+    """Whether it maps a colour picture to 1,000 scores, or to 1,001 with TensorFlow's background class."""
+    return shape.channels == 3 and [tensor.size for tensor in graph.outputs] in ([1000], [1001])
 
 
 def usual_scalings(channels: int) -> list[Scaling]:
@@ -129,5 +138,6 @@ def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:
     evidence = (biases @ gains) / (np.linalg.norm(biases) * np.linalg.norm(gains) + 1e-12) * np.sqrt(live.sum())
     if cancelled < -0.2 and evidence > 2:
         return SIGNED
-    imagenet_classifier = shape.channels == 3 and [tensor.size for tensor in graph.outputs] == [1000]
-    return IMAGENET if imagenet_classifier and cancelled < 0.25 else UNIT
+    # TensorFlow's 1,001-class models do not use torchvision's normalisation.
+    like_torchvision = is_imagenet_classifier(graph, shape) and graph.outputs[0].size == 1000
+    return IMAGENET if like_torchvision and cancelled < 0.25 else UNIT

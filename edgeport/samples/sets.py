@@ -14,10 +14,11 @@ from edgeport.samples import doubts
 from edgeport.samples.intake import Intake
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import fit, input_values
-from edgeport.samples.scaling import RAW, Scaling, usual_scalings
+from edgeport.samples.scaling import RAW, SIGNED, UNIT, Scaling, is_imagenet_classifier, usual_scalings
 
 _MINUS_128 = Scaling((128.0,), (1.0,))
 _INSPECTED = 8
+_MOST_CLIPPED = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class SampleSet:
 
 
 def picture_shape(intake: Intake) -> ImageShape:
+    if intake.overrides.input_kind == "data":
+        raise BadSamples(
+            "The samples are pictures, and the model's input is said to be other data.",
+            "Give its input values as a .npy or .npz file, or leave out --input-kind data.",
+        )
     if intake.shape is None:
         raise BadSamples(
             f"The model takes {intake.describe_inputs()}, not a picture.",
@@ -54,29 +60,66 @@ def from_pictures(pictures: Sequence[Array], intake: Intake) -> SampleSet:
 
 def from_arrays(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
     """uint8 arrays are pixels. Float ones are the model's own values: pixels again if they are plainly pictures."""
-    if intake.shape is None or not (intake.takes_pictures or arrays[0][0].dtype == np.uint8):
+    if intake.shape is None:
         return _as_values(arrays, intake)
     order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(arrays, lambda sample: sample[0].transpose(order))
-    extremes = _extremes(values)
+    extremes, inputs = _extremes(values), intake.describe_inputs()
+    unlikely = [] if intake.takes_pictures else doubts.unlikely_picture(inputs, from_arrays=True)
+    if unlikely and values[0].dtype != np.uint8 and not _are_scaled_pixels(extremes, values):
+        return _as_values(arrays, intake)
     if values[0].dtype.kind in "iu" and extremes.min() >= (-128 if values[0].dtype == np.int8 else 0):
         stored_as = _MINUS_128 if values[0].dtype == np.int8 else RAW
         if stored_as.pixels(extremes).max() <= 255:
             pixels = Lazy(values, _to_pixels(stored_as, bgr=False))
-            return SampleSet(pixels, intake.preprocessing(), _scaling_doubts(intake, None))
+            return SampleSet(pixels, intake.preprocessing(), unlikely + _scaling_doubts(intake, None))
 
     seen, stated = _recognise(extremes, values), intake.stated
+    if stated is None and seen is None:
+        if intake.overrides.input_kind:
+            raise BadSamples(
+                f"The samples lie in {extremes.min():.3g}..{extremes.max():.3g}, which is no usual scaling of pixels.",
+                "Give the --mean and --std that made them, or save the pictures as uint8.",
+            )
+        found = _as_values(arrays, intake)
+        guessed = doubts.guessed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
+        return replace(found, findings=found.findings + guessed)
     if stated is None:
-        if seen is None:
-            return _as_values(arrays, intake)
+        assert seen is not None
         read_as, findings = seen, _scaling_doubts(intake, seen)
+        if not intake.known_picture and not _gives_whole_pixels(seen, values):
+            findings += doubts.guessed_input_kind(inputs, True, f"its shape and samples in {seen}")
     elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
         read_as, findings = stated, _scaling_doubts(intake, None)
     else:
         read_as = seen or stated
+        if seen is None and intake.graph.inputs[0].is_float:
+            _require_mostly_within(stated, extremes, values)
         findings = doubts.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
     preprocessing = intake.preprocessing(seen)
-    return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, findings)
+    return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
+
+
+def as_pictures(found: SampleSet, intake: Intake) -> Sequence[Array] | None:
+    """Array samples as pixels [height, width, channels]; None if they are other data.
+
+    Blank float pictures show no scaling and so stay values. A known picture model's likely scaling then reads them.
+    """
+    if found.preprocessing:
+        return Lazy(found.samples, lambda sample: sample[0][0])
+    if intake.shape is None or not intake.known_picture:
+        return None
+    order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
+    values = Lazy(found.samples, lambda sample: sample[0].transpose(order))
+    if not _holds(intake.guess, _extremes(values)):
+        return None
+    return Lazy(Lazy(values, _to_pixels(intake.guess, bgr=False)), lambda sample: sample[0][0])
+
+
+def kind_doubts(intake: Intake) -> list[Finding]:
+    """For a run with no real samples to show what the input is."""
+    guessed = intake.takes_pictures and not intake.known_picture
+    return doubts.guessed_input_kind(intake.describe_inputs(), True, "its shape alone") if guessed else []
 
 
 def _as_values(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
@@ -99,7 +142,21 @@ def _scaling_doubts(intake: Intake, seen: Scaling | None) -> list[Finding]:
     if used := intake.stated or seen:
         chosen_by_user = seen or intake.overrides.std
         return doubts.suspect_preprocessing(used, intake.evidence) if chosen_by_user else []
-    return doubts.guessed_preprocessing(intake.guess, intake.evidence is not None)
+    shape = picture_shape(intake)
+    imagenet = is_imagenet_classifier(intake.graph, shape)
+    return doubts.guessed_preprocessing(intake.guess, intake.evidence is not None, shape.channels == 3, imagenet)
+
+
+def _require_mostly_within(stated: Scaling, extremes: Array, values: Sequence[Array]) -> None:
+    """Clipping trims the overshoot of resized pictures, but it would destroy values that are not pictures at all."""
+    pixels = (stated.pixels(value) for value in spread(values, _INSPECTED))
+    if np.mean([np.mean((sample < -1.5) | (sample > 256.5)) for sample in pixels]) > _MOST_CLIPPED:
+        raise BadSamples(
+            f"The samples lie in {extremes.min():.4g}..{extremes.max():.4g}, and pixels scaled with {stated.options} "
+            f"lie in {stated}.",
+            "Save pictures as uint8, or give the --mean and --std that made the samples. For a spectrogram or other "
+            "data, leave both out and use --input-kind data.",
+        )
 
 
 def _to_pixels(scaling: Scaling, bgr: bool) -> Callable[[Array], Sample]:
@@ -128,19 +185,27 @@ def _coverage(scaling: Scaling, extremes: Array) -> float:
     return float(np.ptp(scaling.pixels(extremes))) / 255
 
 
+def _gives_whole_pixels(scaling: Scaling, values: Sequence[Array]) -> bool:
+    pixels = (scaling.pixels(value) for value in spread(values, _INSPECTED))
+    return all(np.abs(sample - np.rint(sample)).max() < 0.15 for sample in pixels)
+
+
+def _are_scaled_pixels(extremes: Array, values: Sequence[Array]) -> bool:
+    """Whether the values are bytes scaled to 0..1 or -1..1, which features of sound or sensors hardly ever are."""
+    return min(values[0].shape[1:3]) >= 16 and any(
+        _holds(scaling, extremes) and _coverage(scaling, extremes) > 0.1 and _gives_whole_pixels(scaling, values)
+        for scaling in (UNIT, SIGNED)
+    )
+
+
 def _recognise(extremes: Array, values: Sequence[Array]) -> Scaling | None:
     """The scaling that made these values out of pictures, if one plainly did."""
-
-    def gives_whole_pixels(scaling: Scaling) -> bool:
-        pixels = (scaling.pixels(value) for value in spread(values, _INSPECTED))
-        return all(np.abs(sample - np.rint(sample)).max() < 0.15 for sample in pixels)
-
     holding = [scaling for scaling in usual_scalings(extremes.shape[1]) if _holds(scaling, extremes)]
     candidates = [scaling for scaling in holding if _coverage(scaling, extremes) > 0.1]
     if (spans := extremes[1] - extremes[0]).all():
         # A data set's own mean and deviation, such as MNIST's or CIFAR-10's, if it has both black and white.
         mean, std = (np.round(numbers, 4) + 0.0 for numbers in (-extremes[0] * 255 / spans, 255 / spans))
         candidates.append(Scaling(tuple(mean.tolist()), tuple(std.tolist())))
-    exact = next(filter(gives_whole_pixels, candidates), None)
+    exact = next((scaling for scaling in candidates if _gives_whole_pixels(scaling, values)), None)
     # Pictures that were resized as floats lie between whole pixels, but still fill a usual range.
     return exact or next((scaling for scaling in holding if _coverage(scaling, extremes) > 0.75), None)

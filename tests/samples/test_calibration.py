@@ -93,7 +93,7 @@ def test_pictures_for_a_sensor_model_are_refused(tmp_path):
 def test_few_or_identical_samples_are_doubted(tmp_path):
     assert codes(calibrate(save_pictures(tmp_path / "few", 2), std=(255,))) == ["poor-samples"]
     for number in range(9):
-        Image.new("RGB", (8, 8), "red").save(tmp_path / "few" / f"{number:02}.png")
+        Image.fromarray(pixels(1)[0]).save(tmp_path / "few" / f"{number:02}.png")
     assert "are the same" in calibrate(tmp_path / "few", std=(255,)).findings[0].message
 
 

@@ -45,7 +45,7 @@ def test_what_is_stated_is_not_doubted(graph, told, expected):
 
 
 def test_options_that_contradict_the_weights_are_used_and_doubted():
-    found = calibrate("synthetic", trained_on(0, 255), mean=(0.485,), std=(0.229,))
+    found = calibrate("synthetic", trained_on(0, 255), mean=(0.485,), std=(0.229,), force_scaling=True)
     assert found.preprocessing.std == (0.229,) and codes(found) == ["suspect-preprocessing"]
 
 

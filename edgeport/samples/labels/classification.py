@@ -66,7 +66,7 @@ def _read_folders(root: Path, intake: Intake, limit: int | None) -> Examples:
         return _named(found, [classes[files[number]] for number, _ in rows], list(classes.values()))
     readable, skipped = readable_pictures(spread(files, limit))
     found = from_pictures(Lazy(list(readable), pictures.read_picture), intake)
-    found = replace(found, findings=[*doubts.skipped_samples(skipped), *found.findings])
+    found = replace(found, findings=[*doubts.about_pictures(readable, skipped), *found.findings])
     return _named(found, [classes[file] for file in readable], list(classes.values()))
 
 

@@ -46,7 +46,7 @@ def _read(path: Path, content: dict[str, Any], limit: int | None) -> Scenes:
         entry = entries[picture]
         size = int(entry.get("width") or width), int(entry.get("height") or height)
         scenes.append(Scene(picture, size, things[str(entry["id"])]))
-    return Scenes(scenes, names, "coco", doubts.skipped_samples(skipped))
+    return Scenes(scenes, names, "coco", doubts.about_pictures(sizes, skipped))
 
 
 def _thing(annotation: dict[str, Any]) -> Thing:

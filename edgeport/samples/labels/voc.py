@@ -36,7 +36,7 @@ def read_voc(pictures: Sequence[Path], annotations: dict[Path, Path]) -> Scenes:
         for picture, (size, things) in read.items()
     ]
     unlabelled = [picture for picture in sizes if picture not in annotations]
-    findings = [*doubts.skipped_samples(skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
+    findings = [*doubts.about_pictures(sizes, skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
     return Scenes(scenes, dict(enumerate(names)), "alphabet", findings)
 
 

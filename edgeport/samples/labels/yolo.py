@@ -38,7 +38,7 @@ def read_yolo(pictures: Sequence[Path], labels: dict[Path, Path], names: dict[in
         for picture, size in sizes.items()
     ]
     unlabelled = [picture for picture in sizes if picture not in labels]
-    findings = [*doubts.skipped_samples(skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
+    findings = [*doubts.about_pictures(sizes, skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
     return Scenes(scenes, names, "model", findings)
 
 

@@ -1,0 +1,140 @@
+"""Find the samples that cannot calibrate: blank pictures, fractions cast to integers, and wild readings.
+
+Each screen raises `BadSamples` if the set as a whole is unusable, and otherwise returns the few to leave out.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgeport.errors import BadSamples
+from edgeport.graph import Array, Tensor
+from edgeport.samples.doubts import some
+from edgeport.samples.lazy import Sample
+
+_INSIST = "If they are what the device will see, insist with --keep-samples."
+
+_BLACK = 16
+"""A set with no brighter pixel than this uses 4 of its 8 bits."""
+_FLAT = 8
+"""The most grey levels that a flat picture spans once its noise is averaged away."""
+_NOISE = 48
+"""The most that noise spans. A larger step is a detail, however few pixels it has."""
+
+_FEWEST_COMPARED = 8
+_WILD = 16
+"""A reading this many times beyond all others would take 4 of the input's 8 bits."""
+_ALWAYS_WILD = 1000
+_LEFT_OUT_ONE_IN = 20
+
+
+class Unusable(NamedTuple):
+    indices: Sequence[int] = ()
+    fault: str = ""
+
+
+def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> Unusable:
+    """Black or nearly flat ones among uint8 pictures [height, width, channels], before any letterbox is added."""
+    levels, contrasts = np.zeros(256, bool), []
+    for picture in pictures:
+        levels |= np.bincount(picture.ravel(), minlength=256) > 0
+        contrasts.append(_contrast(picture))
+    used = np.flatnonzero(levels)
+    # A cast truncates normalised values to 0, 1 or 2, and wraps the negative ones round to 255 or 254.
+    if levels[1] and not levels[3:254].any():
+        raise BadSamples(
+            f"The calibration pictures hold only the values {', '.join(map(str, used))}, as 0..1 or normalised data "
+            f"does when it is cast to uint8: {some(names)}.",
+            f"Save 0..255 pixels (multiply 0..1 by 255 before the cast), or save the floats in a .npy file. {_INSIST}",
+        )
+    if used[-1] <= _BLACK:
+        raise BadSamples(
+            f"The calibration pictures are black or nearly so, with no pixel above {used[-1]} of 255: {some(names)}.",
+            f"Give pictures of real scenes; check the camera's exposure and how they were saved. {_INSIST}",
+        )
+    typical = float(np.median(contrasts))
+    if typical <= _FLAT:
+        flat = [name for name, contrast in zip(names, contrasts, strict=True) if contrast <= _FLAT]
+        raise BadSamples(
+            f"{len(flat)} of {len(names)} calibration pictures are black or nearly flat, so real scenes would be "
+            f"clipped: {some(flat)}.",
+            f"Give pictures of real scenes, with the things that the model should find. {_INSIST}",
+            details=flat,
+        )
+    # In a dim set, the dimmest pictures are not blank.
+    blank = np.flatnonzero(np.array(contrasts) <= min(_FLAT, typical / 8))
+    return Unusable(blank.tolist(), "being black or nearly flat")
+
+
+def _contrast(picture: Array) -> float:
+    """The grey levels that a picture spans in its most varied channel, without its noise."""
+    planes = np.ascontiguousarray(picture.transpose(2, 0, 1))
+    if (span := float(np.ptp(planes, axis=(1, 2)).max())) > _NOISE:
+        return span
+    side = int(np.clip(min(picture.shape[:2]) // 8, 1, 8))
+    rows, columns = picture.shape[0] // side, picture.shape[1] // side
+    blocks = planes[:, : rows * side, : columns * side].reshape(-1, rows, side, columns, side).mean((2, 4))
+    return float(np.ptp(blocks, axis=(1, 2)).max())
+
+
+def require_not_truncated(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Sequence[str]) -> None:
+    """A cast of 0..1 data to uint8 leaves zeros, with a 1 only where a value was exactly 1."""
+    if len(inputs) > 1 or not inputs[0].is_float or samples[0][0].dtype != np.uint8:
+        return
+    if all(sample[0].max() <= 1 for sample in samples) and np.mean([sample[0].mean() for sample in samples]) < 0.1:
+        raise BadSamples(
+            f"The uint8 samples are 0 but for a few 1s, as 0..1 data is when it is cast to uint8: {some(names)}.",
+            f"Save the values that the model takes as float32. {_INSIST}",
+        )
+
+
+def wild_readings(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Sequence[str]) -> Unusable:
+    """Samples with a value so far beyond all others that it alone would set an input's scale."""
+    wild: dict[int, float] = {}
+    faults = []
+    for position, tensor in enumerate(inputs):
+        if tensor.is_float and len(samples) >= _FEWEST_COMPARED:
+            readings, bound = _beyond_the_rest(samples, position)
+            if readings:
+                wild |= readings
+                worst = max(readings.values(), key=abs)
+                faults.append(f"a reading of {worst:g} in `{tensor.name}`, where the others stay within ±{bound:.3g}")
+    indices, fault = sorted(wild), " and ".join(faults)
+    if len(wild) > len(samples) // _LEFT_OUT_ONE_IN:
+        named = [names[index] for index in indices]
+        raise BadSamples(
+            f"{len(wild)} of {len(samples)} calibration samples would set the int8 scale alone, with {fault}: "
+            f"{some(named)}.",
+            f"Remove them, or fill in missing readings as the device will. {_INSIST}",
+            details=named,
+        )
+    return Unusable(indices, fault)
+
+
+def _beyond_the_rest(samples: Sequence[Sample], position: int) -> tuple[dict[int, float], float]:
+    """The wild reading of each sample that has one, and the largest magnitude in the other samples.
+
+    What marks a wild reading is an empty gap below it. A loud sound or a rare event has values of all sizes, and the
+    heavier the tail of the other samples is, the wider the gap has to be.
+    """
+
+    def values(index: int) -> Array:
+        return samples[index][position].astype(np.float64).ravel()
+
+    peaks, usual = np.array([np.quantile(np.abs(values(index)), (1, 0.9)) for index in range(len(samples))]).T
+    order = np.argsort(-peaks, kind="stable").tolist()
+    for count in range(len(samples) * 3 // 4, 0, -1):
+        suspects, least, bound = order[:count], peaks[order[count - 1]], float(peaks[order[count]])
+        if bound == 0 or least < _WILD * bound:
+            continue
+        tail = bound / max(float(np.median(usual[order[count:]])), bound / _ALWAYS_WILD)
+        beyond = {index: np.unique(row[np.abs(row) > 2 * bound]) for index in suspects for row in [values(index)]}
+        distinct = np.unique(np.concatenate(list(beyond.values())))
+        gap = np.abs(distinct).min() / bound
+        # One glitch, or a marker for missing values, however often it occurs.
+        is_marker = len(distinct) <= 2 and gap >= max(_WILD, tail)
+        are_glitches = gap >= _ALWAYS_WILD and len(distinct) <= 2 * count
+        if is_marker or are_glitches:
+            return {index: float(max(found, key=abs)) for index, found in beyond.items()}, bound
+    return {}, 0.0
