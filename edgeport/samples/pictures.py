@@ -83,7 +83,7 @@ def narrow_bit_depths(paths: Iterable[Path]) -> dict[Path, int]:
             grey = picture.mode.startswith("I")
             if not grey and not any(re.search(r";16[BLN]", str(tile[3])) for tile in picture.tile):
                 continue
-            peak = int(np.max(picture)) if grey else int(np.asarray(picture)[..., :3].max()) << 8
+            peak = int(np.asarray(picture).max()) if grey else int(np.asarray(picture)[..., :3].max()) << 8
         if peak >= 1 << 12:
             return {}
         if peak:
