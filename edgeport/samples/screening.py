@@ -132,9 +132,10 @@ def _beyond_the_rest(samples: Sequence[Sample], position: int) -> tuple[dict[int
         beyond = {index: np.unique(row[np.abs(row) > 2 * bound]) for index in suspects for row in [values(index)]}
         distinct = np.unique(np.concatenate(list(beyond.values())))
         gap = np.abs(distinct).min() / bound
-        # One glitch, or a marker for missing values, however often it occurs.
-        is_marker = len(distinct) <= 2 and gap >= max(_WILD, tail)
-        are_glitches = gap >= _ALWAYS_WILD and len(distinct) <= 2 * count
-        if is_marker or are_glitches:
+        # A marker for missing values is the same number, however often it occurs.
+        lone_or_marker = (count == 1 or len(distinct) <= 2) and gap >= max(_WILD, tail)
+        glitches = gap >= _ALWAYS_WILD and len(distinct) <= 2 * count
+        other_units = count == 1 and least >= _ALWAYS_WILD * bound and tail < _WILD
+        if lone_or_marker or glitches or other_units:
             return {index: float(max(found, key=abs)) for index, found in beyond.items()}, bound
     return {}, 0.0

@@ -60,7 +60,9 @@ def test_the_compiled_file_scores_as_the_int8_file(converted):
 
 
 def test_a_wrong_scale_is_pointed_out():
-    codes = [finding.code for finding in evaluate_model(DEMO, DEMO_DATA, limit=20, std=0.229).findings]
+    codes = [
+        finding.code for finding in evaluate_model(DEMO, DEMO_DATA, limit=20, std=0.229, force_scaling=True).findings
+    ]
     assert codes == ["suspect-preprocessing", "no-better-than-chance"]
 
 

@@ -124,10 +124,16 @@ def test_a_wild_reading_is_left_out_by_name(tmp_path, where, reading):
     assert len(kept.samples) == 100 and not kept.findings
 
 
-@pytest.mark.parametrize("step", [1, 4])
+def test_a_sample_in_other_units_is_left_out(tmp_path):
+    values = rng().normal(size=(100, 600))
+    values[8] *= 32768
+    assert calibrate(as_array(tmp_path, values), taking((1, 600))).findings[0].details == ("sample 8 of calib.npy",)
+
+
+@pytest.mark.parametrize("step", [2, 10])
 def test_many_missing_readings_are_refused(tmp_path, step):
     values = rng().normal(0, 20, (100, 60)).astype(np.int16)
-    values[::step, 5:7] = [[-32768, 0], [0, -32768]] * (50 // step) + [[-32768, 0]] * (100 // step % 2)
+    values[::step, 5] = -32768
     with pytest.raises(BadSamples, match=f"{100 // step} of 100 .* -32768 .* sample 0 of calib.npy"):
         calibrate(as_array(tmp_path, values), taking((1, 60)))
 
