@@ -3,16 +3,16 @@
 The command line's verbs are functions here. They print nothing, return result objects and raise `EdgeportError`.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from edgeport.errors import EdgeportError, ModelError, UsageError
-from edgeport.findings import Finding
-
+# Not imported from `typing`: the program cannot handle Ctrl-C until this file has run, so it imports nothing.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from edgeport.build import Build
+    from edgeport.errors import EdgeportError, ModelError, UsageError
     from edgeport.evaluate import evaluate_model as eval
     from edgeport.evaluate import run_model as run
+    from edgeport.findings import Finding
     from edgeport.hardware import all_targets as targets
     from edgeport.pipeline.checking import check
     from edgeport.pipeline.explaining import explain
@@ -38,6 +38,10 @@ __all__ = [
 # Loaded on first use: importing the package, as `edgeport --help` does, must not import NumPy or LiteRT.
 _LATE = {
     "Build": "build:Build",
+    "EdgeportError": "errors:EdgeportError",
+    "Finding": "findings:Finding",
+    "ModelError": "errors:ModelError",
+    "UsageError": "errors:UsageError",
     "check": "pipeline.checking:check",
     "compile": "pipeline.verbs:compile",
     "convert": "pipeline.verbs:convert",
@@ -49,7 +53,11 @@ _LATE = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
+    if name in ("errors", "findings"):
+        return import_module(f"edgeport.{name}")
     if name not in _LATE:
         raise AttributeError(f"module 'edgeport' has no attribute {name!r}")
     module, attribute = _LATE[name].split(":")

@@ -73,6 +73,23 @@ class TooLarge(UsageError):
     """
 
 
+class OutOfMemory(UsageError):
+    """The computer that runs edgeport has too little memory for this model at this size.
+
+    Calibration holds a float copy of every layer's output, so the need grows with the input's height times its width.
+    This is not about the board's memory. Use a smaller input, close other programs, or raise the limit of the container
+    or of `ulimit -v`.
+    """
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(
+            message,
+            "Use a smaller input (--input-size, for a model that takes pictures), or give edgeport more memory. No "
+            "file was changed.",
+            details=detail.splitlines(),
+        )
+
+
 class ModelError(EdgeportError):
     """The model was read, and cannot be taken to the NPU as it is.
 
@@ -141,8 +158,17 @@ class FusionFailed(ModelError):
 class CannotRun(ModelError):
     """The model cannot be executed on this computer.
 
-    LiteRT has no kernel for one of its operators, or its command stream is corrupt or uses something that the
-    simulator does not model. The message names which.
+    LiteRT has no kernel for one of its operators or would abort in one, or its command stream is corrupt or uses
+    something that the simulator does not model. The message names which.
+    """
+
+
+class Crashed(EdgeportError):
+    """A native library ended the process, and the message says which.
+
+    LiteRT's integer kernels abort, with no message, on scales or values that their fixed-point arithmetic cannot hold.
+    The causes that edgeport knows are reported beforehand as `cannot-run`, with the layer's name. Earlier output files
+    stay as they were. `--debug` shows where it happened.
     """
 
 

@@ -6,6 +6,8 @@ MODEL_BYTES = 2**31 - 1
 TENSOR_ELEMENTS = 2**29
 OPERATORS = 100_000
 IMAGE_PIXELS = 128_000_000
+INPUT_PIXELS = 4096 * 4096
+"""Of `--input-size`. Calibration at this size already takes many gigabytes of memory."""
 
 
 def require_within(what: str, amount: int, limit: int, fix: str) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from threadpoolctl import threadpool_limits
 
-from edgeport.errors import CannotRun
+from edgeport import litert_aborts
+from edgeport.errors import CannotRun, OutOfMemory
 from edgeport.graph import Array, Graph, Tensor, write_tflite
 
 Kernels = Literal["reference", "fast"]
@@ -39,9 +40,14 @@ class Runner:
             resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         else:
             resolver = OpResolverType.AUTO
+        litert_aborts.check_scales(needed, kernels == "reference")
+        # The fast kernels do not abort on a SOFTMAX, and cheaply show what the reference ones would be given.
+        self._softmaxes = litert_aborts.wide_softmaxes(needed) if kernels == "reference" else []
+        self._logits = Runner(needed, [op.inputs[0] for op in self._softmaxes]) if self._softmaxes else None
         if self._computed:
             content = write_tflite(needed)
-            with _litert_errors(), _quiet_stderr():
+            self._bytes = sum(4 * tensor.size for tensor in needed.tensors() if not tensor.is_constant)
+            with _litert_errors(self._bytes), _quiet_stderr():
                 self._interpreter = Interpreter(model_content=content, experimental_op_resolver_type=resolver)
                 self._interpreter.allocate_tensors()
             self._numbers = {tensor: number for number, tensor in enumerate(needed.tensors())}
@@ -51,8 +57,11 @@ class Runner:
             tensor: np.asarray(value, tensor.dtype, order="C").reshape(tensor.shape)
             for tensor, value in zip(self.inputs, inputs, strict=True)
         }
+        if self._logits:
+            for op, logits in zip(self._softmaxes, self._logits(*inputs), strict=True):
+                litert_aborts.check_logits(op, logits)
         if self._computed:
-            with _litert_errors():
+            with _litert_errors(self._bytes):
                 self._interpreter.reset_all_variables()
                 for tensor in self.inputs:
                     self._interpreter.set_tensor(self._numbers[tensor], values[tensor])
@@ -74,10 +83,15 @@ def side_threads(count: int) -> Iterator[ThreadPoolExecutor]:
 
 
 @contextmanager
-def _litert_errors() -> Iterator[None]:
+def _litert_errors(most_bytes: int) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
+        # LiteRT gives no reason for a failed allocation, so try one. Pages that are never touched cost nothing.
+        try:
+            np.empty(most_bytes, np.uint8)
+        except MemoryError:
+            raise OutOfMemory("This computer ran out of memory for the model's tensors.", str(error)) from error
         raise CannotRun(
             f"LiteRT cannot run the model: {' '.join(str(error).split())}",
             "Replace the operator that it names, or convert the model from its float source.",

@@ -7,6 +7,7 @@ import edgeport
 
 GROUPS = [
     ["__main__"],
+    ["supervisor"],
     ["cli"],
     ["__init__"],
     ["pipeline"],
@@ -16,6 +17,7 @@ GROUPS = [
     ["importers", "quantize", "npu", "simulate"],
     ["heads", "rewrites", "samples"],
     ["runtime", "hardware"],
+    ["litert_aborts"],
     ["graph"],
     ["manifest", "limits", "files", "progress"],
     ["errors"],

@@ -2,14 +2,15 @@
 
 import gc
 import io
-import signal
 import sys
+import traceback
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from edgeport.cli import check, compile, convert, diff, eval, explain, fingerprint, fragment, run, targets
-from edgeport.errors import EdgeportError, InternalError
+from edgeport.cli.failures import as_failure, report
 
 app = typer.Typer(
     add_completion=False,
@@ -40,27 +41,19 @@ def _options(
     """Take a trained model to an Arm Ethos-U NPU. Start with: edgeport convert MODEL --calib SAMPLES"""
 
 
-def main() -> None:
+def main(interrupted: Callable[[], bool] = lambda: False) -> None:
+    """Run a command in this process. An error that follows an interrupt is raised, not reported."""
     arguments = sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Graphs are many small objects that live long, and the collector would keep walking them.
     gc.set_threshold(100_000)
-    # A terminated run then cleans up as an interrupted one does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app([argument for argument in arguments if argument != "--debug"], prog_name="edgeport")
     except Exception as error:
-        if "--debug" in arguments:
+        if "--debug" in arguments or interrupted():
             raise
-        sys.exit(_report(error, verbose=not {"--verbose", "-v"}.isdisjoint(arguments)))
-
-
-def _report(error: Exception, verbose: bool) -> int:
-    from edgeport.cli.findings import print_findings
-    from edgeport.cli.terminal import console
-
-    failure = error if isinstance(error, EdgeportError) else InternalError(error)
-    print_findings(console(stderr=True), failure.findings, verbose)
-    return failure.exit_status
+        # The traceback holds every frame's arrays, and after a MemoryError the message needs some of that room.
+        traceback.clear_frames(error.__traceback__)
+        sys.exit(report(as_failure(error), arguments))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from edgeport.cli import options
-from edgeport.errors import EdgeportError, InternalError
+from edgeport.cli.failures import as_failure, print_as_check_result
 
 if TYPE_CHECKING:
     from edgeport.preflight import CheckResult
@@ -47,18 +47,13 @@ def command(
         )
     except Exception as error:
         if as_json:
-            failure = error if isinstance(error, EdgeportError) else InternalError(error)
-            _print_json({"target": target, "findings": [f.to_json() for f in failure.findings], "npu": None})
+            print_as_check_result(as_failure(error), target)
         raise
     if as_json:
-        _print_json(result.to_json())
+        typer.echo(json.dumps(result.to_json(), indent=2))
     else:
         _print_result(model, result, verbose)
     raise typer.Exit(0 if result.ok else 1)
-
-
-def _print_json(record: object) -> None:
-    typer.echo(json.dumps(record, indent=2))
 
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
