@@ -21,13 +21,13 @@ class EdgeportError(Exception):
         ops: Mapping[str, int] | None = None,
         layers: Sequence[str] = (),
         details: Sequence[str] = (),
+        rerun: Sequence[str] = (),
     ) -> None:
         super().__init__(f"{message} {fix}")
         self.message = message
         self.fix = fix
-        self.findings = [
-            Finding(message, fix, dict(ops or {}), tuple(layers), tuple(details), code=self.code, severity="error")
-        ]
+        where = dict(ops or {}), tuple(layers)
+        self.findings = [Finding(message, fix, *where, tuple(details), tuple(rerun), code=self.code, severity="error")]
 
     def __init_subclass__(cls) -> None:
         cls.code = re.sub(r"(?<!^)(?=[A-Z])", "-", cls.__name__).lower()

@@ -13,7 +13,7 @@ DEFAULT = Path("edgeport.toml")
 
 _PATHS = ("model", "calib", "data", "names", "output", "vela_ini")
 _NUMBER_LISTS = ("classes", "mean", "std")
-_REPEATED = ("cut_at", "fix_input", "input_shape")
+_REPEATED = ("cut_at", "fix_input", "input_shape", "state")
 
 
 def _load(context: Context, path: Path | None) -> Path | None:

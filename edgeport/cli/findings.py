@@ -1,10 +1,12 @@
 """Findings on a terminal."""
 
+import sys
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
+from edgeport.cli.rerun import rerun_command
 from edgeport.findings import Finding
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
@@ -26,6 +28,8 @@ def print_findings(console: Console, findings: Sequence[Finding], verbose: bool 
         elif any(layer.split(";")[0] not in finding.message for layer in finding.layers):
             _line(console, "layers", _first_layers(finding.layers))
         _line(console, "fix", finding.fix)
+        if finding.rerun:
+            _line(console, "run", f"`{rerun_command(sys.argv[1:], finding.rerun)}`")
         console.print()
 
 

@@ -75,7 +75,10 @@ def tflm_needs_npu(on_npu: Sequence[Op]) -> Iterator[Observation]:
     `edgeport convert` gives each concatenation one scale when it quantizes a float model.
     """
     # A model that is uint8 throughout has a finding of its own.
-    for problem, ops in _by_problem(op for op in on_npu if not op.inputs or op.inputs[0].dtype != "uint8").items():
+    judged = [op for op in on_npu if not op.inputs or op.inputs[0].dtype != "uint8"]
+    # `convert --activations int16` writes these itself, and there is no other form to advise.
+    judged = [op for op in judged if op.type not in ("EXP", "LOG") or op.output.dtype != "int16"]
+    for problem, ops in _by_problem(judged).items():
         yield about(
             ops,
             f"Vela accepts {kinds(ops)}, but TensorFlow Lite Micro {problem}. Only the compiled file will run there.",

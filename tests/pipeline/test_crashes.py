@@ -17,7 +17,7 @@ from edgeport.errors import CannotRun
 from edgeport.graph import write_tflite
 from edgeport.runtime import Runner
 from tests.npu.models import PROBABILITY, Net, q
-from tests.pipeline.harness import COMMAND, contents, edgeport_command, save_convolutions, save_pixels
+from tests.pipeline.harness import COMMAND, contents, edgeport_command, save_convolutions
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, /proc and address-space limits")
 
@@ -135,9 +135,8 @@ def test_too_little_memory_is_not_called_a_fault(tmp_path):
     import resource
 
     save_convolutions(tmp_path / "net.onnx", widths=(32, 32))
-    save_pixels(tmp_path / "pixels.npy", count=2)
     done = edgeport_command(
-        *("convert", "net.onnx", "--calib", "pixels.npy", "--input-size", 3200),
+        *("convert", "net.onnx", "--input-size", 3200),
         cwd=tmp_path,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)),
     )
