@@ -9,7 +9,7 @@ from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import CONVOLUTIONS
 from edgeport.npu import is_npu_op
-from edgeport.preflight.subject import Subject, about, count, listed, operands, short
+from edgeport.preflight.subject import Subject, about, count, kinds, listed, operands, short
 
 WEIGHTED = CONVOLUTIONS | {"BATCH_MATMUL", "FULLY_CONNECTED", "LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE", "CAST"})
@@ -115,6 +115,35 @@ def uint8_io(subject: Subject) -> Iterator[Observation]:
             legacy or [op for op in graph.ops if not ports.keys().isdisjoint(operands(op))],
             f"{cause}. The NPU takes uint8, but most TensorFlow Lite Micro kernels and most firmware need int8.",
             f"Make it int8, where each value is the uint8 one minus 128: {subject.command('convert')}",
+        )
+
+
+@rule("info")
+def int8_in_int16(subject: Subject) -> Iterator[Observation]:
+    """Some operators of an int16 model compute in int8.
+
+    The NPU has no int16 form of operators such as SIN, FLOOR and the comparisons, and in int8 it runs them as a lookup
+    table. A curve also stays in int8 if that measures as more accurate than the interpolated int16 table. `edgeport
+    convert` gives each such operator its own calibrated range, so it is as accurate as in the int8 model.
+
+    Nothing needs to change unless the report shows a large error at one of these layers.
+    """
+    narrowed: set[Tensor] = set()
+    ops = []
+    for op in subject.graph.ops:
+        if not op.inputs or not op.outputs or op.output.dtype == "int16":
+            continue
+        if op.type == "QUANTIZE" and op.inputs[0].dtype == "int16" and op.output.dtype == "int8":
+            narrowed.add(op.output)
+        elif not narrowed.isdisjoint(op.inputs):
+            narrowed.update(op.outputs)
+            ops += [] if op.type in CONVERSIONS else [op]
+    if ops:
+        yield about(
+            ops,
+            f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'} at int8 precision "
+            "in this int16 model.",
+            "If the report shows a large error there, replace the layer, or cut it off with --cut-at.",
         )
 
 

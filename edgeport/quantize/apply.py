@@ -1,26 +1,52 @@
 """Build the integer graph from decided formats and weights."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
+from edgeport.graph.shapes import COMPARISONS, ELEMENTWISE
+from edgeport.quantize.expansions import expand
+from edgeport.quantize.gradients import chains_of
+from edgeport.quantize.limits import can_compare
 from edgeport.quantize.operators import SAME_SCALE, has_weights, integer_type
-from edgeport.quantize.ranges import covered, parameters
-from edgeport.quantize.sharing import Format
+from edgeport.quantize.sharing import Format, format_for
 from edgeport.quantize.weights import Weights
 
 
-def apply(graph: Graph, formats: Mapping[Tensor, Format], weights: Mapping[Tensor, Weights], activations: str) -> Graph:
+@dataclass(frozen=True)
+class Int16Plan:
+    """What an int16 model needs beside its formats."""
+
+    in_int8: frozenset[Op] = frozenset()
+    """These operators are built as in the int8 model, with a requantization on either side."""
+    int8_formats: Mapping[Tensor, Format] = field(default_factory=dict)
+    lowest: Mapping[str, float] = field(default_factory=dict)
+    """Each tensor's least calibrated value, by name."""
+
+
+def apply(
+    graph: Graph,
+    formats: Mapping[Tensor, Format],
+    weights: Mapping[Tensor, Weights],
+    activations: str,
+    plan: Int16Plan | None = None,
+) -> Graph:
     """Tensors keep their names. An operator without an integer kernel stays in float, between conversions."""
-    return _Application(formats, weights, activations).graph(graph)
+    return _Application(graph, formats, weights, activations, plan or Int16Plan()).build()
 
 
 class _Application:
-    def __init__(self, formats: Mapping[Tensor, Format], weights: Mapping[Tensor, Weights], activations: str) -> None:
-        self.formats = formats
-        self.activations = activations
+    def __init__(
+        self,
+        graph: Graph,
+        formats: Mapping[Tensor, Format],
+        weights: Mapping[Tensor, Weights],
+        activations: str,
+        plan: Int16Plan,
+    ) -> None:
+        self.graph, self.formats, self.activations, self.plan = graph, formats, activations, plan
         self.weights = {
             tensor: Tensor(tensor.name, tensor.shape, "int8", chosen.values, chosen.quant)
             for tensor, chosen in weights.items()
@@ -29,8 +55,20 @@ class _Application:
         self.ops: list[Op] = []
         self.forms: dict[Tensor, dict[Format | None, Tensor]] = {}
         """Each activation as it exists so far, by format (None for float). Its producer writes the first."""
+        self.producers = graph.producers()
+        self.private = {t for t, ops in graph.consumers().items() if len(set(ops)) == 1} - set(graph.outputs)
+        """Tensors that only one operator, or one chain, reads."""
+        self.in_float: set[Op] = set()
+        """A chain with one float operator becomes a table anyway, so rounding inside it would only lose accuracy."""
+        for chain in chains_of(graph):
+            inner = [op.output for op in chain.ops[:-1]]
+            self.private.update(inner)
+            is_int8 = activations == "int8" or plan.in_int8.issuperset(chain.ops)
+            if is_int8 and not all(map(self._type, chain.ops)) and not any(tensor.quant for tensor in inner):
+                self.in_float.update(chain.ops)
 
-    def graph(self, graph: Graph) -> Graph:
+    def build(self) -> Graph:
+        graph = self.graph
         inputs = [self._define(tensor, self.formats.get(tensor)) for tensor in graph.inputs]
         for op in graph.ops:
             self._add(op)
@@ -38,32 +76,55 @@ class _Application:
         return Graph(inputs, outputs, self.ops, metadata=dict(graph.metadata))
 
     def _add(self, op: Op) -> None:
-        dtype = integer_type(op, self.activations)
+        dtype, formats = self._type(op), self._formats(op)
         options = dict(op.options)
         if dtype is None:
-            inputs = [self._in_format(tensor, None, op.sources) for tensor in op.inputs]
+            inputs = [self._float_input(op, tensor) for tensor in op.inputs]
         elif has_weights(op):
             inputs = self._weighted_inputs(op, dtype)
         else:
             inputs = [self._in_format(tensor, self._wanted(op, tensor, dtype), op.sources) for tensor in op.inputs]
         if dtype == "int16" and op.type in ("ADD", "SUB"):
             options["pot_scale_int16"] = False
-        outputs = [self._define(tensor, self.formats.get(tensor) if dtype else None) for tensor in op.outputs]
-        self.ops.append(replace(op, inputs=inputs, outputs=outputs, options=options))
+        outputs = [self._define(tensor, formats.get(tensor) if dtype else None) for tensor in op.outputs]
+        built = replace(op, inputs=inputs, outputs=outputs, options=options)
+        if dtype == "int16" and outputs[0].dtype == "int16":
+            lowest = self.plan.lowest
+            twins = zip((*op.inputs, *op.outputs), (*inputs, *outputs), strict=False)
+            self.ops += expand(built, {twin.name: lowest[t.name] for t, twin in twins if t.name in lowest})
+        else:
+            self.ops.append(built)
+
+    def _formats(self, op: Op | None) -> Mapping[Tensor, Format]:
+        return self.plan.int8_formats if op in self.plan.in_int8 else self.formats
+
+    def _type(self, op: Op) -> str | None:
+        if op in self.in_float:
+            return None
+        dtype = integer_type(op, "int8" if op in self.plan.in_int8 else self.activations)
+        if dtype and op.type in COMPARISONS:
+            operands = filter(None, (self._wanted(op, tensor, dtype) for tensor in op.inputs))
+            return dtype if all(can_compare(stored.quant.scale) for stored in operands) else None
+        return dtype
 
     def _wanted(self, op: Op, tensor: Tensor, dtype: str) -> Format | None:
         """The format in which `op` must read `tensor`."""
         if not tensor.is_float or tensor is ABSENT:
             return None
-        if op.type in SAME_SCALE:
-            return self.formats[op.output]
-        if tensor.is_constant:
-            trained = tensor.quant if dtype == "int8" and tensor.quant and len(tensor.quant.scales) == 1 else None
-            return Format(dtype, trained or _constant_parameters(tensor, dtype))
-        own = self.formats[tensor]
-        if own.dtype == dtype:
-            return own
-        return Format(dtype, parameters(*covered(own.quant, own.dtype), dtype))
+        formats = self._formats(op)
+        return formats[op.output] if op.type in SAME_SCALE else format_for(tensor, formats, dtype)
+
+    def _float_input(self, op: Op, tensor: Tensor) -> Tensor:
+        """An elementwise operator shares no float tensor with others, since that would keep it out of a table."""
+        if op.type not in ELEMENTWISE or tensor not in self.formats:
+            return self._in_format(tensor, None, op.sources)
+        written = next(iter(self.forms[tensor].values()))
+        if written.is_float and tensor in self.private:
+            return written
+        stored = self._in_format(tensor, self._formats(op)[tensor], op.sources)
+        real = Tensor(f"{tensor.name}/float", tensor.shape)
+        self.ops.append(Op("DEQUANTIZE", [stored], [real], sources=op.sources))
+        return real
 
     def _weighted_inputs(self, op: Op, dtype: str) -> list[Tensor]:
         source = data_input(op)
@@ -91,15 +152,15 @@ class _Application:
             return forms[stored]
         if tensor.is_constant:
             return self._define(tensor, stored)
-        written = next(iter(forms.values()))
-        if written.is_float and written.name == tensor.name:
-            written.name += "/float"
-        own_name = written.is_float and stored == self.formats[tensor]
+        written, producer = next(iter(forms.values())), self.producers.get(tensor)
+        own = self._formats(producer).get(tensor)
+        if written.is_float and stored != own:
+            # Only one conversion reads a float result, so that a table can end there.
+            written = self._in_format(tensor, own, producer.sources if producer else sources)
+        own_name = stored == self.formats.get(tensor)
+        for form in forms.values() if own_name else ():
+            if form.name == tensor.name:
+                form.name += "/float" if form.is_float else f"/{form.dtype}"
         converted = self._define(tensor, stored, "" if own_name else "/rescaled" if stored else "/float")
         self.ops.append(Op("QUANTIZE" if stored else "DEQUANTIZE", [written], [converted], sources=sources))
         return converted
-
-
-def _constant_parameters(tensor: Tensor, dtype: str) -> Quant:
-    finite = tensor.value[np.isfinite(tensor.value)]
-    return parameters(float(finite.min(initial=0)), float(finite.max(initial=0)), dtype)

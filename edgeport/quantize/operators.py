@@ -25,7 +25,9 @@ _RESCALING = frozenset({
     "LEAKY_RELU", "LOGISTIC", "LOG_SOFTMAX", "MEAN", "MUL", "PRELU", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1",
     "RSQRT", "SOFTMAX", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
 })  # fmt: skip
-_INT8_ONLY = frozenset({"ELU", "GELU", "HARD_SWISH", "L2_NORMALIZATION", "PRELU", "SQUARED_DIFFERENCE", *COMPARISONS})
+_INT8_ONLY = frozenset({"ARG_MAX", "ARG_MIN", "L2_NORMALIZATION", "LOG_SOFTMAX", *COMPARISONS})
+_INT16_ONLY = frozenset({"DIV", "EXP", "LOG", "SQRT"})
+"""In an int8 model these stay in float, and the compiler makes a lookup table of them."""
 
 _FIXED_OUTPUTS = {
     ("LOGISTIC", "int8"): Quant.of(1 / 256, -128),
@@ -36,6 +38,7 @@ _FIXED_OUTPUTS = {
     ("LOGISTIC", "int16"): Quant.of(1 / 32768, 0),
     ("SOFTMAX", "int16"): Quant.of(1 / 32768, 0),
     ("TANH", "int16"): Quant.of(1 / 32768, 0),
+    ("L2_NORMALIZATION", "int16"): Quant.of(1 / 32768, 0),
     ("LOG_SOFTMAX", "int16"): Quant.of(16 / 32768, 0),
 }
 
@@ -51,6 +54,8 @@ def integer_type(op: Op, activations: str) -> str | None:
         return activations if op.inputs[1].is_constant else None
     if op.type in _INT8_ONLY:
         return "int8"
+    if op.type in _INT16_ONLY and activations == "int16" and op.output.is_float:
+        return "int16"
     return activations if op.type in SAME_SCALE or op.type in _RESCALING else None
 
 

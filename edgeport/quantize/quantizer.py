@@ -11,6 +11,7 @@ from edgeport.progress import Progress, silent
 from edgeport.quantize.apply import apply
 from edgeport.quantize.drift import correct_drift
 from edgeport.quantize.equalise import equalise
+from edgeport.quantize.fallback import plan_int16
 from edgeport.quantize.moments import as_matrix
 from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.separate import separate
@@ -80,9 +81,12 @@ class Quantizer:
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
         weighed = recipe.gradient_samples if recipe.caution and needs_samples(graph) else 0
         statistics = gather(graph, samples, measured_tensors(graph), wanted, weighed, progress)
-        self.formats = choose_formats(
-            graph, statistics.distributions, recipe.activations, state_pairs(graph), recipe.caution
-        )
+        seen, states = statistics.distributions, state_pairs(graph)
+        self.formats = choose_formats(graph, seen, recipe.activations, states, recipe.caution)
+        self._plan = None
+        if recipe.activations == "int16":
+            int8_formats = choose_formats(graph, seen, "int8", states, recipe.caution)
+            self._plan = plan_int16(graph, self.formats, int8_formats, seen)
         self.layers: list[Layer] = []
         for tensor, ops in users.items():
             self.layers.append(Layer(ops, self.formats, statistics.moments.pop(tensor, None)))
@@ -90,13 +94,23 @@ class Quantizer:
         if recipe.drift_samples and recipe.activations == "int8" and needs_samples(graph):
             correct_drift(graph, self.formats, self.layers, samples, recipe.drift_samples, progress)
 
-    def quantize(self, steps: Mapping[Layer, Array] | None = None, one_scale: Collection[str] = ()) -> Graph:
-        """`steps` makes layers' weights coarser. `one_scale` names dense layers that must not be per-channel."""
+    def quantize(
+        self,
+        steps: Mapping[Layer, Array] | None = None,
+        one_scale: Collection[str] = (),
+        in_int8: Collection[tuple[str, str]] = (),
+    ) -> Graph:
+        """`steps` makes layers' weights coarser. `one_scale` names dense layers that must not be per-channel.
+
+        `in_int8` has the type and label of further operators that an int16 model must compute in int8.
+        """
+        narrowed = {op for op in self.graph.ops if (op.type, op.label) in in_int8}
+        plan = self._plan and replace(self._plan, in_int8=self._plan.in_int8 | narrowed)
         weights = {
             layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
             for layer in self.layers
         }
-        return without_bias_clashes(apply(self.graph, self.formats, weights, self.recipe.activations))
+        return without_bias_clashes(apply(self.graph, self.formats, weights, self.recipe.activations, plan))
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
         """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""

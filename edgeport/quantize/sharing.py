@@ -3,12 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.quantize.histogram import Distribution
+from edgeport.quantize.limits import smallest_scales
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
 from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest, without_idle_tails
 
+_WIDENING_ROUNDS = 4
+"""A wider scale can reach an earlier operator through a tensor that shares it."""
 _WORTH_ITS_OWN_SCALE = 2.5
 """A tensor that is this many times narrower than a concatenation, and has other readers, is rescaled into it."""
 
@@ -77,17 +82,46 @@ def choose_formats(
         else:
             quant = group.fixed or parameters(*group.bounds, group.dtype)
         formats |= dict.fromkeys(group.tensors, Format(group.dtype, quant))
+    _widen_for_kernels(graph, groups.of, formats, activations)
     return formats
+
+
+def format_for(tensor: Tensor, formats: Mapping[Tensor, Format], dtype: str) -> Format:
+    """The format in which an operator that computes in `dtype`, and can rescale, reads a float tensor."""
+    if tensor.is_constant:
+        trained = tensor.quant if dtype == "int8" and tensor.quant and len(tensor.quant.scales) == 1 else None
+        finite = tensor.value[np.isfinite(tensor.value)]
+        return Format(dtype, trained or parameters(float(finite.min(initial=0)), float(finite.max(initial=0)), dtype))
+    own = formats[tensor]
+    return own if own.dtype == dtype else Format(dtype, parameters(*covered(own.quant, own.dtype), dtype))
+
+
+def _widen_for_kernels(
+    graph: Graph, groups: Mapping[Tensor, _Group], formats: dict[Tensor, Format], dtype: str
+) -> None:
+    """Raise each scale that is too small for a kernel. The zero point stays, so the range only grows."""
+    ops = [op for op in graph.ops if op.outputs and op.output.is_float and integer_type(op, dtype) == dtype]
+    for _ in range(_WIDENING_ROUNDS):
+        widened = False
+        for op in ops:
+            for tensor, least in smallest_scales(op, dtype, lambda t: format_for(t, formats, dtype).quant.scale):
+                if (own := formats.get(tensor)) and own.quant.scale < 0.999 * least:
+                    wider = Format(own.dtype, Quant.of(least, own.quant.zero_point))
+                    formats.update(dict.fromkeys(groups[tensor].tensors, wider))
+                    widened = True
+        if not widened:
+            return
 
 
 class _Groups:
     def __init__(self, graph: Graph, distributions: Mapping[Tensor, Distribution], activations: str) -> None:
         self._readers, self._outputs = graph.consumers(), set(graph.outputs)
         self._producers = producers = graph.producers()
+        self._steep = ("RSQRT", "LOG", "SQRT", "DIV") if activations == "int16" else ("RSQRT",)
         self.of: dict[Tensor, _Group] = {}
         for tensor in activations_of(graph.tensors()):
             if op := producers.get(tensor):
-                dtype = integer_type(op, activations) or activations
+                dtype = activations
                 fixed = fixed_output(op, dtype) or (tensor.quant if activations == "int8" else None)
             else:
                 # An input with parameters of its own takes pixels, in int8 whatever follows.
@@ -134,8 +168,8 @@ class _Groups:
         ranked = any(op.type in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
         chain = chain if chain and chain.output.is_float else None
-        # Near zero RSQRT is so steep that least error would clip all the usual values to serve a few tiny ones.
-        steep = any(op.type == "RSQRT" for op in (chain.ops if chain else self._readers[tensor]))
+        # Near zero these are so steep that least error would clip all the usual values to serve a few tiny ones.
+        steep = any(op.type in self._steep for op in (chain.ops if chain else self._readers[tensor]))
         factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
         if is_output and not tensor.span:
             seen = without_idle_tails(seen)

@@ -1,0 +1,31 @@
+"""The smallest scales that the integer kernels take. Below them LiteRT aborts the process, or refuses the model."""
+
+from collections.abc import Callable, Iterator
+
+from edgeport.graph import Op, Tensor
+
+_MARGIN = 1.05
+_SOFTMAX_STEP = 2.0**-24
+"""The kernel needs `beta * scale * 2**26` to be over 1."""
+
+
+def smallest_sum_scale(input_scale: float, dtype: str) -> float:
+    """ADD and SUB widen their operands by some bits, and the step to the output's scale must narrow them."""
+    return _MARGIN * 2 * input_scale / (2.0**15 if dtype == "int16" else 2.0**20)
+
+
+def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> Iterator[tuple[Tensor, float]]:
+    """The operator's tensors that have a least scale when it computes in `dtype`, each with that scale."""
+    if op.type in ("SOFTMAX", "LOG_SOFTMAX"):
+        yield op.inputs[0], _SOFTMAX_STEP / (abs(op.options.get("beta", 1.0)) or 1.0)
+    elif op.type in ("ADD", "SUB"):
+        yield op.output, smallest_sum_scale(max(map(scale_of, op.inputs)), dtype)
+    elif op.type == "SQUARED_DIFFERENCE" and dtype == "int8":
+        yield op.output, _MARGIN * (2 * max(map(scale_of, op.inputs))) ** 2 / 2**14
+    elif op.type == "HARD_SWISH" and dtype == "int8":
+        yield op.output, _MARGIN * scale_of(op.inputs[0]) / 128
+
+
+def can_compare(scale: float) -> bool:
+    """The int8 comparisons take each operand's scale as a multiplier, which must be under 1."""
+    return scale * _MARGIN < 1
