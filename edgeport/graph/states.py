@@ -1,13 +1,55 @@
-"""The state of a streaming model: outputs that the caller feeds back as inputs."""
+"""The state of a streaming model: outputs that the caller feeds back as inputs.
 
+The pairs are decided once and recorded in the graph's metadata, where every later stage and both `.tflite` files find
+them. A file without that record is paired by shape.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 
+from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.layout import image_shape
 from edgeport.graph.model import Graph, Tensor
 
+METADATA_KEY = "edgeport_states"
 
-def state_pairs(graph: Graph) -> list[tuple[Tensor, Tensor]]:
-    """(input, output) pairs of one shape, in a model that has other inputs and outputs too. Names break ties."""
+Pair = tuple[Tensor, Tensor]
+"""A state's input and its output."""
+
+
+def state_pairs(graph: Graph) -> list[Pair]:
+    """The recorded pairs, or else those that the shapes suggest."""
+    recorded = _recorded(graph)
+    return _pairs_by_shape(graph) if recorded is None else recorded[0]
+
+
+def states_are_guessed(graph: Graph) -> bool:
+    """Whether the pairs are edgeport's choice, and not the user's."""
+    recorded = _recorded(graph)
+    return recorded is None or recorded[1]
+
+
+def with_states(graph: Graph, wanted: Sequence[str] = ()) -> Graph:
+    """The graph with its pairs on record. `wanted` holds the values of `--state`: "IN=OUT" for each pair, or "none"."""
+    if wanted:
+        return record_states(graph, _named_pairs(graph, wanted), guessed=False)
+    pairs = state_pairs(graph)
+    return record_states(graph, pairs, states_are_guessed(graph)) if pairs else graph
+
+
+def record_states(graph: Graph, pairs: Sequence[Pair], guessed: bool) -> Graph:
+    record = {
+        "ports": [len(graph.inputs), len(graph.outputs)],
+        "pairs": sorted([graph.inputs.index(first), graph.outputs.index(second)] for first, second in pairs),
+        "guessed": guessed,
+    }
+    return replace(graph, metadata=graph.metadata | {METADATA_KEY: json.dumps(record, separators=(",", ":")).encode()})
+
+
+def candidate_pairs(graph: Graph) -> list[Pair]:
+    """Every input and output of one shape, in a model that has other inputs and outputs too; similar names first."""
     if len(graph.inputs) < 2 or len(graph.outputs) < 2:
         return []
     candidates = [
@@ -16,16 +58,82 @@ def state_pairs(graph: Graph) -> list[tuple[Tensor, Tensor]]:
         for state_out in graph.outputs
         if state_in.shape == state_out.shape and state_in.size > 1 and not _is_picture(state_in)
     ]
-    candidates.sort(key=lambda pair: -SequenceMatcher(None, pair[0].name, pair[1].name).ratio())
+    return sorted(candidates, key=lambda pair: -SequenceMatcher(None, pair[0].name, pair[1].name).ratio())
+
+
+def choose_pairs(graph: Graph, candidates: Sequence[Pair]) -> list[Pair]:
+    """The earliest candidates that share no tensor, in the order of the inputs."""
     pairs: dict[Tensor, Tensor] = {}
     for state_in, state_out in candidates:
         if state_in not in pairs and state_out not in pairs.values():
             pairs[state_in] = state_out
-    if len(pairs) == len(graph.inputs):
+    if pairs and len(pairs) == len(graph.inputs):
         del pairs[graph.inputs[0]]  # A filter's signal has its result's shape, and is no state.
     return [(state_in, pairs[state_in]) for state_in in graph.inputs if state_in in pairs]
+
+
+def _pairs_by_shape(graph: Graph) -> list[Pair]:
+    return choose_pairs(graph, candidate_pairs(graph))
 
 
 def _is_picture(tensor: Tensor) -> bool:
     shape = image_shape(tensor.shape)
     return shape is not None and shape.channels == 3
+
+
+def _recorded(graph: Graph) -> tuple[list[Pair], bool] | None:
+    """The pairs, and whether they were guessed. The record no longer holds once a model has been cut."""
+    if METADATA_KEY not in graph.metadata:
+        return None
+    try:
+        record = json.loads(graph.metadata[METADATA_KEY])
+        if record["ports"] != [len(graph.inputs), len(graph.outputs)]:
+            return None
+        pairs = [(graph.inputs[first], graph.outputs[second]) for first, second in record["pairs"]]
+        return (pairs, bool(record["guessed"])) if all(_can_copy(*pair) for pair in pairs) else None
+    except (LookupError, TypeError, ValueError) as error:
+        raise UnreadableModel("The model's record of its state is damaged.", "Convert the model again.") from error
+
+
+def _can_copy(state_in: Tensor, state_out: Tensor) -> bool:
+    """Axes of 1 do not change the order of the values."""
+    return [size for size in state_in.shape if size != 1] == [size for size in state_out.shape if size != 1]
+
+
+def _named_pairs(graph: Graph, wanted: Sequence[str]) -> list[Pair]:
+    if [text.lower() for text in wanted] == ["none"]:
+        return []
+    pairs: list[Pair] = []
+    for text in dict.fromkeys(wanted):
+        first, equals, second = text.partition("=")
+        if not equals:
+            raise UsageError(
+                f"--state cannot be {text!r}{' beside other values' * (text.lower() == 'none')}.",
+                "Write --state INPUT=OUTPUT for each pair, or --state none alone.",
+            )
+        state_in, state_out = _named(graph.inputs, first, "input"), _named(graph.outputs, second, "output")
+        if not _can_copy(state_in, state_out):
+            raise UsageError(
+                f"The output `{second}` {list(state_out.shape)} cannot be fed back as the input `{first}` "
+                f"{list(state_in.shape)}.",
+                "Give --state an input and an output of one shape.",
+            )
+        if state_in.is_float != state_out.is_float or (not state_in.is_float and state_in.dtype != state_out.dtype):
+            raise UsageError(
+                f"The {state_out.dtype} output `{second}` cannot be fed back as the {state_in.dtype} input `{first}`.",
+                "Give --state an input and an output of one type.",
+            )
+        if any(state_in is taken_in or state_out is taken_out for taken_in, taken_out in pairs):
+            raise UsageError(f"--state {text} names a tensor of an earlier pair.", "Name each input and output once.")
+        pairs.append((state_in, state_out))
+    return pairs
+
+
+def _named(tensors: Sequence[Tensor], name: str, kind: str) -> Tensor:
+    exact = [tensor for tensor in tensors if tensor.name == name]
+    # TensorFlow's converter turns "state" into "serving_default_state:0".
+    short = [tensor for tensor in tensors if tensor.name.removeprefix("serving_default_").partition(":")[0] == name]
+    if exact or len(short) == 1:
+        return (exact or short)[0]
+    known = ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in tensors)
+    raise UsageError(f"--state names `{name}`, which is not an {kind} of the model.", f"Its {kind}s are {known}.")

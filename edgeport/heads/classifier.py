@@ -1,17 +1,20 @@
 """A classifier's head. Its output stays as it is."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgeport.graph import Array, Graph
+from edgeport.errors import UsageError
+from edgeport.graph import Array, Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.heads.head import Detections, Function, Head, Size, Task, apply
 from edgeport.heads.names import class_names, recorded_names
 from edgeport.manifest import Json
 
 _TRANSPARENT = frozenset({"CAST", "DEQUANTIZE", "QUANTIZE", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
+_EMBEDDING_MULTIPLE = 32
+"""Embeddings are nearly always a multiple of this wide, and a count of classes seldom is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,8 @@ class Classifier(Head):
     family: str = "classifier"
     function: Function = "none"
     """What turns the output into probabilities."""
+    guessed: bool = field(default=False, compare=False)
+    """Whether only the model's shape suggests that its output is logits. It is not stored."""
 
     @property
     def task(self) -> Task:
@@ -53,26 +58,60 @@ class Classifier(Head):
 
 
 def recognise_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
-    """One output vector that ends in a softmax, has a recorded name for each value, or is a picture's logits."""
-    if len(graph.outputs) != 1 or (count := graph.outputs[0].size) < 2 or count not in graph.outputs[0].shape:
+    """One output vector that ends in a softmax or has a recorded name for each value.
+
+    A plain linear layer after a picture or spectrogram is guessed to give logits, unless it has an embedding's width.
+    """
+    head, last = _as_classifier(graph, metadata), _last_operator(graph)
+    if head is None or last is None:
         return None
-    producers = graph.producers()
-    last = producers.get(graph.outputs[0])
-    while last and last.type in _TRANSPARENT:
-        last = producers.get(last.inputs[0])
-    if last is None or not (graph.outputs[0].is_float or graph.outputs[0].quant):
-        return None
-    names = class_names(metadata, count)
-    if last.type == "SOFTMAX":
-        return Classifier(names=names)
-    if last.kind == "ethos-u":
-        quant = graph.outputs[0].quant
-        return Classifier(names=names, function="none" if quant and quant.scale == 1 / 256 else "softmax")
-    named = len(recorded_names(metadata)) == count
-    if last.type == "LOGISTIC":
-        return Classifier(names=names) if named else None
+    named = len(recorded_names(metadata)) == len(head.names)
+    if named or last.type in ("SOFTMAX", "LOG_SOFTMAX") or (last.kind == "ethos-u" and head.function == "none"):
+        return head
     linear = last.type in ("FULLY_CONNECTED", "CONV_2D", "MEAN", "AVERAGE_POOL_2D") and last.activation == "NONE"
     of_picture = len(graph.inputs) == 1 and image_shape(graph.inputs[0].shape) is not None
-    if named or last.type == "LOG_SOFTMAX" or (linear and of_picture):
-        return Classifier(names=names, function="softmax")
+    if len(head.names) % _EMBEDDING_MULTIPLE and (last.kind == "ethos-u" or (linear and of_picture)):
+        return replace(head, guessed=True)
     return None
+
+
+def with_classifier(
+    graph: Graph, head: Head | None, metadata: Mapping[str, str], wanted: bool | None, named: bool = False
+) -> Head | None:
+    """The head after `--classifier` or `--no-classifier`. A user who has `named` classes has said that it has some."""
+    if wanted is False:
+        return None if isinstance(head, Classifier) else head
+    if not (wanted or named):
+        return head
+    if isinstance(head, Classifier):
+        return replace(head, guessed=False)
+    chosen = head or _as_classifier(graph, metadata)
+    if wanted and not isinstance(chosen, Classifier):
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in graph.outputs)
+        raise UsageError(
+            f"--classifier needs one output with scores for two classes or more, and the model gives {shapes}.",
+            "Leave it out, or end the model at its class scores with --cut-at TENSOR.",
+        )
+    return chosen
+
+
+def _as_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
+    """How the output would be read as class scores; None if it is not one vector of real values."""
+    last = _last_operator(graph)
+    if last is None or (count := graph.outputs[0].size) < 2 or count not in graph.outputs[0].shape:
+        return None
+    quant = graph.outputs[0].quant
+    if not (graph.outputs[0].is_float or quant):
+        return None
+    compiled_scores = last.kind == "ethos-u" and quant is not None and quant.scale == 1 / 256
+    probabilities = compiled_scores or last.type in ("SOFTMAX", "LOGISTIC")
+    return Classifier(names=class_names(metadata, count), function="none" if probabilities else "softmax")
+
+
+def _last_operator(graph: Graph) -> Op | None:
+    """What computes the only output, leaving aside operators that move or rescale it."""
+    producers = graph.producers()
+    last = producers.get(graph.outputs[0]) if len(graph.outputs) == 1 else None
+    while last and last.type in _TRANSPARENT:
+        last = producers.get(last.inputs[0])
+    return last
