@@ -31,6 +31,10 @@ def command(
     activations: Annotated[
         Literal["int8", "int16"], Option(help="int16 is for models that int8 ruins; it takes about twice the cycles.")
     ] = "int8",
+    state: Annotated[
+        list[str] | None,
+        Option(metavar="IN=OUT|none", help="An output that is fed back as an input. Give it once for each."),
+    ] = None,
     config: Config = None,
     verbose: Verbose = False,
     **options: Any,
@@ -48,6 +52,7 @@ def command(
             effort=effort,
             activations=activations,
             flash_budget=flash_budget,
+            state=state,
             progress=progress,
             **options,
         )

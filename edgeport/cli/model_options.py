@@ -31,6 +31,9 @@ def model_options(
     resize: Annotated[
         Literal["letterbox", "stretch"] | None, Option(help="How a picture is fitted; letterbox for YOLO by default.")
     ] = None,
+    classifier: Annotated[
+        bool | None, Option("--classifier/--no-classifier", help="Whether the output is a score for each class.")
+    ] = None,
     names: Annotated[
         Path | None, Option(metavar="FILE", help="The classes' names: a data.yaml, or one on each line.")
     ] = None,

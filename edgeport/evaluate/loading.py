@@ -13,6 +13,7 @@ from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
 from edgeport.heads import Detector, Head, head_from_json, recognise_outputs
+from edgeport.heads.classifier import with_classifier
 from edgeport.importers.network import load_network
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import Usage
@@ -43,6 +44,7 @@ def load_model(path: Path, options: ModelOptions, kernels: Kernels, must_decode:
         model = _load_quantized(path, graph, options, kernels)
     else:
         model = _load_source(path, options, kernels, must_decode)
+    model.head = with_classifier(model.graph, model.head, {}, options.classifier, named=bool(options.names))
     if options.names:
         model.head = with_names(model.head, options.names)
     return model

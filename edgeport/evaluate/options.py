@@ -29,6 +29,7 @@ class ModelArguments(TypedDict, total=False):
     force_scaling: bool
     bgr: bool | None
     resize: Literal["letterbox", "stretch"] | None
+    classifier: bool | None
     names: Path | str | None
 
 
@@ -41,6 +42,8 @@ class ModelOptions:
     preprocessing: Overrides
     names: Path | None
     """A `data.yaml`, or a text file with one class on each line."""
+    classifier: bool | None = None
+    """Whether the output is a score for each class; None leaves that to the evidence."""
 
     @classmethod
     def parse(cls, **given: Unpack[ModelArguments]) -> "ModelOptions":
@@ -64,7 +67,8 @@ class ModelOptions:
             given.get("force_scaling", False),
         )
         names = given.get("names")
-        return cls(importing, tuple(_listed(given.get("cut_at") or ())), overrides, Path(names) if names else None)
+        cut_at = tuple(_listed(given.get("cut_at") or ()))
+        return cls(importing, cut_at, overrides, Path(names) if names else None, given.get("classifier"))
 
 
 def _option(flag: str, value: Any, read: Callable[[Any], T], example: str) -> T | None:

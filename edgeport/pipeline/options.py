@@ -22,6 +22,7 @@ class BuildArguments(TargetArguments, total=False):
     data: str | Path | None
     outputs: str | None
     classes: str | Sequence[str | int] | None
+    state: str | Sequence[str] | None
     optimise: Optimise
     fuse: bool
     verify: bool
@@ -50,6 +51,8 @@ class BuildOptions:
     progress: Progress
     data: Path | None
     """Labelled samples to score the result on."""
+    state: tuple[str, ...] = ()
+    """The values of `--state`: "IN=OUT" for each pair, or "none"; empty leaves the choice to edgeport."""
 
     @classmethod
     def parse(cls, model: object, **given: Unpack[BuildArguments]) -> "BuildOptions":
@@ -75,6 +78,7 @@ class BuildOptions:
             firmware,
             given.get("progress", silent),
             None if (data := given.get("data")) is None else require_exists(Path(data)),
+            (state,) if isinstance(state := given.get("state") or (), str) else tuple(state),
         )
 
     @property

@@ -13,6 +13,8 @@ from edgeport.evaluate.loading import with_names
 from edgeport.evaluate.model import is_quantized
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
+from edgeport.graph.states import with_states
+from edgeport.heads.classifier import with_classifier
 from edgeport.importers import ImportOptions
 from edgeport.importers.network import Network, load_network
 from edgeport.importers.tflite import import_tflite
@@ -59,9 +61,13 @@ def convert(
     options.progress("Reading the model", 0, 1)
     source = importers.load(model, reading.importing)
     network = load_network(source, reading.cut_at, keep_outputs=options.layout == "original")
+    named = bool(reading.names or options.classes)
+    head = with_classifier(network.graph, network.head, source.metadata, reading.classifier, named)
+    network = replace(network, head=head)
     if reading.names:
         network = replace(network, head=with_names(network.head, reading.names))
     shaped = shape(network, reading.importing.input_size, options)
+    shaped = replace(shaped, graph=with_states(shaped.graph, options.state))
     metadata, constants = source.metadata, source.constants
     del source  # Its runtime holds another copy of the weights.
     if is_quantized(shaped.graph):
@@ -90,6 +96,7 @@ def compile(
         options = replace(options, layout=options.layout or "original")
         network = _integer_network(Path(model))
         shaped = shape(network, None, options)
+    shaped = replace(shaped, graph=with_states(shaped.graph, options.state))
     draft = fitted(compile_integer(shaped, metadata, Overrides(input_kind=input_kind), None, options), options)
     findings = judge(draft, options)
     if search.overflows(draft.choice.compiled, options.target):
