@@ -102,7 +102,8 @@ def _dimensions(value: Any) -> tuple[int, ...]:
 def _size(value: Any) -> tuple[int, int]:
     sizes = _dimensions(value)
     height, width = sizes * 2 if len(sizes) == 1 else sizes
-    limits.require_within("The number of pixels in --input-size", height * width, limits.IMAGE_PIXELS, "Reduce it.")
+    fix = "Choose a smaller size: that one needs more memory than an NPU has, or most computers."
+    limits.require_within("The number of pixels in --input-size", height * width, limits.INPUT_PIXELS, fix)
     return height, width
 
 
