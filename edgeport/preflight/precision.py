@@ -8,7 +8,7 @@ from edgeport.errors import NonFiniteWeights
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import CONVOLUTIONS
-from edgeport.npu import is_npu_op
+from edgeport.npu import find_chains, is_npu_op
 from edgeport.preflight.subject import Subject, about, count, kinds, listed, operands, short
 
 WEIGHTED = CONVOLUTIONS | {"BATCH_MATMUL", "FULLY_CONNECTED", "LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
@@ -33,6 +33,8 @@ def not_quantized(subject: Subject) -> Iterator[Observation]:
     model. A hundred samples like those that the product will see are enough.
     """
     computing = [op for op in subject.ops if op.type in WEIGHTED or is_npu_op(op)]
+    if not computing and find_chains(subject.graph):
+        return  # What float operators there are lie between integer tensors.
     computing = computing or [op for op in subject.ops if op.type not in CONVERSIONS] or subject.ops
     if not any(map(is_float_op, computing)) or any(map(_is_integer_op, computing)):
         return
@@ -128,9 +130,13 @@ def int8_in_int16(subject: Subject) -> Iterator[Observation]:
 
     Nothing needs to change unless the report shows a large error at one of these layers.
     """
+    graph = subject.graph
+    results = (tensor for op in graph.ops if op.type in WEIGHTED for tensor in op.outputs)
+    if all(tensor.dtype != "int16" for tensor in (*graph.inputs, *graph.outputs, *results)):
+        return  # An int8 model may widen a softmax.
     narrowed: set[Tensor] = set()
     ops = []
-    for op in subject.graph.ops:
+    for op in graph.ops:
         if not op.inputs or not op.outputs or op.output.dtype == "int16":
             continue
         if op.type == "QUANTIZE" and op.inputs[0].dtype == "int16" and op.output.dtype == "int8":

@@ -7,10 +7,10 @@ import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
 from edgeport.graph.shapes import COMPARISONS, ELEMENTWISE
-from edgeport.quantize.expansions import expand
+from edgeport.quantize.expansions import expand, wide_softmax
 from edgeport.quantize.gradients import chains_of
 from edgeport.quantize.limits import can_compare
-from edgeport.quantize.operators import SAME_SCALE, has_weights, integer_type
+from edgeport.quantize.operators import SAME_SCALE, fixed_output, has_weights, integer_type
 from edgeport.quantize.sharing import Format, format_for
 from edgeport.quantize.weights import Weights
 
@@ -92,6 +92,8 @@ class _Application:
             lowest = self.plan.lowest
             twins = zip((*op.inputs, *op.outputs), (*inputs, *outputs), strict=False)
             self.ops += expand(built, {twin.name: lowest[t.name] for t, twin in twins if t.name in lowest})
+        elif op.type == "SOFTMAX" and dtype and built.output.quant != fixed_output(op, dtype):
+            self.ops += wide_softmax(built)
         else:
             self.ops.append(built)
 
@@ -103,8 +105,8 @@ class _Application:
             return None
         dtype = integer_type(op, "int8" if op in self.plan.in_int8 else self.activations)
         if dtype and op.type in COMPARISONS:
-            operands = filter(None, (self._wanted(op, tensor, dtype) for tensor in op.inputs))
-            return dtype if all(can_compare(stored.quant.scale) for stored in operands) else None
+            scales = {t: stored.quant.scale for t in op.inputs if (stored := self._wanted(op, t, dtype))}
+            return dtype if can_compare(scales) else None
         return dtype
 
     def _wanted(self, op: Op, tensor: Tensor, dtype: str) -> Format | None:

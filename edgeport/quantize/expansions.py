@@ -24,6 +24,7 @@ import numpy as np
 
 from edgeport.graph import Array, Builder, Op, Quant, Tensor
 from edgeport.quantize.limits import smallest_sum_scale
+from edgeport.quantize.operators import fixed_output
 
 _LARGEST = 32767
 _KNEE = 1 / 32
@@ -43,6 +44,16 @@ def expand(op: Op, lowest: Mapping[str, float]) -> list[Op]:
     result = _EXPANSIONS[op.type](b, *op.inputs)
     if result.quant != op.output.quant:
         b.step("QUANTIZE", result)
+    b.ops[-1].outputs = op.outputs
+    return b.ops
+
+
+def wide_softmax(op: Op) -> list[Op]:
+    """An int8 SOFTMAX by way of int16, which leaves its output's scale free."""
+    b, x = _Int16Builder(op, {}), op.inputs[0]
+    assert x.quant
+    logits = b.op("QUANTIZE", x, dtype="int16", quant=Quant.of(x.quant.scale / 128, 0))
+    b.op("QUANTIZE", b.op("SOFTMAX", logits, quant=fixed_output(op, "int16"), **op.options))
     b.ops[-1].outputs = op.outputs
     return b.ops
 
@@ -69,7 +80,7 @@ class _Int16Builder(Builder):
             options["pot_scale_int16"] = False
             least = smallest_sum_scale(max(map(_reach, inputs)) / _LARGEST, "int16")
             quant = quant if quant.scale >= least else Quant.of(least, 0)
-        return self.op(type, *inputs, quant=quant, name=self._name(type.lower()), **options)
+        return self.op(type, *inputs, quant=quant, **options)
 
     def number(self, value: Array | float, like: Tensor | None = None) -> Tensor:
         values = np.asarray(value, np.float32)
@@ -116,7 +127,7 @@ def _clip_to_one(b: _Int16Builder, x: Tensor) -> Tensor:
 
 
 def _clip_to_unit_interval(b: _Int16Builder, x: Tensor) -> Tensor:
-    return b.step("RELU", x, reach=1.0)
+    return b.limit("MINIMUM", b.step("RELU", x), 1)
 
 
 def _squared_difference(b: _Int16Builder, x: Tensor, y: Tensor) -> Tensor:

@@ -1,12 +1,16 @@
-"""The smallest scales that the integer kernels take. Below them LiteRT aborts the process, or refuses the model."""
+"""The limits of the integer kernels. Beyond them LiteRT aborts the process, or refuses the model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from edgeport.graph import Op, Tensor
 
 _MARGIN = 1.05
 _SOFTMAX_STEP = 2.0**-24
 """The kernel needs `beta * scale * 2**26` to be over 1."""
+_CLIP_STEP = 6 / 2.0**30
+"""An activation's limits, counted in steps, must fit int32."""
+FLATTEST_SOFTMAX = 1 / 400
+"""The int8 kernel aborts on a row whose largest probability is 1/512 or less. This leaves room for rounding."""
 
 
 def smallest_sum_scale(input_scale: float, dtype: str) -> float:
@@ -16,6 +20,8 @@ def smallest_sum_scale(input_scale: float, dtype: str) -> float:
 
 def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> Iterator[tuple[Tensor, float]]:
     """The operator's tensors that have a least scale when it computes in `dtype`, each with that scale."""
+    if {op.type, op.activation} & {"RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}:
+        yield op.output, _CLIP_STEP
     if op.type in ("SOFTMAX", "LOG_SOFTMAX"):
         yield op.inputs[0], _SOFTMAX_STEP / (abs(op.options.get("beta", 1.0)) or 1.0)
     elif op.type in ("ADD", "SUB"):
@@ -26,6 +32,6 @@ def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> 
         yield op.output, _MARGIN * scale_of(op.inputs[0]) / 128
 
 
-def can_compare(scale: float) -> bool:
-    """The int8 comparisons take each operand's scale as a multiplier, which must be under 1."""
-    return scale * _MARGIN < 1
+def can_compare(scales: Mapping[Tensor, float]) -> bool:
+    """The int8 comparisons take each operand's scale as a multiplier under 1, and round the product to 1/256."""
+    return all(scale * _MARGIN < 1 and (tensor.is_constant or scale > 2**-10) for tensor, scale in scales.items())

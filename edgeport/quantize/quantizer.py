@@ -81,11 +81,11 @@ class Quantizer:
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
         weighed = recipe.gradient_samples if recipe.caution and needs_samples(graph) else 0
         statistics = gather(graph, samples, measured_tensors(graph), wanted, weighed, progress)
-        seen, states = statistics.distributions, state_pairs(graph)
-        self.formats = choose_formats(graph, seen, recipe.activations, states, recipe.caution)
+        seen, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
+        self.formats = choose_formats(graph, seen, recipe.activations, states, recipe.caution, flat)
         self._plan = None
         if recipe.activations == "int16":
-            int8_formats = choose_formats(graph, seen, "int8", states, recipe.caution)
+            int8_formats = choose_formats(graph, seen, "int8", states, recipe.caution, flat)
             self._plan = plan_int16(graph, self.formats, int8_formats, seen)
         self.layers: list[Layer] = []
         for tensor, ops in users.items():

@@ -102,8 +102,10 @@ class _Curve:
         )
         if demand.chain:
             results = chain_results(demand.chain, self._grid)[-1]
-            # A function such as a logarithm is not defined everywhere, and those places must not look cheap.
-            self._results = np.nan_to_num(results.astype(np.float64), nan=1e15, posinf=1e15, neginf=-1e15)
+            # Where a function such as a logarithm is not defined, its result saturates at the nearest that is.
+            defined = np.isfinite(results)
+            if defined.any():
+                self._results = np.interp(self._grid, self._grid[defined], np.clip(results[defined], -1e15, 1e15))
         if demand.relative:
             self._results = np.log(np.maximum(np.abs(self._results), 1e-15))
         self.results = self._at(self.values)

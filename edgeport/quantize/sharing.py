@@ -12,6 +12,7 @@ from edgeport.quantize.limits import smallest_scales
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
 from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest, without_idle_tails
 
+_PROBABILITY_HEADROOM = 2.0
 _WIDENING_ROUNDS = 4
 """A wider scale can reach an earlier operator through a tensor that shares it."""
 _WORTH_ITS_OWN_SCALE = 2.5
@@ -61,7 +62,7 @@ def measured_tensors(graph: Graph) -> list[Tensor]:
 
 def needs_samples(graph: Graph) -> bool:
     """False for a graph whose every activation came with trained parameters, or shares or is given some."""
-    return not all(group.fixed for group in _Groups(graph, {}, "int8").of.values())
+    return not all(group.fixed for group in _Groups(graph, {}, "int8", {}).of.values())
 
 
 def choose_formats(
@@ -70,9 +71,15 @@ def choose_formats(
     activations: str,
     states: Sequence[tuple[Tensor, Tensor]],
     caution: float | None,
+    flat_softmaxes: Mapping[Tensor, float] | None = None,
 ) -> dict[Tensor, Format]:
-    """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts."""
-    groups = _Groups(graph, distributions, activations)
+    """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts.
+
+    An int8 softmax among `flat_softmaxes` gets a calibrated range in place of the kernel's own.
+    """
+    flat = (flat_softmaxes or {}) if activations == "int8" else {}
+    chosen = {tensor: parameters(0, min(_PROBABILITY_HEADROOM * peak, 1), "int8") for tensor, peak in flat.items()}
+    groups = _Groups(graph, distributions, activations, chosen)
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
     formats: dict[Tensor, Format] = {}
@@ -114,7 +121,13 @@ def _widen_for_kernels(
 
 
 class _Groups:
-    def __init__(self, graph: Graph, distributions: Mapping[Tensor, Distribution], activations: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        distributions: Mapping[Tensor, Distribution],
+        activations: str,
+        chosen: Mapping[Tensor, Quant],
+    ) -> None:
         self._readers, self._outputs = graph.consumers(), set(graph.outputs)
         self._producers = producers = graph.producers()
         self._steep = ("RSQRT", "LOG", "SQRT", "DIV") if activations == "int16" else ("RSQRT",)
@@ -122,7 +135,9 @@ class _Groups:
         for tensor in activations_of(graph.tensors()):
             if op := producers.get(tensor):
                 dtype = activations
-                fixed = fixed_output(op, dtype) or (tensor.quant if activations == "int8" else None)
+                fixed = (
+                    chosen.get(tensor) or fixed_output(op, dtype) or (tensor.quant if activations == "int8" else None)
+                )
             else:
                 # An input with parameters of its own takes pixels, in int8 whatever follows.
                 dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
