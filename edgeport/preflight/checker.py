@@ -130,6 +130,7 @@ def _check_graph(subject: Subject) -> tuple[list[Finding], bool]:
         scales.ignored_rescale,
         precision.float_io,
         precision.uint8_io,
+        precision.int8_in_int16,
         scores.shared_score_scale,
         scores.low_logit_range,
     ):
