@@ -18,12 +18,13 @@ from edgeport.preflight.boards import stock_firmware_reads
 from edgeport.preflight.subject import count, kib
 
 _OUTPUTS_SHOWN = 3
-_ALWAYS_SHOWN = ("assumed-decoding", "compiled-for-size", "layout-not-used", "no-head-to-cut")
+_ALWAYS_SHOWN = ("assumed-", "compiled-for-size", "int8-in-int16", "layout-not-used", "no-head-to-cut")
+"""How the codes begin of the info findings that need no --verbose. A guess is always said aloud."""
 
 
 def print_summary(build: Build, config: Path | None, verbose: bool) -> None:
     screen = console()
-    shown = [f for f in build.findings if verbose or f.severity != "info" or f.code in _ALWAYS_SHOWN]
+    shown = [f for f in build.findings if verbose or f.severity != "info" or f.code.startswith(_ALWAYS_SHOWN)]
     print_findings(screen, shown, verbose)
     settings = f", with the options in {config}" if config else ""
     screen.print(printable(f"{build.source} is compiled for {build.target.name}{settings}"), style="bold green")
@@ -45,8 +46,7 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
         fit = "fits" if unfused.fits(target) else "does not fit"
         yield "unfused", f"{unfused.cycles:,} cycles, arena {kib(unfused.arena_bytes)}, {fit} (the vendor's own build)"
     if accuracy := build.accuracy:
-        seen = "held out" if accuracy.held_out else "not held out"
-        yield "agreement", f"{accuracy.agreement}" + ("" if accuracy.generated else f", {seen}")
+        yield "agreement", ", ".join(filter(None, (str(accuracy.agreement), accuracy.agreement.certainty)))
     if build.evaluation:
         yield "accuracy", str(build.evaluation)
     yield "simulated", str(build.verification)

@@ -1,41 +1,52 @@
 """How well the int8 model agrees with the float one, with no labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
 
+from edgeport.evaluate.evidence import ANSWERS, ENOUGH_SAMPLES, POOR_DECIBELS, POOR_PERCENT, Figure, Measure
 from edgeport.evaluate.outputs import OutputComparison
-from edgeport.evaluate.tasks import ClassComparison, DetectionComparison
+from edgeport.evaluate.tasks import DetectionComparison
 from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
+from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress, silent
 from edgeport.runtime import Runner
 from edgeport.samples import Sample
+from edgeport.samples.lazy import spread
 
-_ENOUGH_ANSWERS = 20
-_POOR_PERCENT = 75
-_POOR_DECIBELS = 12
 _OUTPUTS_KEPT = 3
+_BATCH = 16
+_VALUES_COMPUTED = 2**29
+"""This bounds how many calibration samples a large model is run on once more, though never below `_LEAST_LIMIT`."""
+_LEAST_LIMIT = 48
 
 
 @dataclass(frozen=True)
 class Agreement:
-    measure: Literal["detections", "top1", "snr"]
-    """Detections found again, samples given the same class, or the worst output's signal-to-noise ratio."""
+    measure: Measure
+    """What `value` is, for the output that agrees least. docs/accuracy.md describes each."""
     samples: int
     agreed: int
     total: int
-    """The detections that either model makes, or the samples; 0 for "snr"."""
+    """The answers that were compared, such as the detections that either model makes; 0 for "snr"."""
     snr: dict[str, float]
     """Each output's signal-to-noise ratio in dB, by name."""
     ruin: str
     """What shows that the model has collapsed, as a clause such as "its boxes no longer lie ..."; else empty."""
     measured: bool = True
-    """False for generated samples: they show a collapse, but nothing of accuracy."""
+    """False for generated samples, which show a collapse but nothing of accuracy, and for too few."""
     first_outputs: Sequence[tuple[list[Array], list[Array]]] = field(default=(), repr=False, compare=False)
     """The float and the int8 model's real outputs for the first few samples, for the report to draw."""
+    output: str = ""
+    """The output that `value` is about; empty where it is about all, as a detector's is."""
+    interval: tuple[float, float] | None = None
+    """The 95% confidence interval of `value`."""
+    lacking: str = ""
+    """Why real samples were not enough to measure it."""
+    calibration_samples: int = 0
+    """How many of `samples` calibration had seen."""
 
     @property
     def collapsed(self) -> bool:
@@ -46,33 +57,50 @@ class Agreement:
         """Percent, or dB for "snr"; None if it was not measured."""
         if not self.measured:
             return None
-        return min(self.snr.values()) if self.measure == "snr" else 100 * self.agreed / self.total
+        if self.measure == "snr":
+            return self.snr.get(self.output, min(self.snr.values()))
+        return 100 * self.agreed / self.total
 
     @property
     def poor(self) -> bool:
         """Whether the model works, but so much worse than in float that the user should hear of it."""
         if self.value is None or self.collapsed:
             return False
-        if self.measure == "snr":
-            return self.value < _POOR_DECIBELS
-        return self.total >= _ENOUGH_ANSWERS and self.value < _POOR_PERCENT
+        return self.value < (POOR_DECIBELS if self.measure == "snr" else POOR_PERCENT)
+
+    @property
+    def unit(self) -> str:
+        return " dB" if self.measure == "snr" else "%"
+
+    @property
+    def certainty(self) -> str:
+        """How sure the figure is, and how many of its samples were held out; empty if there is no figure."""
+        if self.value is None or self.interval is None:
+            return ""
+        held_out = self.samples - self.calibration_samples
+        seen = "held out" if held_out == self.samples else f"{held_out} held out" if held_out else "not held out"
+        return f"{seen}; {self.interval[0]:.0f} to {self.interval[1]:.0f}{self.unit} at 95% confidence"
 
     def __str__(self) -> str:
         samples = "1 sample" if self.samples == 1 else f"{self.samples} samples"
         if self.value is None:
-            return "not measured"
-        if self.measure == "detections":
-            return f"{self.value:.1f}% of detections match ({self.agreed} of {self.total}, in {samples})"
-        if self.measure == "top1":
-            return f"{self.value:.1f}% get the same class ({self.agreed} of {samples})"
-        worst = " on the worst output" if len(self.snr) > 1 else ""
-        return f"{self.value:.1f} dB signal to noise{worst} ({samples})"
+            return f"not measured: {self.lacking}" if self.lacking else "not measured"
+        where = f" in `{self.output}`" if self.output and len(self.snr) > 1 else ""
+        if self.measure == "snr":
+            return f"{self.value:.1f} dB signal to noise{where} ({samples})"
+        if self.measure in ("top1", "sequences"):
+            answer = "class" if self.measure == "top1" else "sequence of classes"
+            return f"{self.value:.1f}% get the same {answer}{where} ({self.agreed} of {self.total} samples)"
+        counts = f"{self.agreed:,} of {self.total:,}, in {samples}"
+        return f"{self.value:.1f}% of {ANSWERS[self.measure]} match{where} ({counts})"
 
     def to_json(self) -> Json:
         record: Json = {"summary": str(self), "measured": self.measured, "collapsed": self.collapsed}
         if self.value is None:
             return record
         record |= {"measure": self.measure, "value": round(self.value, 2), "samples": self.samples}
+        record |= {"interval": self.interval and [round(bound, 2) for bound in self.interval]}
+        record |= {"calibration_samples": self.calibration_samples}
         return record | {"snr_db": {name: round(decibels, 1) for name, decibels in self.snr.items()}}
 
 
@@ -84,38 +112,114 @@ def agreement(
     generated: bool = False,
     progress: Progress = silent,
 ) -> Agreement:
-    """Run both graphs on the same real input values. `head` decodes the outputs of either."""
-    producers = float_graph.producers()
-    # Where a detector sees nothing, its boxes can be far outside the range that they are given.
-    clipped = any(tensor.span for tensor in float_graph.outputs)
-    pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
-    outputs = [OutputComparison(*pair, producers, clipped) for pair in pairs]
-    task: DetectionComparison | ClassComparison | None = None
-    if isinstance(head, Detector):
-        shape = image_shape(float_graph.inputs[0].shape)
-        task = DetectionComparison(head, shape[:2] if shape else head.size)
-    elif isinstance(head, Classifier):
-        task = ClassComparison(head)
+    """Run both graphs on the same real input values. `head` decodes the outputs of either.
 
-    run_float, run_int8 = Runner(float_graph), Runner(int8_graph)
-    kept = []
-    for done, sample in enumerate(samples, 1):
-        expected, got = run_float.real(*sample), run_int8.real(*sample)
-        for output, wanted, given in zip(outputs, expected, got, strict=True):
-            output.add(wanted, given)
-        if done <= _OUTPUTS_KEPT:
-            kept.append((expected, got))
-        if task:
-            task.add(expected, got)
-        progress("Comparing with float", done, len(samples))
+    This gives a figure however little the samples show. `judge_agreement` does not.
+    """
+    comparison = _Comparison(float_graph, int8_graph, head)
+    comparison.add(samples, progress)
+    output, figure = comparison.weakest()
+    if figure.measure != "snr" and not figure.total:
+        output, figure = min(((each.name, each.snr) for each in comparison.outputs), key=lambda pair: pair[1].value)
+        return comparison.result(output, figure, measured=False)
+    return comparison.result(output, figure, measured=not generated)
 
-    groups = _unscored_parts(head) if isinstance(head, Detector) else [[index] for index in range(len(outputs))]
-    ruined = [outputs[group[0]].name for group in groups if group and all(outputs[index].ruined for index in group)]
-    ruin = (task.ruin if task else "") or (f"its output `{ruined[0]}` is mostly error" if ruined else "")
-    snr = {output.name: output.decibels for output in outputs}
-    if task and task.total:
-        return Agreement(task.measure, len(samples), task.agreed, task.total, snr, ruin, not generated, kept)
-    return Agreement("snr", len(samples), 0, 0, snr, ruin, not generated, kept)
+
+def judge_agreement(
+    float_graph: Graph,
+    int8_graph: Graph,
+    head: Head | None,
+    held_out: Sequence[Sample],
+    calibrating: Sequence[Sample],
+    progress: Progress = silent,
+) -> Agreement:
+    """Compare on the held-out samples, and then on as many calibration samples as it takes to decide."""
+    comparison = _Comparison(float_graph, int8_graph, head)
+    comparison.add(held_out, progress)
+    values = sum(tensor.size for tensor in float_graph.tensors() if not tensor.is_constant)
+    spare = spread(calibrating, max(_VALUES_COMPUTED // values, _LEAST_LIMIT))
+    # Batches are interleaved, since sorted samples are often grouped by class.
+    batches = -(-len(spare) // _BATCH)
+    for start in range(batches):
+        if comparison.decided:
+            break
+        # The report draws the first outputs beside the first held-out samples, or else the first of these.
+        comparison.add(spare[start::batches], progress, keep=not held_out and batches == 1)
+    output, figure = comparison.weakest()
+    result = comparison.result(output, figure, measured=not figure.lacking)
+    return replace(result, lacking=figure.lacking, calibration_samples=result.samples - len(held_out))
+
+
+class _Comparison:
+    """Both graphs' results so far."""
+
+    def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None) -> None:
+        producers = float_graph.producers()
+        # Where a detector sees nothing, its boxes can be far outside the range that they are given.
+        clipped = any(tensor.span for tensor in float_graph.outputs)
+        classifier = head if isinstance(head, Classifier) else None
+        pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
+        self.outputs = [OutputComparison(*pair, producers, clipped, classifier) for pair in pairs]
+        self._states = {output.name for _, output in state_pairs(float_graph)}
+        self._groups = [[index] for index in range(len(self.outputs))]
+        self._detections = None
+        if isinstance(head, Detector):
+            shape = image_shape(float_graph.inputs[0].shape)
+            self._detections = DetectionComparison(head, shape[:2] if shape else head.size)
+            self._groups = [group for group in _unscored_parts(head) if group]
+        self._run_float, self._run_int8 = Runner(float_graph), Runner(int8_graph)
+        self._kept: list[tuple[list[Array], list[Array]]] = []
+        self._count = 0
+
+    def add(self, samples: Sequence[Sample], progress: Progress, keep: bool = True) -> None:
+        total = self._count + len(samples)
+        for sample in samples:
+            expected, got = self._run_float.real(*sample), self._run_int8.real(*sample)
+            for output, wanted, given in zip(self.outputs, expected, got, strict=True):
+                output.add(wanted, given)
+            if keep and len(self._kept) < _OUTPUTS_KEPT:
+                self._kept.append((expected, got))
+            if self._detections:
+                self._detections.add(expected, got)
+            self._count += 1
+            progress("Comparing with float", self._count, total)
+
+    @property
+    def decided(self) -> bool:
+        """Whether more samples are unlikely to change the verdict."""
+        if self._count < 2 * ENOUGH_SAMPLES:
+            return False
+        if self._detections:
+            return bool(self._ruin()) or self._detections.figure.decided
+        # An output that waits for a rare event is rightly constant until a sample holds one.
+        if any(output.constant for output in self.outputs):
+            return False
+        return bool(self._ruin()) or all(output.figure.decided and output.varied for output in self.outputs)
+
+    def weakest(self) -> tuple[str, Figure]:
+        """The figure to quote, and its output: a poor one if there is one, and a result rather than a state."""
+        if self._detections:
+            return "", self._detections.figure
+
+        def rank(entry: tuple[str, Figure]) -> tuple[bool, bool, bool, float]:
+            name, figure = entry
+            return not figure.poor, name in self._states, bool(figure.lacking), figure.value / figure.limit
+
+        return min(((output.name, output.figure) for output in self.outputs), key=rank)
+
+    def result(self, output: str, figure: Figure, measured: bool) -> Agreement:
+        snr = {each.name: each.snr.value for each in self.outputs}
+        counts = self._count, figure.agreed, figure.total
+        return Agreement(figure.measure, *counts, snr, self._ruin(), measured, self._kept, output, figure.interval)
+
+    def _ruin(self) -> str:
+        if self._detections and self._detections.ruin:
+            return self._detections.ruin
+        for group in self._groups:
+            outputs = [self.outputs[index] for index in group]
+            if all(output.ruin for output in outputs):
+                return outputs[0].ruin
+        return ""
 
 
 def _unscored_parts(head: Detector) -> list[list[int]]:

@@ -1,63 +1,124 @@
-"""Compare a float graph's outputs with an integer graph's, one by one."""
+"""Compare a float graph's outputs with an integer graph's, one by one, each by what it is for."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from edgeport.evaluate.decisions import Classes, Labels, Scores, class_axis
+from edgeport.evaluate.evidence import Figure, signal_to_noise
 from edgeport.evaluate.signals import Signal
 from edgeport.graph import Array, Op, Tensor
+from edgeport.heads import Classifier
+from edgeport.heads.head import apply
 
 _REARRANGING = ("RESHAPE", "SQUEEZE", "TRANSPOSE", "EXPAND_DIMS")
-_BEST_DECIBELS = 99.0
-_ENOUGH_INTEGERS = 8
+_SELECTING = ("SLICE", "STRIDED_SLICE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "AVERAGE_POOL_2D")
+_RESIZING = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE")
 
 
 class OutputComparison:
     """A concatenation is judged part by part: boxes in pixels would hide scores that were rounded to nothing."""
 
-    def __init__(self, output: Tensor, quantized: Tensor, producers: Mapping[Tensor, Op], clipped: bool) -> None:
+    def __init__(
+        self,
+        output: Tensor,
+        quantized: Tensor,
+        producers: Mapping[Tensor, Op],
+        clipped: bool,
+        head: Classifier | None = None,
+    ) -> None:
         """If it is `clipped` on purpose, values count only as far as its range goes."""
         self.name = output.name
+        self._size, self._head = output.size, head
         self._bounds = output.span[0] if output.span else -np.inf, np.inf
         if clipped and not output.span and quantized.quant:
             limits = np.iinfo(quantized.dtype)
             self._bounds = tuple(quantized.real(np.array([limits.min, limits.max])).tolist())
         self._is_integer = not (output.is_float or output.quant)
+        self._is_probability = _is_probability(output, producers)
         last = producers.get(output)
         parts = last.inputs if last and last.type == "CONCATENATION" else [output]
         self._axis = int(last.options.get("axis", 0)) if last and len(parts) > 1 else 0
         self._cuts = np.cumsum([part.shape[self._axis] for part in parts[:-1]], dtype=int)
         step = quantized.quant.scale if quantized.quant else 0.0
         self._signals = [Signal(step, _is_probability(part, producers)) for part in parts]
-        self._power = self._noise = 0.0
-        self._values = self._equal = 0
+        self._energies: list[tuple[float, float]] = []
+        self._decisions: Classes | Scores | Labels | None = None
+        self._logarithms = False
+        self._finite = True
 
     def add(self, expected: Array, got: Array) -> None:
         got = np.reshape(got, expected.shape)
         expected, got = (np.clip(np.atleast_1d(values), *self._bounds, dtype=np.float64) for values in (expected, got))
-        self._power += float((expected**2).sum())
-        self._noise += float(((got - expected) ** 2).sum())
-        self._values += expected.size
-        self._equal += int((got == expected).sum())
+        self._finite &= bool(np.isfinite(expected).all() and np.isfinite(got).all())
+        expected, got = (np.nan_to_num(values, posinf=0, neginf=0) for values in (expected, got))
+        if not self._energies:
+            self._decisions = self._choose_decisions(expected)
+        self._energies.append((float((expected**2).sum()), float(((got - expected) ** 2).sum())))
         pairs = zip(*(np.split(values, self._cuts, self._axis) for values in (expected, got)), strict=True)
         for signal, pair in zip(self._signals, pairs, strict=True):
             signal.add(*pair)
+        if self._head:
+            expected, got = apply(self._head.function, expected.ravel()), got.ravel()
+        if self._decisions:
+            self._decisions.add(np.exp(expected) if self._logarithms else expected, got)
 
     @property
-    def decibels(self) -> float:
-        """The signal-to-noise ratio, within +-99."""
-        ratio = np.nan_to_num((self._power + 1e-30) / (self._noise + 1e-40), nan=1e-30)
-        return float(np.clip(10 * np.log10(ratio + 1e-30), -_BEST_DECIBELS, _BEST_DECIBELS))
+    def snr(self) -> Figure:
+        return signal_to_noise(self._energies, self._size)
 
     @property
-    def ruined(self) -> bool:
+    def figure(self) -> Figure:
+        if self._decisions is None or (isinstance(self._decisions, Scores) and self._decisions.graded):
+            return self.snr
+        # What is only guessed to be logits may be a regression, whose largest value decides nothing.
+        if self._head and self._head.guessed and self.snr.poor:
+            return self.snr
+        return self._decisions.figure
+
+    @property
+    def constant(self) -> bool:
+        return not self._is_integer and any(signal.constant for signal in self._signals)
+
+    @property
+    def varied(self) -> bool:
+        """False while a rare answer may yet turn up among further samples."""
+        return self._decisions is None or self._decisions.varied
+
+    @property
+    def ruin(self) -> str:
+        """What shows that the output no longer follows float, as a clause; empty if it does."""
+        at_rest = isinstance(self._decisions, Scores) and self._decisions.at_rest
+        if not self._finite:
+            fault = "holds NaN or infinity on some samples"
+        elif self.constant:
+            fault = "is constant, while the float model's varies"
+            fault = fault if len(self._signals) == 1 else f"has a part that {fault}"
+        elif self._decisions and self._decisions.ruin:
+            fault = self._decisions.ruin
+        elif not (self._is_integer or at_rest) and any(signal.ruined for signal in self._signals):
+            fault = "is mostly error"
+        else:
+            return ""
+        return f"its output `{self.name}` {fault}"
+
+    def _choose_decisions(self, values: Array) -> Classes | Scores | Labels | None:
+        """By the float values, since lowering can leave a softmax in other operators."""
         if self._is_integer:
-            return self._values >= _ENOUGH_INTEGERS and self._equal < 0.4 * self._values
-        return any(signal.ruined for signal in self._signals)
+            return Labels()
+        if self._head:
+            return Classes(0)
+        self._logarithms = bool(values.max() <= 0 and class_axis(np.exp(values)) is not None)
+        if self._logarithms or self._is_probability:
+            axis = class_axis(np.exp(values) if self._logarithms else values)
+            return Scores() if axis is None else Classes(axis)
+        return None
 
 
 def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
     op = producers.get(tensor)
-    while op and op.type in _REARRANGING:
+    while op and op.type in (*_REARRANGING, *_SELECTING, *_RESIZING):
         op = producers.get(op.inputs[0])
+    if op and op.type == "CONCATENATION":
+        return all(_is_probability(part, producers) for part in op.inputs)
     return op is not None and op.type in ("SOFTMAX", "LOGISTIC")

@@ -13,6 +13,7 @@ from edgeport.evaluate.options import ModelArguments, ModelOptions
 from edgeport.evaluate.scores import Evaluation, Scores
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph
+from edgeport.graph.layout import image_shape
 from edgeport.heads import Detector, Head
 from edgeport.manifest import Preprocessing
 from edgeport.progress import Progress, silent
@@ -24,20 +25,27 @@ _ENOUGH_SAMPLES = 20
 
 
 @rule("warning")
-def no_better_than_chance(scores: Scores) -> Iterator[Observation]:
+def no_better_than_chance(scores: Scores, channels: int = 3) -> Iterator[Observation]:
     """The model scores about what guessing would.
 
-    A trained model seldom does that by itself. Usually it is fed pixels in a scale or channel order that it was not
+    A trained model seldom does that by itself. Usually it is fed values in a scale or channel order that it was not
     trained on, or its classes are in another order than the labels'. `--float` scores the source beside a converted
     model: if that does as badly, quantization is not the cause.
     """
     commonest = 100 * max(row.labels for row in scores.classes) / scores.samples
     chance = scores.metrics["map50"] < 5 if "map50" in scores.metrics else scores.headline <= commonest < 100
+    feeding = {3: "--mean, --std and --bgr", 1: "--mean and --std"}.get(channels, "scaling of its input")
     if chance and scores.samples >= _ENOUGH_SAMPLES:
         yield Observation(
             "The score is hardly better than guessing.",
-            "Check the source model's --mean, --std and --bgr, and the order of its classes (--names FILE).",
+            f"Check the source model's {feeding}, and the order of its classes (--names FILE).",
         )
+
+
+def picture_channels(graph: Graph, takes_pictures: bool) -> int:
+    """3 for colour, 1 for grey, and 0 for a model of sound or other data."""
+    shape = image_shape(graph.inputs[0].shape) if takes_pictures else None
+    return shape.channels if shape else 0
 
 
 def evaluate_model(
@@ -60,7 +68,7 @@ def evaluate_model(
     loaded = load_model(Path(model), options, kernels)
     source = None if float_model is None else load_source_of(loaded, Path(float_model), options)
     scores = score_model(loaded, data, limit, progress)
-    scores.findings.extend(no_better_than_chance(scores))
+    scores.findings.extend(no_better_than_chance(scores, picture_channels(loaded.graph, loaded.intake.takes_pictures)))
     if source is None:
         return Evaluation(**vars(scores))
     float_scores = score_model(source, data, limit, lambda _, *steps: progress("Scoring the float model", *steps))

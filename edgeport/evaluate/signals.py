@@ -1,5 +1,8 @@
 """How much of a float signal survives in its integer twin, summed over samples."""
 
+from collections import Counter
+from zlib import crc32
+
 import numpy as np
 
 from edgeport.graph import Array
@@ -9,6 +12,10 @@ _LEAST_PROBABILITY = 1 / 128
 _HARMLESS_LOG_ODDS = 0.3
 _ENOUGH_VALUES = 8
 _ENOUGH_SAMPLES = 4
+_VALUES_KEPT = 256
+_HARMLESS_PROBABILITY = 0.1
+_HARMLESS_VARIATION = 1e-3
+_ONE_WILD_IN = 50
 
 
 class Signal:
@@ -20,12 +27,29 @@ class Signal:
         self._samples = 0
         self._sum = self._squares = np.zeros(())
         self._damage = 0.0
+        self._seen: list[tuple[int, Array]] = []
+        """For each sample, a checksum of the integer model's values, and some of the float model's."""
 
     def add(self, expected: Array, got: Array) -> None:
+        self._seen.append((crc32(got.tobytes()), expected.ravel()[:: expected.size // _VALUES_KEPT + 1].copy()))
         expected, got = (self._comparable(values.astype(np.float64).ravel()) for values in (expected, got))
         self._samples += 1
         self._sum, self._squares = self._sum + expected, self._squares + expected**2
         self._damage += float(np.mean(np.maximum(np.abs(got - expected) - self._slack, 0) ** 2))
+
+    @property
+    def constant(self) -> bool:
+        """Whether the integer model gives one answer to samples that the float model tells apart.
+
+        A few samples may get another: a wild one that has set the scales is the only one that they still resolve.
+        """
+        checksum, count = Counter(checksum for checksum, _ in self._seen).most_common(1)[0]
+        if count < max(_ENOUGH_SAMPLES, self._samples - 1 - self._samples // _ONE_WILD_IN):
+            return False
+        expected = np.stack([values for other, values in self._seen if other == checksum])
+        if self._probabilities:
+            return bool(np.ptp(expected, axis=0).max() > _HARMLESS_PROBABILITY)
+        return bool(expected.var(axis=0).mean() > _HARMLESS_VARIATION**2 * np.mean(expected**2) + 1e-12)
 
     @property
     def ruined(self) -> bool:
@@ -48,3 +72,12 @@ class Signal:
             return values
         bounded = np.clip(values, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         return np.asarray(np.log(bounded / (1 - bounded)))
+
+
+def within_tolerance(expected: Array, got: Array, tolerance: float) -> bool:
+    """Whether the error's norm is at most that share of the signal's. NaN and infinity match only themselves."""
+    finite = np.isfinite(expected)
+    if not np.array_equal(expected[~finite], got[~finite], equal_nan=True):
+        return False
+    wanted = expected[finite].astype(np.float64)
+    return bool(np.linalg.norm(got[finite] - wanted) <= tolerance * (np.linalg.norm(wanted) + 0.1))

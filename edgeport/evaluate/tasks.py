@@ -1,31 +1,25 @@
-"""Compare a float model's answers with an integer model's: detections, or the likeliest class."""
+"""Compare a float model's detections with an integer model's."""
 
 from collections.abc import Sequence
-from typing import Final
 
 import numpy as np
 
+from edgeport.evaluate.evidence import Figure, share
 from edgeport.evaluate.placing import without_masks
 from edgeport.evaluate.signals import Signal
 from edgeport.graph import Array
-from edgeport.heads import Classifier, Detector
-from edgeport.heads.head import apply
+from edgeport.heads import Detector
 
 _SAME_OBJECT = 0.5
 _BEST_ANCHORS = 10
-_PROBABILITY_STEP = 1 / 256
-_CLEAR_LEAD = 0.2
-_ENOUGH_CLEAR = 8
 
 
 class DetectionComparison:
     """Each model's detections are looked for in the other's. A score that only slips past the threshold is no miss."""
 
-    measure: Final = "detections"
-
     def __init__(self, head: Detector, size: tuple[int, int]) -> None:
         self._head, self._size = without_masks(head), size
-        self.agreed = self.total = 0
+        self._counts: list[tuple[int, int]] = []
         self._scores = Signal(probabilities=True)
         self._overlaps: list[float] = []
 
@@ -36,8 +30,7 @@ class DetectionComparison:
         same = (_overlap(ours.boxes[:, None], theirs.boxes) >= _SAME_OBJECT) & (ours.classes[:, None] == theirs.classes)
         found = same.any(axis=1)[ours.scores > threshold]
         invented = (theirs.scores > threshold) & ~same.any(axis=0)
-        self.agreed += int(found.sum())
-        self.total += len(found) + int(invented.sum())
+        self._counts.append((int(found.sum()), len(found) + int(invented.sum())))
 
         # Anchor by anchor, there is something to compare even where nothing is detected.
         wanted, given = head.rows(expected), head.rows(got)
@@ -47,38 +40,15 @@ class DetectionComparison:
         self._overlaps += _overlap(wanted.boxes[best], given.boxes[best]).tolist()
 
     @property
+    def figure(self) -> Figure:
+        return share("detections", self._counts)
+
+    @property
     def ruin(self) -> str:
         if self._scores.ruined:
             return "its scores no longer follow the float model's"
         if self._overlaps and np.median(self._overlaps) < _SAME_OBJECT:
             return "its boxes no longer lie where the float model's do"
-        return ""
-
-
-class ClassComparison:
-    """Classes that the float model itself rates within an int8 step of each other are the same answer."""
-
-    measure: Final = "top1"
-
-    def __init__(self, head: Classifier) -> None:
-        self._head = head
-        self.agreed = self.total = 0
-        self._clear = self._clear_agreed = 0
-
-    def add(self, expected: Sequence[Array], got: Sequence[Array]) -> None:
-        probabilities = apply(self._head.function, expected[0].ravel())
-        second, first = np.sort(probabilities)[-2:]
-        agrees = bool(first - probabilities[got[0].argmax()] < _PROBABILITY_STEP)
-        self.agreed += agrees
-        self.total += 1
-        if first - second > _CLEAR_LEAD:
-            self._clear += 1
-            self._clear_agreed += agrees
-
-    @property
-    def ruin(self) -> str:
-        if self._clear >= _ENOUGH_CLEAR and self._clear_agreed < 0.6 * self._clear:
-            return f"it picks the float model's class for only {self._clear_agreed} of {self._clear} clear samples"
         return ""
 
 

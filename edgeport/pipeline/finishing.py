@@ -8,7 +8,7 @@ from pathlib import Path
 from edgeport import preflight
 from edgeport.build import Build
 from edgeport.evaluate import Evaluation, score_graph
-from edgeport.evaluate.scoring import no_better_than_chance
+from edgeport.evaluate.scoring import no_better_than_chance, picture_channels
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
 from edgeport.graph import Array, write_tflite
@@ -33,6 +33,8 @@ def judge(draft: Draft, options: BuildOptions) -> list[Finding]:
     graph, path = draft.choice.candidate.graph, options.source_name
     return [
         *draft.findings,
+        *rules.assumed_classifier(draft.head),
+        *rules.assumed_state(graph),
         *preflight.check_graph(graph, options.target, path),
         *preflight.check_compiled(graph, draft.choice.compiled, options.target, path),
     ]
@@ -97,7 +99,8 @@ def finish(
 
 def _evaluate(draft: Draft, data: Path, options: BuildOptions) -> Evaluation:
     scores = score_graph(draft.choice.candidate.graph, draft.head, draft.preprocessing, data, progress=options.progress)
-    scores.findings.extend(no_better_than_chance(scores))
+    channels = picture_channels(draft.choice.candidate.graph, draft.preprocessing is not None)
+    scores.findings.extend(no_better_than_chance(scores, channels))
     return Evaluation(**vars(scores), float_scores=draft.accuracy.float_scores if draft.accuracy else None)
 
 

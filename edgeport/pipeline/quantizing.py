@@ -4,26 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from edgeport import rewrites, samples, search
 from edgeport.build import Accuracy
-from edgeport.errors import BadSamples, ModelError, Rejected
-from edgeport.evaluate import agreement, score_graph
+from edgeport.errors import BadSamples, Rejected
+from edgeport.evaluate import Agreement, agreement, score_graph
+from edgeport.evaluate.agreement import judge_agreement
+from edgeport.evaluate.signals import within_tolerance
+from edgeport.evaluate.states import with_tested_states
 from edgeport.graph import Array, Graph
-from edgeport.heads import Head
 from edgeport.manifest import Preprocessing
-from edgeport.npu import Compiled, compile_graph
 from edgeport.pipeline.draft import Draft, compile_best, random_samples, with_usage
+from edgeport.pipeline.int16 import with_int8_fallback
 from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.shaping import Shaped
 from edgeport.preflight import conversion as rules
-from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples, quantize
+from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples
 from edgeport.quantize.layer_errors import MOST_SAMPLES
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner, side_threads
 from edgeport.samples import Calibration, Intake, Lazy, Overrides, input_values
 from edgeport.search import Choice
+from edgeport.search.remedies import Attempt, find_remedy
 
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
@@ -61,24 +62,39 @@ def quantize_and_compile(
         float_scores = score_graph(graph, shaped.head, preprocessing, options.data, progress=options.progress)
     inputs = found.inputs(graph)
     _require_unchanged(shaped.graph, graph, found)
+    graph, unlike = with_tested_states(graph, inputs)
+    findings += rules.assumed_no_state(unlike)
     calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if found.generated else _hold_out(inputs)
     recipe = Recipe.of(wanted.effort, wanted.activations, wanted.flash_budget is not None, found.generated)
     quantizer = Quantizer(graph, calibrating, recipe, options.progress)
-    choice, coarsened = _compile(quantizer, calibrating, wanted, options)
+    choice, finest = _compile(quantizer, calibrating, wanted, options)
 
-    integer = choice.candidate.graph
+    def compare(integer: Graph) -> Agreement:
+        if found.generated:
+            return agreement(graph, integer, shaped.head, judging, True, options.progress)
+        unseen = [] if judging is calibrating else judging
+        return judge_agreement(graph, integer, shaped.head, unseen, calibrating, options.progress)
+
+    def build_again(effort: Effort, activations: str) -> Choice:
+        options.progress(f"Trying {activations} at {effort} effort", 0, 1)
+        other = Quantizer(graph, calibrating, Recipe.of(effort, activations, recipe.coarse, found.generated))
+        changed = replace(wanted, effort=effort, activations=activations, flash_budget=None)
+        return _compile(other, calibrating, changed, options)[0]
+
     with side_threads(1) as pool:
-        errors = pool.submit(layer_errors, quantizer.graph, integer, list(judging[:MOST_SAMPLES]))
-        agreed = agreement(graph, integer, shaped.head, judging, found.generated, options.progress)
-    held_out = not found.generated and judging is not calibrating
+        errors = pool.submit(layer_errors, quantizer.graph, choice.candidate.graph, list(judging[:MOST_SAMPLES]))
+        agreed = compare(choice.candidate.graph)
+    held_out = not found.generated and not agreed.calibration_samples
     accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors.result(), float_scores)
-    if agreed.collapsed:
-        remedy = "Raise --flash-budget." if coarsened else None
-        if not coarsened and recipe.activations == "int8":
-            remedy = _offer_int16(graph, shaped.head, calibrating, judging, choice.compiled, options)
-        raise Rejected(rules.collapsed_accuracy(agreed.ruin, accuracy.worst_layers(), remedy) + findings)
-    if agreed.poor:
-        findings += rules.poor_agreement(str(agreed), accuracy.worst_layers())
+    if agreed.collapsed or agreed.poor:
+        attempt = Attempt(
+            wanted.effort, wanted.activations, wanted.flash_budget, options.target, choice, finest, agreed
+        )
+        worst, remedy = accuracy.worst_layers(), find_remedy(attempt, build_again, compare)
+        remedy = rules.with_likely_causes(remedy, graph, preprocessing, found.generated, worst)
+        if agreed.collapsed:
+            raise Rejected(rules.collapsed_accuracy(agreed.ruin, worst, remedy) + findings)
+        findings += rules.poor_agreement(str(agreed), worst, remedy)
     return Draft(choice, preprocessing, shaped.head, judging, findings, accuracy)
 
 
@@ -94,7 +110,7 @@ def _require_unchanged(before: Graph, after: Graph, found: Calibration) -> None:
         sample = [input_values(sample[0], found.preprocessing, before.inputs[0])]
     results = zip(before.outputs, Runner(before)(*sample), Runner(after)(*found.inputs(after)[0]), strict=True)
     for tensor, wanted, got in results:
-        if tensor.is_float and np.linalg.norm(got - wanted) > _REWRITE_TOLERANCE * (np.linalg.norm(wanted) + 0.1):
+        if tensor.is_float and not within_tolerance(wanted, got, _REWRITE_TOLERANCE):
             raise RewriteFailed(
                 f"Rewriting the model for the NPU changed its output {tensor.name}.",
                 "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
@@ -136,12 +152,13 @@ def _hold_out(inputs: Samples) -> tuple[Samples, Samples]:
 
 def _compile(
     quantizer: Quantizer, calibrating: Samples, wanted: QuantizeOptions, options: BuildOptions
-) -> tuple[Choice, bool]:
-    """The compiled model, and whether its weights had to be coarsened."""
+) -> tuple[Choice, Choice]:
+    """The compiled model, and the one with the finest weights. They differ only under a flash budget."""
     dense_on_cpu: set[str] = set()
+    in_int8: set[tuple[str, str]] = set()
 
     def compile_(steps: Mapping[Layer, Array]) -> Choice:
-        integer = quantizer.quantize(steps, dense_on_cpu)
+        integer = quantizer.quantize(steps, dense_on_cpu, in_int8)
         only_two = wanted.effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA
         forms = [integer] if wanted.effort == "fast" else search.variants(integer, options.target, only_two)
         return compile_best(forms, options)
@@ -150,24 +167,8 @@ def _compile(
     dense_on_cpu.update(layer.op.label for layer in finest.compiled.refusals if layer.op.type == "FULLY_CONNECTED")
     if dense_on_cpu:
         finest = compile_({})
+    finest = with_int8_fallback(finest, in_int8, lambda: compile_({}))
     if wanted.flash_budget is None:
-        return finest, False
+        return finest, finest
     choice = search.within_flash(quantizer, calibrating, finest, wanted.flash_budget, compile_, options.progress)
-    return choice, choice is not finest
-
-
-def _offer_int16(
-    graph: Graph, head: Head | None, calibrating: Samples, judging: Samples, narrow: Compiled, options: BuildOptions
-) -> str | None:
-    options.progress("Trying int16", 0, 1)
-    try:
-        integer = quantize(graph, calibrating, Recipe.of("fast", "int16"))
-        agreed, wide = agreement(graph, integer, head, judging), compile_graph(integer, options.target)
-    except ModelError:
-        return None
-    cost = f"an estimated {wide.cycles:,} cycles in place of {narrow.cycles:,}"
-    if wide.cpu_ops > narrow.cpu_ops:
-        cost += f", and {wide.cpu_ops:,} operators on the CPU"
-    if agreed.collapsed:
-        return f"--activations int16 ({cost}) was tried, and collapses too."
-    return f"Use --activations int16: it was tried and does not collapse, for {cost}."
+    return choice, finest

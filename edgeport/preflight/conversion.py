@@ -1,13 +1,26 @@
 """Rules about how a conversion went: its samples, its cut, its accuracy and its verification."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from edgeport.findings import Observation, rule
+from edgeport.graph import Graph
+from edgeport.graph.states import Pair, state_pairs, states_are_guessed
+from edgeport.heads import Classifier, Head
+from edgeport.manifest import Preprocessing
 from edgeport.preflight.subject import kib, listed
 from edgeport.quantize import LayerError
+from edgeport.quantize.operators import has_weights
 
-_WIDER = "--activations int16"
-_BETTER_SAMPLES = "Check that the samples are like the real input and that --mean, --std and --bgr are the model's."
+
+@dataclass(frozen=True)
+class Remedy:
+    """Advice on a loss of accuracy."""
+
+    text: str
+    flags: tuple[str, ...] = ()
+    """The options that were tried and help, as words."""
 
 
 @rule("warning")
@@ -28,36 +41,105 @@ def generated_calibration(name: str) -> Iterator[Observation]:
 
 
 @rule("error")
-def collapsed_accuracy(ruin: str, worst: Sequence[LayerError], remedy: str | None) -> Iterator[Observation]:
+def collapsed_accuracy(ruin: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
     """The quantized model no longer computes what the float model does.
 
-    Every conversion runs both on the same samples. The measure suits the output: detections found again, the same
-    class, or the error against the output's own variation. The message names the layers that add the most error.
+    Every conversion runs both on the same samples. An output has collapsed if it is constant, if it loses most of the
+    float model's clear decisions, or if its error rivals its own variation. The message names the layers that add the
+    most error.
 
-    Samples that are unlike the real input, or scaled wrongly, are the usual cause. Otherwise a tensor holds values too
-    far apart for 256 levels: cut post-processing off with `--cut-at`, or use `--activations int16`, which edgeport
-    tries for you and prices in cycles.
+    edgeport tries the options that could help: a larger `--flash-budget`, `--effort default` in place of `fast`, and
+    `--activations int16`. It names the first that does, with its cost. Where none does, the usual cause is samples
+    that are unlike the real input, or post-processing inside the model, which `--cut-at` leaves out.
     """
     yield Observation(
         f"Accuracy has collapsed in the quantized model: {ruin}.{_blame(worst)}",
-        " ".join(filter(None, (remedy, _BETTER_SAMPLES, "If a named layer is post-processing, use --cut-at."))),
+        remedy.text,
         layers=tuple(error.layer for error in worst),
+        rerun=remedy.flags,
     )
 
 
 @rule("warning")
-def poor_agreement(summary: str, worst: Sequence[LayerError]) -> Iterator[Observation]:
+def poor_agreement(summary: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
     """The quantized model works, but agrees with the float model less than most do.
 
-    Measure the loss on labelled data with `edgeport eval NAME_int8.tflite --data PATH --float MODEL`. If it matters,
-    give more samples, use `--effort max`, relax `--flash-budget`, or use `--activations int16`, which takes about
-    twice the cycles and memory.
+    Under 75% of its decisions are the float model's or, for an output that is a signal, its signal-to-noise ratio is
+    under 12 dB. edgeport tries a larger `--flash-budget`, `--effort default` in place of `fast`, and
+    `--activations int16`, and names the first that helps, with its cost.
+
+    For a classifier or a detector, `--data LABELLED` shows how much accuracy is lost.
     """
     yield Observation(
         f"The quantized model agrees poorly with float: {summary}.{_blame(worst)}",
-        f"{_BETTER_SAMPLES} Measure the loss with `edgeport eval`; --effort max or {_WIDER} wins some back.",
+        remedy.text,
         layers=tuple(error.layer for error in worst),
+        rerun=remedy.flags,
     )
+
+
+def with_likely_causes(
+    remedy: Remedy, graph: Graph, preprocessing: Preprocessing | None, generated: bool, worst: Sequence[LayerError]
+) -> Remedy:
+    """Where no option helps, add what else can be wrong with a model of this kind."""
+    if remedy.flags:
+        return remedy
+    if generated:
+        samples = "Give about 100 real pictures with --calib FOLDER."
+    elif preprocessing:
+        flags = "--mean, --std and --bgr" if graph.inputs[0].shape[3] == 3 else "--mean and --std"
+        samples = f"Check that the pictures are like the real ones, and that {flags} are those of training."
+    else:
+        samples = "Check that the samples are real inputs, scaled as in training, with no stray values among them."
+    cut = ""
+    if worst and _follows_all_weights(graph, worst[0].layer):
+        cut = f"If {worst[0].layer} is post-processing, end the model before it with --cut-at TENSOR."
+    return Remedy(" ".join(filter(None, (remedy.text, samples, cut))))
+
+
+@rule("info")
+def assumed_classifier(head: Head | None) -> Iterator[Observation]:
+    """The model was taken for a classifier, though it ends in no softmax and names no classes.
+
+    Its one output is a vector from a linear layer, which is what logits look like. So does an embedding or a
+    regression. The guess sets `head` in `NAME.json`, the generated decoder, and how agreement is measured; the
+    model's values do not depend on it. `--classifier` or `--names` confirms it, and `--no-classifier` denies it.
+    """
+    if isinstance(head, Classifier) and head.guessed:
+        yield Observation(
+            f"The output's {len(head.names):,} values are taken for class logits, by its shape alone.",
+            "If they are an embedding or a regression, convert with --no-classifier; --classifier confirms the guess.",
+        )
+
+
+@rule("info")
+def assumed_state(graph: Graph) -> Iterator[Observation]:
+    """An output was taken for state that is fed back as an input, since the two have one shape.
+
+    The pair is listed under `states` in `NAME.json`, and the generated `NAME_step` overwrites that input on every call.
+    Give `--state IN=OUT` once for each true pair, or `--state none`.
+    """
+    if (pairs := state_pairs(graph)) and states_are_guessed(graph):
+        fed = listed([f"`{state_out.name}` as `{state_in.name}`" for state_in, state_out in pairs])
+        yield Observation(
+            f"The model is taken to have state, by its shapes: each step feeds back {fed}.",
+            f"Confirm that with {_state_flags(pairs)}, or deny it with --state none.",
+        )
+
+
+@rule("info")
+def assumed_no_state(unlike: Sequence[Pair]) -> Iterator[Observation]:
+    """An input and an output have one shape, as a state's do, but were not paired.
+
+    The samples of the input are unlike the values that the output takes, in their mean or their spread. If it is a
+    state, and its samples were made up, record real ones from a run of the float model, and give `--state IN=OUT`.
+    """
+    if unlike:
+        pairs = listed([f"`{state_in.name}` and `{state_out.name}`" for state_in, state_out in unlike])
+        yield Observation(
+            f"{pairs} have one shape but unlike values, so the output is not fed back as the input.",
+            f"If it should be, give {_state_flags(unlike)}, and the same for any other pair.",
+        )
 
 
 @rule("warning")
@@ -163,6 +245,17 @@ def not_verified(reason: str) -> Iterator[Observation]:
         f"The compiled model is not verified: {reason}.",
         "Compare the board's outputs with those of `edgeport run` on the int8 file.",
     )
+
+
+def _state_flags(pairs: Sequence[Pair]) -> str:
+    return " ".join(f"--state {shlex.quote(f'{state_in.name}={state_out.name}')}" for state_in, state_out in pairs)
+
+
+def _follows_all_weights(graph: Graph, layer: str) -> bool:
+    """Whether the model has layers with weights, and this one comes after the last of them."""
+    weighted = [index for index, op in enumerate(graph.ops) if has_weights(op)]
+    places = [index for index, op in enumerate(graph.ops) if op.label == layer]
+    return bool(weighted and places) and places[0] > weighted[-1]
 
 
 def _blame(worst: Sequence[LayerError]) -> str:

@@ -95,8 +95,10 @@ def _accuracy(build: "Build") -> Tile:
     if not (accuracy := build.accuracy):
         return Tile("Accuracy", "as the source", "It was quantized already. --data scores it on labelled samples")
     agreement = accuracy.agreement
+    if agreement.lacking:
+        return Tile("Against float", "not measured", agreement.lacking[0].upper() + agreement.lacking[1:])
     if agreement.value is None:
         return Tile("Against float", "not measured", "The samples were generated. Give --calib", "warning")
-    figure = f"{agreement.value:.1f}{' dB' if agreement.measure == 'snr' else '%'}"
-    note = f"{str(agreement).removeprefix(figure).strip()}, {'held out' if accuracy.held_out else 'not held out'}"
+    figure = f"{agreement.value:.1f}{agreement.unit}"
+    note = f"{str(agreement).removeprefix(figure).strip()}, {agreement.certainty}"
     return Tile("Against float", figure, note, "warning" if agreement.poor else "plain")

@@ -1,0 +1,115 @@
+"""A figure for agreement with float, and how sure the samples make it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edgeport.graph import Array
+
+Measure = Literal["detections", "top1", "positives", "positions", "sequences", "values", "snr"]
+
+POOR_PERCENT = 75
+POOR_DECIBELS = 12
+ENOUGH_ANSWERS = 20
+ENOUGH_SAMPLES = 4
+_ENOUGH_MISSES = 4
+_BEST_DECIBELS = 99.0
+_Z = 1.96
+_RESAMPLINGS = 200
+
+ANSWERS = {
+    "detections": "detections",
+    "top1": "samples with a leading class",
+    "positives": "scores above 0.5",
+    "positions": "positions outside the commonest class",
+    "sequences": "samples with a sequence to read",
+    "values": "values other than the commonest",
+    "snr": "values",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    measure: Measure
+    value: float
+    """Percent, or dB for "snr"."""
+    interval: tuple[float, float]
+    """The 95% confidence interval of `value`."""
+    agreed: int = 0
+    total: int = 0
+    lacking: str = ""
+    """Why the samples are too few to quote `value`; empty if they are enough."""
+
+    @property
+    def limit(self) -> float:
+        return POOR_DECIBELS if self.measure == "snr" else POOR_PERCENT
+
+    @property
+    def poor(self) -> bool:
+        return not self.lacking and self.value < self.limit
+
+    @property
+    def decided(self) -> bool:
+        """Whether more samples are unlikely to change the verdict."""
+        return not self.lacking and not self.interval[0] < self.limit <= self.interval[1]
+
+
+def share(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
+    """From each sample's number of answers that agree, and of all answers."""
+    table = np.array(counts, np.float64).reshape(-1, 2)
+    agreed, total = map(int, table.sum(axis=0))
+    if not total:
+        return Figure(measure, 0, (0, 100), lacking=_lacking(measure, 0, len(table)))
+    value = 100 * agreed / total
+    # One sample's answers go wrong together, which the Wilson interval does not allow for and resampling does.
+    sums = _resampled(table)
+    bounds = [*_wilson(agreed, total), *_central(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0)]
+    plainly_poor = total - agreed >= _ENOUGH_MISSES and value < POOR_PERCENT
+    plainly_good = len(table) >= ENOUGH_ANSWERS and min(bounds) >= POOR_PERCENT
+    lacking = "" if plainly_poor or plainly_good else _lacking(measure, total, len(table))
+    return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
+
+
+def signal_to_noise(energies: Sequence[tuple[float, float]], size: int) -> Figure:
+    """From each sample's sum of squares of the signal, and of the error, over `size` values."""
+    table = np.array(energies, np.float64).reshape(-1, 2)
+    value, resampled = float(_decibels(table.sum(axis=0))), _decibels(_resampled(table))
+    bounds = [value, *_central(resampled, np.isfinite(resampled))]
+    lacking = _lacking("snr", size * len(table), len(table))
+    if not table[:, 0].any():
+        lacking = "the float output is zero on every sample"
+    return Figure("snr", value, (min(bounds), max(bounds)), lacking=lacking)
+
+
+def _lacking(measure: Measure, total: int, samples: int) -> str:
+    if samples < ENOUGH_SAMPLES:
+        return f"{samples} sample{' is' if samples == 1 else 's are'} too few"
+    if total >= ENOUGH_ANSWERS:
+        return ""
+    if total == samples and measure in ("top1", "sequences", "snr"):
+        return f"{samples} samples are too few; it takes {ENOUGH_ANSWERS}"
+    return f"it takes {ENOUGH_ANSWERS} {ANSWERS[measure]}, and {samples} samples give {total or 'none'}"
+
+
+def _wilson(agreed: int, total: int) -> tuple[float, float]:
+    centre = (agreed + _Z**2 / 2) / (total + _Z**2)
+    half = _Z * (agreed * (total - agreed) / total + _Z**2 / 4) ** 0.5 / (total + _Z**2)
+    return 100 * max(centre - half, 0), 100 * min(centre + half, 1)
+
+
+def _resampled(table: Array) -> Array:
+    """The columns' sums over bootstrap resamples of the rows."""
+    rows = np.random.default_rng(0).integers(len(table), size=(_RESAMPLINGS, len(table)))
+    return np.asarray(table[rows].sum(axis=1))
+
+
+def _central(values: Array, usable: Array) -> list[float]:
+    return list(np.percentile(values[usable], [2.5, 97.5]).tolist()) if usable.any() else []
+
+
+def _decibels(energies: Array) -> Array:
+    """Within +-99. NaN counts as all noise."""
+    ratio = np.nan_to_num((energies[..., 0] + 1e-30) / (energies[..., 1] + 1e-40), nan=1e-30)
+    return np.asarray(np.clip(10 * np.log10(ratio + 1e-30), -_BEST_DECIBELS, _BEST_DECIBELS))
