@@ -29,7 +29,7 @@ from edgeport.pipeline.shaping import Shaped, shape
 from edgeport.pipeline.sizing import with_size_advice
 from edgeport.pipeline.target_options import parse_bytes
 from edgeport.quantize import Effort
-from edgeport.samples import Overrides
+from edgeport.samples import Intake, Overrides, kind_doubts
 
 
 class ConvertArguments(BuildArguments, ModelArguments, total=False):
@@ -71,6 +71,7 @@ def convert(
     metadata, constants = source.metadata, source.constants
     del source  # Its runtime holds another copy of the weights.
     if is_quantized(shaped.graph):
+        shaped = _with_kind_doubts(shaped, metadata, wanted.overrides) if calib is None else shaped
         draft = keep_quantization(shaped, metadata, wanted, options)
     else:
         draft = quantize_and_compile(shaped, metadata, wanted, options)
@@ -84,7 +85,7 @@ def compile(
     model: Path | str, *, input_kind: Literal["picture", "data"] | None = None, **arguments: Unpack[BuildArguments]
 ) -> Build:
     """Take anyone's int8 `.tflite` through exact rewrites, table fusion and Vela, and write its files."""
-    options = BuildOptions.parse(model, **arguments)
+    options, overrides = BuildOptions.parse(model, **arguments), Overrides(input_kind=input_kind)
     check_folder(options)
     graph = load_tflite(Path(model))
     require_no_errors(preflight.check_graph(graph, options.target, str(model)))
@@ -97,12 +98,19 @@ def compile(
         network = _integer_network(Path(model))
         shaped = shape(network, None, options)
     shaped = replace(shaped, graph=with_states(shaped.graph, options.state))
-    draft = fitted(compile_integer(shaped, metadata, Overrides(input_kind=input_kind), None, options), options)
+    shaped = _with_kind_doubts(shaped, metadata, overrides)
+    draft = fitted(compile_integer(shaped, metadata, overrides, None, options), options)
     findings = judge(draft, options)
     if search.overflows(draft.choice.compiled, options.target):
         with suppress(EdgeportError):
             findings = with_size_advice(findings, draft, network or _integer_network(Path(model)), options)
     return finish(draft, findings, options.settings(), options, remainder=network.remainder if network else None)
+
+
+def _with_kind_doubts(shaped: Shaped, metadata: dict[str, str], overrides: Overrides) -> Shaped:
+    """A quantized model needs no samples, yet its record and its firmware say whether it takes a picture."""
+    intake = Intake(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
+    return replace(shaped, findings=[*shaped.findings, *kind_doubts(intake)])
 
 
 def _own_head(graph: Graph, metadata: dict[str, str]) -> heads.Head | None:

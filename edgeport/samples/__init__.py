@@ -4,7 +4,7 @@ from edgeport.samples.calibration import Calibration, calibration
 from edgeport.samples.intake import Intake, Overrides
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
-from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, picture_shape
+from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, kind_doubts, picture_shape
 
 __all__ = [
     "Calibration",
@@ -19,6 +19,7 @@ __all__ = [
     "from_arrays",
     "from_pictures",
     "input_values",
+    "kind_doubts",
     "picture_shape",
     "read_picture",
     "spread",

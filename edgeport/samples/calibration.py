@@ -110,8 +110,8 @@ def _read_pictures(files: Sequence[Path], intake: Intake) -> SampleSet:
         dark = doubts.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
         if 2 * len(narrow) > len(names):
             raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
-        blank = screening.blank_pictures(loaded, names)
-        loaded, findings = _without(loaded, blank), findings + dark + _left_out(blank, names)
+        blank, faint = screening.blank_pictures(loaded, names)
+        loaded, findings = _without(loaded, blank), findings + dark + faint + _left_out(blank, names)
     found = from_pictures(loaded, intake)
     return replace(found, findings=findings + found.findings)
 
@@ -136,10 +136,9 @@ def _read_arrays(origin: Path, files: Sequence[Path], intake: Intake, limit: int
     if (pixels := as_pictures(found, intake)) is None:
         screening.require_not_truncated(stored, inputs, names)
         return replace(found, findings=findings + found.findings)
-    blank = screening.blank_pictures(pixels, names)
-    return SampleSet(
-        _without(found.samples, blank), found.preprocessing, findings + _left_out(blank, names) + found.findings
-    )
+    blank, faint = screening.blank_pictures(pixels, names)
+    findings += faint + _left_out(blank, names) + found.findings
+    return SampleSet(_without(found.samples, blank), found.preprocessing, findings)
 
 
 def _needs_screening(intake: Intake) -> bool:

@@ -12,6 +12,7 @@ from edgeport.samples.pictures import narrow_bit_depths
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
 
 _ENOUGH_SAMPLES = 8
+_ENOUGH_CONTRAST = 72
 
 
 @rule("warning")
@@ -131,7 +132,8 @@ def guessed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Obser
     else:
         yield Observation(
             f"The input {inputs} is taken to be data and not a picture, going by {basis}.",
-            "If it is a picture, give the --mean and --std that training used. --input-kind data confirms the guess.",
+            "If it is a picture, use --input-kind picture; float samples then need the --mean and --std that made "
+            "them. --input-kind data confirms the guess.",
         )
 
 
@@ -148,6 +150,22 @@ def unusable_samples(names: Sequence[str], total: int, fault: str) -> Iterator[O
             f"Left out {len(names)} of {total} calibration samples, for {fault}: {some(names)}.",
             "Correct or remove such samples. If they are real inputs that the model must handle, add --keep-samples.",
             details=tuple(names),
+        )
+
+
+@rule("warning")
+def faint_samples(contrast: float) -> Iterator[Observation]:
+    """Every calibration picture is dark or has little contrast.
+
+    Ranges are set from the samples, so the model suits such pictures and clips ordinary ones. Agreement is measured on
+    the same kind of picture, and does not show that. If the camera never gives more, as at night or in a thermal
+    image, the samples are right, and `--keep-samples` says so.
+    """
+    if contrast < _ENOUGH_CONTRAST:
+        yield Observation(
+            f"No calibration picture has more than about {contrast:.0f} of 255 levels of contrast, so the model will "
+            "clip pictures that have more.",
+            "Add well-lit pictures or, if the device sees only such faint ones, confirm that with --keep-samples.",
         )
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeport.errors import BadSamples
+from edgeport.findings import Finding
 from edgeport.graph import Array, Tensor
-from edgeport.samples.doubts import some
+from edgeport.samples.doubts import faint_samples, some
 from edgeport.samples.lazy import Sample
 
 _INSIST = "If they are what the device will see, insist with --keep-samples."
@@ -19,8 +20,10 @@ _BLACK = 16
 """A set with no brighter pixel than this uses 4 of its 8 bits."""
 _FLAT = 8
 """The most grey levels that a flat picture spans once its noise is averaged away."""
-_NOISE = 48
-"""The most that noise spans. A larger step is a detail, however few pixels it has."""
+_NOISE = 10
+"""The largest standard deviation that passes for a sensor's noise."""
+_DETAIL = 48
+"""A step this large, and far outside the noise, is a detail however few pixels it has."""
 
 _FEWEST_COMPARED = 8
 _WILD = 16
@@ -34,8 +37,11 @@ class Unusable(NamedTuple):
     fault: str = ""
 
 
-def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> Unusable:
-    """Black or nearly flat ones among uint8 pictures [height, width, channels], before any letterbox is added."""
+def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unusable, list[Finding]]:
+    """Black or nearly flat ones among uint8 pictures [height, width, channels], and a warning if all are faint.
+
+    The pictures must not have a letterbox yet, since its border would pass for contrast.
+    """
     levels, contrasts = np.zeros(256, bool), []
     for picture in pictures:
         levels |= np.bincount(picture.ravel(), minlength=256) > 0
@@ -64,13 +70,14 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> Unusable:
         )
     # In a dim set, the dimmest pictures are not blank.
     blank = np.flatnonzero(np.array(contrasts) <= min(_FLAT, typical / 8))
-    return Unusable(blank.tolist(), "being black or nearly flat")
+    return Unusable(blank.tolist(), "being black or nearly flat"), faint_samples(max(contrasts))
 
 
 def _contrast(picture: Array) -> float:
     """The grey levels that a picture spans in its most varied channel, without its noise."""
     planes = np.ascontiguousarray(picture.transpose(2, 0, 1))
-    if (span := float(np.ptp(planes, axis=(1, 2)).max())) > _NOISE:
+    span, deviation = float(np.ptp(planes, axis=(1, 2)).max()), float(planes.std((1, 2), np.float32).max())
+    if deviation > _NOISE or span > max(_DETAIL, 12 * deviation):
         return span
     side = int(np.clip(min(picture.shape[:2]) // 8, 1, 8))
     rows, columns = picture.shape[0] // side, picture.shape[1] // side

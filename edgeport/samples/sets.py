@@ -118,8 +118,12 @@ def as_pictures(found: SampleSet, intake: Intake) -> Sequence[Array] | None:
 
 def kind_doubts(intake: Intake) -> list[Finding]:
     """For a run with no real samples to show what the input is."""
-    guessed = intake.takes_pictures and not intake.known_picture
-    return doubts.guessed_input_kind(intake.describe_inputs(), True, "its shape alone") if guessed else []
+    if intake.shape is None or intake.known_picture:
+        return []
+    short, long = sorted(intake.shape[:2])
+    if intake.takes_pictures or (short >= 16 and long <= 2 * short):
+        return doubts.guessed_input_kind(intake.describe_inputs(), intake.takes_pictures, "its shape alone")
+    return []
 
 
 def _as_values(arrays: Sequence[Sample], intake: Intake) -> SampleSet:

@@ -31,6 +31,7 @@ def require_pixel_units(mean: Numbers | None, std: Numbers | None) -> None:
     raise ScalingUnits(
         f"{given} is not in pixel units: the model is fed (pixel - mean) / std, with pixels in 0..255 and not 0..1.",
         f"Use {meant}. If training did apply these numbers to 0..255 pixels, insist with --force-scaling.",
+        rerun=meant.split(),
     )
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgeport import convert
+from edgeport import compile, convert
 from edgeport.cli.rerun import rerun_command
 from edgeport.errors import BadSamples, UsageError
 from edgeport.evaluate import ModelOptions, run_model
 from edgeport.graph import Builder
 from edgeport.graph.write import write_tflite
+from edgeport.quantize import Recipe, quantize
 from edgeport.samples import calibration
 from edgeport.samples.scaling import IMAGENET
 from edgeport.samples.units import ScalingUnits
@@ -76,6 +77,14 @@ def test_convert_and_run_both_refuse_the_slip(model, tmp_path):
     with pytest.raises(ScalingUnits):
         run_model(model, folder, mean=0.5, std=0.5)
     assert not (tmp_path / "out").exists()
+
+
+def test_compile_says_its_guess_and_takes_the_correction(tmp_path):
+    graph = quantize(network((1, 16, 16, 1)), [[RNG.normal(size=(1, 16, 16, 1)).astype("f4")]], Recipe.of("fast"))
+    (path := tmp_path / "int8.tflite").write_bytes(write_tflite(graph))
+    guessed, told = (compile(path, input_kind=kind, output=tmp_path, verify=False) for kind in (None, "data"))
+    assert "guessed-input-kind" in codes(guessed) and guessed.preprocessing
+    assert "guessed-input-kind" not in codes(told) and told.preprocessing is None
 
 
 def test_run_says_that_12_bit_data_is_nearly_black(model, tmp_path):

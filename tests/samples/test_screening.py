@@ -37,6 +37,7 @@ def drawn(text):
     [
         (rng().integers(0, 6, PIXELS.shape), "black or nearly so"),
         (PIXELS // 16, "black or nearly so"),
+        (rng().normal(60, 5, PIXELS.shape), "nearly flat"),
         (rng().normal(128, 3, PIXELS.shape), "nearly flat"),
         (rng().integers(0, 256, (12, 1, 1, 3)) + 0 * PIXELS, "nearly flat"),
         (np.concatenate([0 * PIXELS[:9], PIXELS[9:]]), "9 of 12 .* nearly flat"),
@@ -79,7 +80,8 @@ def test_flat_float_pictures_are_refused(tmp_path, told):
 def test_dark_sparse_and_faint_pictures_pass(tmp_path, save, pictures):
     found = calibrate(save(tmp_path, pictures.astype(np.uint8)), std=(255,))
     np.testing.assert_array_equal(stacked(found), pictures)
-    assert not found.findings
+    assert codes(found) == (["faint-samples"] if np.ptp(pictures) < 50 else [])
+    assert not calibrate(tmp_path, std=(255,), keep_samples=True).findings
 
 
 @pytest.mark.parametrize(("save", "name"), [(as_array, "sample 3 of calib.npy"), (as_files, "03.png")])
