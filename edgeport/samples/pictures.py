@@ -18,7 +18,7 @@ from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".pgm", ".ppm"}
@@ -145,7 +145,7 @@ def _to_eight_bits(values: Array) -> Array:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["Image"]:
+def _opened(path: Path) -> Iterator["ImageFile"]:
     from PIL import Image, UnidentifiedImageError
 
     shrink = "Scale the picture down."
