@@ -14,6 +14,7 @@ from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
 from edgeport.rewrites.shared_weights import bias_clashes, without_bias_clashes
+from edgeport.rewrites.spacers import with_table_reloads
 from edgeport.rewrites.variants import VARIANTS, stage_inputs, stage_outputs
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "simplify",
     "stage_inputs",
     "stage_outputs",
+    "with_table_reloads",
     "without_bias_clashes",
 ]
 

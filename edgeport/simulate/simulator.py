@@ -1,16 +1,18 @@
 """Run a compiled model, or one of its command streams, without an NPU."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 
 from edgeport.graph import Array, Graph
-from edgeport.simulate.arena import Arena
-from edgeport.simulate.hardware.faults import faults_as_errors
+from edgeport.simulate.arena import Arena, npu_ops
+from edgeport.simulate.hardware.commands import read_commands
+from edgeport.simulate.hardware.faults import Corrupt, NotModelled, faults_as_errors
 from edgeport.simulate.hardware.machine import Machine
 from edgeport.simulate.hardware.memory import Region
 from edgeport.simulate.hardware.probe import Probe
+from edgeport.simulate.hardware.table_memory import first_stale_lookup
 from edgeport.simulate.hardware.weights import WeightCache
 from edgeport.simulate.program import Program
 
@@ -47,3 +49,12 @@ def run_command_stream(payload: bytes, regions: Sequence[bytes | bytearray | mem
     weights = WeightCache()
     with faults_as_errors(), closing(weights.decoder):
         Machine(payload, weights).run(memory, Probe())
+
+
+def reads_stale_table(compiled: Graph) -> bool:
+    """Whether a command stream reads a lookup table that has been overwritten. Nothing is run, so this is quick."""
+    for op in npu_ops([compiled, *compiled.subgraphs]):
+        with suppress(Corrupt, NotModelled):  # Verification reports these.
+            if first_stale_lookup(read_commands(op.inputs[0].value.tobytes())[1]):
+                return True
+    return False

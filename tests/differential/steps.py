@@ -300,7 +300,9 @@ def shape_arithmetic(net, kind, x):
     if kind == "Size":
         return net.Reshape(x, net.Concat(ints(1), net.Unsqueeze(net.Size(x), ints(0)), axis=0))
     value = numpy_helper.from_array(floats(0.4))
-    return net.Add(x, net.Constant(value=value) if kind == "Constant" else net.ConstantOfShape(net.Shape(x), value=value))
+    return net.Add(
+        x, net.Constant(value=value) if kind == "Constant" else net.ConstantOfShape(net.Shape(x), value=value)
+    )
 
 
 @step("DepthToSpace")

@@ -3,10 +3,13 @@
 a slice with a step                            =>   slice -> MAX_POOL_2D 1x1 with that stride
 MIRROR_PAD, unless a convolution's or pool's   =>   the borders, reversed -> CONCATENATION
 TRANSPOSE -> TANH                              =>   TANH -> TRANSPOSE
+a slice -> REDUCE_MAX                          =>   slice -> copy -> REDUCE_MAX
+REDUCE_MAX -> CONCATENATION or PAD             =>   REDUCE_MAX -> copy -> CONCATENATION or PAD
 
 Vela moves a slice into its reader, where the step is mishandled by a padded convolution and by some elementwise
 operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows. A table
-that it has fused with a transpose goes wrong when the result is padded.
+that it has fused with a transpose goes wrong when the result is padded. It reshapes a reduction's input and
+output, and forgets then that either may be part of a larger tensor (`DecomposeReduce` in `scheduler_decompose.cpp`).
 """
 
 import numpy as np
@@ -16,11 +19,13 @@ from edgeport.graph.shapes import CONVOLUTIONS, POOLS, UNARY
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.gather import is_movable, select
-from edgeport.rewrites.simplifications.slices import plain_ranges
+from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
+from edgeport.rewrites.spacers import spacer
 from edgeport.rewrites.views import keeps_values, permutation
 from edgeport.rewrites.windows import pad_margins
 
 _SYMMETRIC = 1
+_REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "SUM", "ARG_MAX")
 
 
 @rewrite("STRIDED_SLICE")
@@ -62,3 +67,22 @@ def mirror_by_selection(op: Op, edit: Editor) -> Tensor | None:
 
 def _backwards(x: Tensor, axis: int, start: int, length: int, edit: Editor) -> list[Tensor | None]:
     return [select(edit.slice(x, axis, start, start + length), axis, np.arange(length)[::-1], edit)] if length else []
+
+
+@rewrite(*_REDUCTIONS)
+def copy_slice_before_reduction(op: Op, edit: Editor) -> Tensor | None:
+    x = op.inputs[0]
+    return edit.redo(op, spacer(x, edit)) if _comes_from(x, edit, *SLICES, "SPLIT", "SPLIT_V", "UNPACK") else None
+
+
+@rewrite("CONCATENATION", "PACK", "PAD", "PADV2", "MIRROR_PAD")
+def copy_reduction_before_joining(op: Op, edit: Editor) -> Tensor | None:
+    copies = {x: spacer(x, edit) for x in dict.fromkeys(op.inputs) if _comes_from(x, edit, *_REDUCTIONS)}
+    return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
+
+
+def _comes_from(x: Tensor, edit: Editor, *types: str) -> bool:
+    """Whether an activation is written by one of these operators, looking through the reshapes that Vela removes."""
+    while reshape := edit.writer(x, "RESHAPE"):
+        x = reshape.inputs[0]
+    return (x.is_float or x.quant is not None) and edit.writer(x, *types) is not None

@@ -9,10 +9,10 @@ from edgeport.graph import Array
 from edgeport.simulate.hardware.bus import Bus, element_type, zero_point
 from edgeport.simulate.hardware.commands import Command
 from edgeport.simulate.hardware.faults import NotModelled
+from edgeport.simulate.hardware.table_memory import FIRST_TABLE
 
 _U85_TABLES = {1: ("u1", "u1"), 4: ("i1", "i1"), 5: ("i1", "i2"), 7: ("i1", "i4"), 8: ("i2", "i2"), 9: ("i2", "i4")}
 """The types of a table's index and of its result."""
-_U55_FIRST_TABLE = 16
 
 
 def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
@@ -23,7 +23,7 @@ def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
     if command.npu.is_u85:
         curve, slot = {10: "TANH", 11: "SIGMOID"}.get(function), command.bits("ACTIVATION", 5, 3)
     else:
-        curve, slot = {3: "TANH", 4: "SIGMOID"}.get(function), function - _U55_FIRST_TABLE
+        curve, slot = {3: "TANH", 4: "SIGMOID"}.get(function), function - FIRST_TABLE
     if curve:
         if dtype != np.int16:
             raise NotModelled(f"the {curve} activation with an output of type {dtype}")
@@ -44,7 +44,7 @@ def _table_types(command: Command, function: int, dtype: np.dtype[Any]) -> tuple
     if command.npu.is_u85:
         index, result = command.choice("activation function", function, _U85_TABLES)
         return np.dtype(index), np.dtype(result)
-    command.choice("activation function", function, dict.fromkeys(range(_U55_FIRST_TABLE, _U55_FIRST_TABLE + 8)))
+    command.choice("activation function", function, dict.fromkeys(range(FIRST_TABLE, FIRST_TABLE + 8)))
     index_type = _forced_type(command) or dtype
     if index_type.itemsize > 2:
         raise NotModelled("a table with a 32-bit index")

@@ -19,6 +19,7 @@ from edgeport.simulate.hardware.pooling import pool, pooling_mode
 from edgeport.simulate.hardware.probe import Probe
 from edgeport.simulate.hardware.resize import resize
 from edgeport.simulate.hardware.scaling import has_global_scale, output_rounding, rescale, scale_by_register
+from edgeport.simulate.hardware.table_memory import first_stale_lookup
 from edgeport.simulate.hardware.weights import WeightCache, channel_scales
 
 _TRANSPOSITIONS = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
@@ -34,7 +35,10 @@ class Machine:
 
     def run(self, regions: Sequence[Region], probe: Probe) -> None:
         bus = Bus(self._npu, regions, probe)
+        stale = first_stale_lookup(self._commands)
         for command in self._commands:
+            if command is stale:
+                raise Corrupt("it reads a lookup table that an earlier operation's buffers have overwritten")
             if command.kind == "DMA":
                 transfer(command, bus)
             else:

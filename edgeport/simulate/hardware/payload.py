@@ -26,6 +26,11 @@ class Npu:
         return min(max(self.macs // 256, 1), 4)
 
     @property
+    def reserves_table_memory(self) -> bool:
+        """The two smallest NPUs do not: there, an operation without a table uses that memory for its own buffers."""
+        return self.macs > 64
+
+    @property
     def internal_bytes(self) -> int:
         """The size of the internal memory that DMA can address. Tables are in its last `TABLE_MEMORY` bytes."""
         return TABLE_MEMORY if self.is_u85 else 1024 * {32: 16, 64: 16, 128: 24}.get(self.macs, 48)

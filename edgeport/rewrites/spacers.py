@@ -1,0 +1,33 @@
+"""Copies that keep two operators apart where Vela 5.2 would combine them wrongly."""
+
+from math import prod
+
+from edgeport.graph import Graph, Op, Tensor
+from edgeport.rewrites.driver import rewrite, run
+from edgeport.rewrites.editor import Editor, inherit
+
+
+def spacer(x: Tensor, edit: Editor) -> Tensor:
+    """A copy of `x`, by a max pool of one element. An elementwise copy would be fused into a lookup table."""
+    *outer, width, depth = (1, 1, *x.shape)
+    copy = inherit(edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, prod(outer), width, depth)), 1, 1), x)
+    return edit.reshaped(copy, x.shape)
+
+
+def with_table_reloads(graph: Graph) -> Graph:
+    """Make Vela load its lookup tables again after every transpose and matrix product.
+
+    On the Ethos-U55-32 and U55-64, every operation without a table overwrites the tables. Vela allows for that, except
+    in these two operators. A spacer directly before them makes it forget which tables it had loaded.
+    """
+    spaced: set[Tensor] = set()
+
+    @rewrite("TRANSPOSE", "BATCH_MATMUL")
+    def space_inputs(op: Op, edit: Editor) -> Tensor | None:
+        if op.output.is_float or not op.output.quant or not spaced.isdisjoint(op.inputs):
+            return None
+        copies = {x: spacer(x, edit) for x in dict.fromkeys(op.inputs) if not x.is_constant}
+        spaced.update(copies.values())
+        return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
+
+    return run(graph, rewrites=[space_inputs])
