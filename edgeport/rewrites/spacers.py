@@ -3,15 +3,22 @@
 from math import prod
 
 from edgeport.graph import Graph, Op, Tensor
+from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import rewrite, run
 from edgeport.rewrites.editor import Editor, inherit
+from edgeport.rewrites.windows import is_valid
 
 
 def spacer(x: Tensor, edit: Editor) -> Tensor:
     """A copy of `x`, by a max pool of one element. An elementwise copy would be fused into a lookup table."""
     *outer, width, depth = (1, 1, *x.shape)
-    copy = inherit(edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, prod(outer), width, depth)), 1, 1), x)
+    copy = inherit(edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, prod(outer), width, depth)), 1, 1, "SAME"), x)
     return edit.reshaped(copy, x.shape)
+
+
+def is_spacer(op: Op) -> bool:
+    """SAME padding, which has no effect on such a pool, marks it as one that simplification must keep."""
+    return op.type == "MAX_POOL_2D" and window(op)[:2] == ((1, 1), (1, 1)) and not is_valid(op)
 
 
 def with_table_reloads(graph: Graph) -> Graph:

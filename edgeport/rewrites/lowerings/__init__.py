@@ -74,6 +74,8 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         gather.slice_as_selection,
         miscompiled.activate_before_transpose,
         miscompiled.step_as_pool,
+        miscompiled.copy_slice_before_reduction,
+        miscompiled.copy_reduction_before_joining,
         miscompiled.mirror_by_selection,
         split_convolution.split_convolution,
     )

@@ -9,6 +9,7 @@ from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.operands import ARITHMETIC, affine
 from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
+from edgeport.rewrites.spacers import is_spacer
 from edgeport.rewrites.views import keeps_values
 
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
@@ -20,7 +21,7 @@ def drop_identity(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
     if x.shape != op.output.shape or not keeps_values(op) or op.activation != "NONE":
         return None
-    if op.type in SLICES and not plain_ranges(op):
+    if is_spacer(op) or (op.type in SLICES and not plain_ranges(op)):
         return None
     return None if op.type in _POOLS and window(op)[0] != (1, 1) else x
 
