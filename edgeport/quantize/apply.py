@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
+from edgeport.graph.chains import is_uniform
 from edgeport.graph.shapes import COMPARISONS, ELEMENTWISE
+from edgeport.quantize.curves import curves_of
 from edgeport.quantize.expansions import expand, wide_softmax
-from edgeport.quantize.gradients import chains_of
 from edgeport.quantize.limits import can_compare
 from edgeport.quantize.operators import SAME_SCALE, fixed_output, has_weights, integer_type
-from edgeport.quantize.sharing import Format, format_for
+from edgeport.quantize.sharing import Format, format_for, shared_format
 from edgeport.quantize.weights import Weights
 
 
@@ -60,7 +61,7 @@ class _Application:
         """Tensors that only one operator, or one chain, reads."""
         self.in_float: set[Op] = set()
         """A chain with one float operator becomes a table anyway, so rounding inside it would only lose accuracy."""
-        for chain in chains_of(graph):
+        for chain in curves_of(graph):
             inner = [op.output for op in chain.ops[:-1]]
             self.private.update(inner)
             is_int8 = activations == "int8" or plan.in_int8.issuperset(chain.ops)
@@ -114,6 +115,9 @@ class _Application:
         if not tensor.is_float or tensor is ABSENT:
             return None
         formats = self._formats(op)
+        if op.type in COMPARISONS and not any(map(is_uniform, op.inputs)):
+            # Across two scales, Vela and LiteRT decide near ties differently.
+            return shared_format([format_for(operand, formats, dtype) for operand in op.inputs])
         return formats[op.output] if op.type in SAME_SCALE else format_for(tensor, formats, dtype)
 
     def _float_input(self, op: Op, tensor: Tensor) -> Tensor:

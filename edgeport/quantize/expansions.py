@@ -141,7 +141,9 @@ def _log(b: _Int16Builder, x: Tensor) -> Tensor:
     knee = _KNEE * _reach(x)
     coarse = b.step("LOG", b.limit("MAXIMUM", x, knee), reach=max(abs(log(knee)), abs(log(_reach(x)))))
     at_zero = min(b.lowest(b.result, -_reach(b.result)) - log(knee), log(_SEGMENT / 4))
-    return b.step("ADD", coarse, b.step("LOG", _below_knee(b, x), reach=_table_reach(log, at_zero)))
+    # Vela 5.2 gets the last segment of a negative table wrong by a step, so the clipped values must stay short of it.
+    fraction = _below_knee(b, x, "RELU_N1_TO_1", 1 + 2 * _SEGMENT)
+    return b.step("ADD", coarse, b.step("LOG", fraction, reach=_table_reach(log, at_zero)))
 
 
 def _rsqrt(b: _Int16Builder, x: Tensor) -> Tensor:
@@ -182,16 +184,19 @@ def _rsqrt_factors(b: _Int16Builder, x: Tensor, largest: float) -> list[Tensor]:
     if b.lowest(x) > 0:
         largest = min(largest, b.lowest(x) ** -0.5)
     at_zero = max(largest * sqrt(knee), (_SEGMENT / 2) ** -0.5)
-    return [coarse, b.step("RSQRT", _below_knee(b, x), reach=_table_reach(lambda value: value**-0.5, at_zero))]
+    return [
+        coarse,
+        b.step("RSQRT", _below_knee(b, x, "RELU", 1.0), reach=_table_reach(lambda value: value**-0.5, at_zero)),
+    ]
 
 
 def _nears_zero(b: _Int16Builder, x: Tensor) -> bool:
     return b.lowest(x) < 2 * _KNEE * _reach(x)
 
 
-def _below_knee(b: _Int16Builder, x: Tensor) -> Tensor:
-    """x / knee, clipped to 0..1."""
-    return b.step("MUL", x, b.number(1 / (_KNEE * _reach(x))), reach=1.0, fused_activation_function="RELU")
+def _below_knee(b: _Int16Builder, x: Tensor, activation: str, reach: float) -> Tensor:
+    """x / knee, clipped to 1 by the activation or by the end of its range."""
+    return b.step("MUL", x, b.number(1 / (_KNEE * _reach(x))), reach=reach, fused_activation_function=activation)
 
 
 def _table_reach(function: Callable[[float], float], at_zero: float) -> float:

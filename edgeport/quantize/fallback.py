@@ -10,7 +10,8 @@ from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import Chain, is_uniform
 from edgeport.graph.shapes import ELEMENTWISE
 from edgeport.quantize.apply import Int16Plan, apply
-from edgeport.quantize.gradients import chain_results, chains_of
+from edgeport.quantize.curves import curves_of
+from edgeport.quantize.gradients import chain_results
 from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.operators import integer_type
 from edgeport.quantize.sharing import Format
@@ -37,7 +38,7 @@ def plan_int16(
         table = _table_ending_at(op, producers, positions) if _lacks_int16(op, lowest) or _selects(op) else []
         in_int8.update(table or ([op] if _lacks_int16(op, lowest) else []))
     plan = Int16Plan(frozenset(in_int8), int8_formats, lowest)
-    for chain in chains_of(graph):
+    for chain in curves_of(graph):
         if chain.input in distributions and any(op.type in _CURVES or op in plan.in_int8 for op in chain.ops):
             in_int8.update(chain.ops if _is_better_in_int8(chain, distributions[chain.input], formats, plan) else ())
     return replace(plan, in_int8=frozenset(in_int8))

@@ -7,6 +7,7 @@ import numpy as np
 
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
+from edgeport.graph.shapes import COMPARISONS
 from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.limits import smallest_scales
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
@@ -103,6 +104,14 @@ def format_for(tensor: Tensor, formats: Mapping[Tensor, Format], dtype: str) -> 
     return own if own.dtype == dtype else Format(dtype, parameters(*covered(own.quant, own.dtype), dtype))
 
 
+def shared_format(formats: Sequence[Format]) -> Format:
+    """One format that holds the values of several of the same type."""
+    if len(set(formats)) == 1:
+        return formats[0]
+    bounds = np.array([covered(each.quant, each.dtype) for each in formats])
+    return Format(formats[0].dtype, parameters(float(bounds.min()), float(bounds.max()), formats[0].dtype))
+
+
 def _widen_for_kernels(
     graph: Graph, groups: Mapping[Tensor, _Group], formats: dict[Tensor, Format], dtype: str
 ) -> None:
@@ -151,6 +160,11 @@ class _Groups:
         for op in graph.ops:
             if op.type in JOINS and op.output.is_float:
                 self._join(op)
+            elif op.type in COMPARISONS and activations == "int8" and len(pair := activations_of(op.inputs)) == 2:
+                # Both are compared at one scale, and requantizing them to it would round twice.
+                narrow, wide = sorted((self.of[tensor] for tensor in pair), key=lambda group: group.width)
+                if narrow.width * _WORTH_ITS_OWN_SCALE > wide.width and not (narrow.fixed or wide.fixed):
+                    self.merge(*pair)
 
     def merge(self, *tensors: Tensor) -> None:
         """Give two tensors one scale, unless each is bound to its own."""
