@@ -37,6 +37,8 @@ class Layer:
     """Its weights, scales and biases as Vela encodes them."""
     sram_bytes: int = 0
     """All that is live in SRAM while it runs."""
+    overwrites_table: bool = False
+    """Whether Vela chained it into one pass with another table, when the NPU's table memory holds only one of them."""
 
     @property
     def bound(self) -> Literal["compute", "memory"] | None:

@@ -18,6 +18,8 @@ from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stan
 from edgeport.npu.tables import reference_table
 from edgeport.npu.vela import Optimise, VelaRun, run_vela
 
+_NO_CHAINING = "--disable-chaining"
+
 
 def compile_graph(
     graph: Graph,
@@ -63,8 +65,10 @@ def compile_graph(
         lost = unplaced(regions, stand_ins)
         refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
         faulty = {op.output for op, layer in layers.items() if repair and layer.miscompiled} - spaced
-        if not (on_cpu or lost or refused or faulty):
+        clash = repair and _NO_CHAINING not in options and any(layer.overwrites_table for layer in layers.values())
+        if not (on_cpu or lost or refused or faulty or clash):
             break
+        options = [*options, _NO_CHAINING] if clash else options
         spaced |= faulty
         failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
         tables = {chain: table for chain, table in tables.items() if chain not in on_cpu} | refused

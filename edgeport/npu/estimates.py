@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -91,6 +92,21 @@ def _add_estimates(layers: list[Layer], database: str, accelerator: str) -> None
             owners[member].miscompiled = True
         if member in owners and first in owners and owners[member] is not owners[first] and not owners[member].cycles:
             owners[member].merged_into = owners[first].op
+    _mark_table_clashes(owners, passes, groups)
+
+
+def _mark_table_clashes(owners: dict[str, Layer], passes: dict[str, str], groups: dict[str, str]) -> None:
+    """Vela 5.2 loads all the tables of an Ethos-U85 chain before it starts, and one int16 table fills their memory."""
+    tables: defaultdict[str, list[str]] = defaultdict(list)
+    for member, first in groups.items():
+        if passes.get(member) in ("LUT", "Sigmoid", "Tanh"):
+            tables[first].append(member)
+    for members in tables.values():
+        # The int16 Sigmoid and Tanh read the same table.
+        differ = any(passes[member] == "LUT" for member in members)
+        if differ and any(owners[member].op.output.dtype == "int16" for member in members):
+            for member in members[1:]:
+                owners[member].overwrites_table = True
 
 
 def _main_graph_keys(database: str) -> dict[str, int | None]:

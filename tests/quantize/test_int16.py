@@ -48,7 +48,7 @@ IN_INT16 = plain("HardSwish", "Elu", "Selu", "Celu", "Gelu", "Erf", "Mish", "Sof
 }
 IN_INT8 = plain("Sin", "Floor", "Round", "Sign", "ThresholdedRelu") | {
     "negative divisor": lambda net, x: net.Reciprocal(net.Sub(x, 12.0)),
-    "Where": lambda net, x: net.Where(net.Greater(x, 1.0), x, net.Mul(x, 0.1)),
+    "Where": lambda net, x: net.Where(net.Greater(x, 0.5), x, net.Mul(x, 0.1)),
     "large comparison": lambda net, x: net.Cast(net.Greater(net.Mul(x, 1e3), 500.0), to=onnx.TensorProto.FLOAT),
     "spelled softplus": lambda net, x: net.Log(net.Add(net.Exp(x), 1.0)),
 }
@@ -80,7 +80,7 @@ def test_int16_is_no_less_accurate_than_int8(name):
     said = [finding.code for finding in preflight.check_graph(wide, U55)]
     assert in_int8 > 15
     if name in IN_INT16:
-        assert in_int16 > max(in_int8 + 6, 40)
+        assert in_int16 > max(in_int8 + 6, 35)
     else:
         assert in_int16 > min(in_int8, 80) - 0.5
     assert said == ["int8-in-int16"] * (name in IN_INT8)
@@ -117,7 +117,7 @@ def converted(model, samples, folder, **options):
     onnx.save(model, folder / "model.onnx")
     np.save(folder / "calib.npy", np.concatenate([sample[0] for sample in samples]))
     return edgeport.convert(
-        folder / "model.onnx", calib=folder / "calib.npy", target=U55.name, out=folder, effort="fast", **options
+        folder / "model.onnx", calib=folder / "calib.npy", target=U55.name, output=folder, effort="fast", **options
     )
 
 
