@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from edgeport.evaluate.evidence import ANSWERS, ENOUGH_SAMPLES, POOR_DECIBELS, POOR_PERCENT, Figure, Measure
+from edgeport.evaluate.evidence import ANSWERS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
 from edgeport.evaluate.outputs import OutputComparison
 from edgeport.evaluate.tasks import DetectionComparison
 from edgeport.graph import Array, Graph
@@ -21,6 +21,7 @@ _BATCH = 16
 _VALUES_COMPUTED = 2**29
 """This bounds how many calibration samples a large model is run on once more, though never below `_LEAST_LIMIT`."""
 _LEAST_LIMIT = 48
+_ENOUGH_TO_REFUSE = 40
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Agreement:
         """Whether the model works, but so much worse than in float that the user should hear of it."""
         if self.value is None or self.collapsed:
             return False
-        return self.value < (POOR_DECIBELS if self.measure == "snr" else POOR_PERCENT)
+        return self.value < LIMITS[self.measure]
 
     @property
     def unit(self) -> str:
@@ -189,12 +190,13 @@ class _Comparison:
         """Whether more samples are unlikely to change the verdict."""
         if self._count < 2 * ENOUGH_SAMPLES:
             return False
+        if self._ruin():
+            # An output that waits for a rare event is rightly constant until a sample holds one.
+            waiting = not self._detections and any(output.constant for output in self.outputs)
+            return self._count >= _ENOUGH_TO_REFUSE and not waiting
         if self._detections:
-            return bool(self._ruin()) or self._detections.figure.decided
-        # An output that waits for a rare event is rightly constant until a sample holds one.
-        if any(output.constant for output in self.outputs):
-            return False
-        return bool(self._ruin()) or all(output.figure.decided and output.varied for output in self.outputs)
+            return self._detections.figure.decided
+        return all(output.figure.decided and output.varied for output in self.outputs)
 
     def weakest(self) -> tuple[str, Figure]:
         """The figure to quote, and its output: a poor one if there is one, and a result rather than a state."""
@@ -215,10 +217,14 @@ class _Comparison:
     def _ruin(self) -> str:
         if self._detections and self._detections.ruin:
             return self._detections.ruin
+        for output in self.outputs:
+            if not output.finite:
+                return output.ruin
         for group in self._groups:
             outputs = [self.outputs[index] for index in group]
-            if all(output.ruin for output in outputs):
-                return outputs[0].ruin
+            constant = [output for output in outputs if output.constant]
+            if constant or all(output.ruin for output in outputs):
+                return (constant or outputs)[0].ruin
         return ""
 
 

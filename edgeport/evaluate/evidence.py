@@ -10,8 +10,16 @@ from edgeport.graph import Array
 
 Measure = Literal["detections", "top1", "positives", "positions", "sequences", "values", "snr"]
 
-POOR_PERCENT = 75
-POOR_DECIBELS = 12
+LIMITS: dict[Measure, float] = {
+    "detections": 75,
+    "top1": 75,
+    "positives": 75,
+    "positions": 75,
+    "sequences": 90,
+    "values": 75,
+    "snr": 12,
+}
+"""Below these, agreement is poor. A sequence that differs is misread; a class that differs is often a near tie."""
 ENOUGH_ANSWERS = 20
 ENOUGH_SAMPLES = 4
 _ENOUGH_MISSES = 4
@@ -44,7 +52,7 @@ class Figure:
 
     @property
     def limit(self) -> float:
-        return POOR_DECIBELS if self.measure == "snr" else POOR_PERCENT
+        return LIMITS[self.measure]
 
     @property
     def poor(self) -> bool:
@@ -66,8 +74,8 @@ def share(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
     # One sample's answers go wrong together, which the Wilson interval does not allow for and resampling does.
     sums = _resampled(table)
     bounds = [*_wilson(agreed, total), *_central(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0)]
-    plainly_poor = total - agreed >= _ENOUGH_MISSES and value < POOR_PERCENT
-    plainly_good = len(table) >= ENOUGH_ANSWERS and min(bounds) >= POOR_PERCENT
+    plainly_poor = total - agreed >= _ENOUGH_MISSES and value < LIMITS[measure]
+    plainly_good = len(table) >= ENOUGH_ANSWERS and min(bounds) >= LIMITS[measure]
     lacking = "" if plainly_poor or plainly_good else _lacking(measure, total, len(table))
     return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
 

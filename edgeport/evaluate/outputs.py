@@ -45,12 +45,12 @@ class OutputComparison:
         self._energies: list[tuple[float, float]] = []
         self._decisions: Classes | Scores | Labels | None = None
         self._logarithms = False
-        self._finite = True
+        self.finite = True
 
     def add(self, expected: Array, got: Array) -> None:
         got = np.reshape(got, expected.shape)
         expected, got = (np.clip(np.atleast_1d(values), *self._bounds, dtype=np.float64) for values in (expected, got))
-        self._finite &= bool(np.isfinite(expected).all() and np.isfinite(got).all())
+        self.finite &= bool(np.isfinite(expected).all() and np.isfinite(got).all())
         expected, got = (np.nan_to_num(values, posinf=0, neginf=0) for values in (expected, got))
         if not self._energies:
             self._decisions = self._choose_decisions(expected)
@@ -89,7 +89,7 @@ class OutputComparison:
     def ruin(self) -> str:
         """What shows that the output no longer follows float, as a clause; empty if it does."""
         at_rest = isinstance(self._decisions, Scores) and self._decisions.at_rest
-        if not self._finite:
+        if not self.finite:
             fault = "holds NaN or infinity on some samples"
         elif self.constant:
             fault = "is constant, while the float model's varies"

@@ -64,9 +64,9 @@ def collapsed_accuracy(ruin: str, worst: Sequence[LayerError], remedy: Remedy) -
 def poor_agreement(summary: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
     """The quantized model works, but agrees with the float model less than most do.
 
-    Under 75% of its decisions are the float model's or, for an output that is a signal, its signal-to-noise ratio is
-    under 12 dB. edgeport tries a larger `--flash-budget`, `--effort default` in place of `fast`, and
-    `--activations int16`, and names the first that helps, with its cost.
+    Under 75% of its decisions are the float model's, or under 90% of its sequences, such as lines of text. An output
+    that is a signal has a signal-to-noise ratio under 12 dB. edgeport tries a larger `--flash-budget`,
+    `--effort default` in place of `fast`, and `--activations int16`, and names the first that helps, with its cost.
 
     For a classifier or a detector, `--data LABELLED` shows how much accuracy is lost.
     """
@@ -91,6 +91,8 @@ def with_likely_causes(
         samples = f"Check that the pictures are like the real ones, and that {flags} are those of training."
     else:
         samples = "Check that the samples are real inputs, scaled as in training, with no stray values among them."
+    if state_pairs(graph):
+        samples += " Those of a state must be values that it takes when the float model runs."
     cut = ""
     if worst and _follows_all_weights(graph, worst[0].layer):
         cut = f"If {worst[0].layer} is post-processing, end the model before it with --cut-at TENSOR."
