@@ -13,6 +13,7 @@ from edgeport.quantize.limits import smallest_scales
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
 from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest, without_idle_tails
 
+_STEPS = COMPARISONS | {"CEIL", "FLOOR", "ROUND", "SIGN"}
 _PROBABILITY_HEADROOM = 2.0
 _WIDENING_ROUNDS = 4
 """A wider scale can reach an earlier operator through a tensor that shares it."""
@@ -198,11 +199,14 @@ class _Groups:
         chain = chain_from(tensor, self._readers, self._outputs)
         chain = chain if chain and chain.output.is_float else None
         # Near zero these are so steep that least error would clip all the usual values to serve a few tiny ones.
-        steep = any(op.type in self._steep for op in (chain.ops if chain else self._readers[tensor]))
+        types = {op.type for op in (chain.ops if chain else self._readers[tensor])}
+        steep = not types.isdisjoint(self._steep)
+        # Clipping just past a threshold looks free, and then rounding puts the end of the range on its other side.
+        whole = is_output or not types.isdisjoint(_STEPS)
         factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
         if is_output and not tensor.span:
             seen = without_idle_tails(seen)
-        return Demand(seen, chain, is_output, is_output or ranked or steep, tensor.span, relative=factor)
+        return Demand(seen, chain, whole, whole or ranked or steep, tensor.span, relative=factor)
 
 
 def _holds(outer: _Group, inner: _Group) -> bool:

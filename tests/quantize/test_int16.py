@@ -49,6 +49,7 @@ IN_INT16 = plain("HardSwish", "Elu", "Selu", "Celu", "Gelu", "Erf", "Mish", "Sof
 IN_INT8 = plain("Sin", "Floor", "Round", "Sign", "ThresholdedRelu") | {
     "negative divisor": lambda net, x: net.Reciprocal(net.Sub(x, 12.0)),
     "Where": lambda net, x: net.Where(net.Greater(x, 0.5), x, net.Mul(x, 0.1)),
+    "clipped threshold": lambda net, x: net.Clip(net.ThresholdedRelu(x, alpha=1.2), -1.0, 1.2),
     "large comparison": lambda net, x: net.Cast(net.Greater(net.Mul(x, 1e3), 500.0), to=onnx.TensorProto.FLOAT),
     "spelled softplus": lambda net, x: net.Log(net.Add(net.Exp(x), 1.0)),
 }
