@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeport import preflight, search
+from edgeport import preflight, rewrites, search
 from edgeport.build import Accuracy
 from edgeport.errors import Rejected
 from edgeport.findings import Finding
@@ -17,7 +17,7 @@ from edgeport.preflight import conversion as rules
 from edgeport.quantize import Samples
 from edgeport.samples import Lazy
 from edgeport.search import Candidate, Choice
-from edgeport.simulate import Verification, verify
+from edgeport.simulate import Verification, reads_stale_table, verify
 
 _RANDOM_SAMPLES = 4
 
@@ -59,7 +59,14 @@ def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequen
     avoid = ("--ignore-ops=DIV",) if divides and "u85" in options.target.accelerator else ()
     candidates = [Candidate(graph, options.fuse, options.optimise, avoid) for graph in graphs]
     candidates += [Candidate(graph, False, options.optimise, avoid) for graph in unfused if options.fuse]
-    return search.with_less_memory(search.best_of(candidates, options.target, options.optimise), options.target)
+
+    def best(forms: Sequence[Candidate]) -> Choice:
+        return search.with_less_memory(search.best_of(forms, options.target, options.optimise), options.target)
+
+    choice = best(candidates)
+    if reads_stale_table(choice.compiled.graph):
+        return best([replace(form, graph=rewrites.with_table_reloads(form.graph)) for form in candidates])
+    return choice
 
 
 def fitted(draft: Draft, options: BuildOptions) -> Draft:
