@@ -89,7 +89,7 @@ def _in_pixels(seen: Array, form: Form, size: Size) -> Array:
 def _choose_coding(fed: Array, seen: Array, angles: Array | None, form: Form, slack: float) -> tuple[Form, Boxes]:
     forms = (replace(form, boxes="centre"), replace(form, boxes="corners"))
     trials = [(form, coder) for form in forms for coder in _codings(fed, _centre_and_size(seen, form)[1])]
-    errors = [_fit_priors(fed, seen, angles, *trial)[1] for trial in trials]
+    errors = np.nan_to_num([_fit_priors(fed, seen, angles, *trial)[1] for trial in trials], nan=np.inf)
     if min(errors) > 2 * slack:
         raise Unrecognised("its boxes are coded in a way that edgeport does not know")
     return trials[int(np.argmin(errors))]

@@ -73,7 +73,7 @@ def has_detections(ours: Rows, detections: Array, size: Size, slack: float) -> b
     for label, score, *box in detections.tolist():
         near = boxes[np.abs(ours.scores[:, int(label)] - score) < slack]
         errors = np.abs(np.vstack([near, np.clip(near, 0, 1)]) - box).max(axis=1)
-        if errors.min(initial=np.inf) > 3 * slack * (1 + np.ptp(box)):
+        if not errors.min(initial=np.inf) <= 3 * slack * (1 + np.ptp(box)):
             return False
     return True
 
