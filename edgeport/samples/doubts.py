@@ -115,7 +115,7 @@ def unlikely_picture(inputs: str, from_arrays: bool = False) -> Iterator[Observa
 
 
 @rule("info")
-def guessed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Observation]:
+def assumed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Observation]:
     """Nothing proves whether the input is a picture or other data, so edgeport guessed.
 
     A grey picture and a spectrogram can have the same shape. A picture model is converted to take pixels minus 128,

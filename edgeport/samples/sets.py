@@ -82,13 +82,13 @@ def from_arrays(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
             )
         found = _as_values(arrays, intake)
-        guessed = doubts.guessed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
+        guessed = doubts.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
         return replace(found, findings=found.findings + guessed)
     if stated is None:
         assert seen is not None
         read_as, findings = seen, _scaling_doubts(intake, seen)
         if not intake.known_picture and not _gives_whole_pixels(seen, values):
-            findings += doubts.guessed_input_kind(inputs, True, f"its shape and samples in {seen}")
+            findings += doubts.assumed_input_kind(inputs, True, f"its shape and samples in {seen}")
     elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
         read_as, findings = stated, _scaling_doubts(intake, None)
     else:
@@ -122,7 +122,7 @@ def kind_doubts(intake: Intake) -> list[Finding]:
         return []
     short, long = sorted(intake.shape[:2])
     if intake.takes_pictures or (short >= 16 and long <= 2 * short):
-        return doubts.guessed_input_kind(intake.describe_inputs(), intake.takes_pictures, "its shape alone")
+        return doubts.assumed_input_kind(intake.describe_inputs(), intake.takes_pictures, "its shape alone")
     return []
 
 

@@ -83,8 +83,8 @@ def test_compile_says_its_guess_and_takes_the_correction(tmp_path):
     graph = quantize(network((1, 16, 16, 1)), [[RNG.normal(size=(1, 16, 16, 1)).astype("f4")]], Recipe.of("fast"))
     (path := tmp_path / "int8.tflite").write_bytes(write_tflite(graph))
     guessed, told = (compile(path, input_kind=kind, output=tmp_path, verify=False) for kind in (None, "data"))
-    assert "guessed-input-kind" in codes(guessed) and guessed.preprocessing
-    assert "guessed-input-kind" not in codes(told) and told.preprocessing is None
+    assert "assumed-input-kind" in codes(guessed) and guessed.preprocessing
+    assert "assumed-input-kind" not in codes(told) and told.preprocessing is None
 
 
 def test_run_says_that_12_bit_data_is_nearly_black(model, tmp_path):
@@ -106,15 +106,15 @@ def test_a_spectrogram_model_gets_no_generated_pictures(tmp_path, monkeypatch, g
 
 @pytest.mark.parametrize("shape", [(1, 28, 28, 1), (1, 120, 160, 1), (1, 32, 320, 3)])
 def test_a_guess_from_the_shape_is_said(shape):
-    assert "guessed-input-kind" in codes(calibrate("synthetic", network(shape)))
-    assert "guessed-input-kind" not in codes(calibrate("synthetic", network(shape), input_kind="picture"))
+    assert "assumed-input-kind" in codes(calibrate("synthetic", network(shape)))
+    assert "assumed-input-kind" not in codes(calibrate("synthetic", network(shape), input_kind="picture"))
 
 
 @pytest.mark.parametrize(
     ("shape", "values", "code"),
     [
-        ((1, 32, 32, 1), RNG.random((8, 32, 32, 1), np.float32), "guessed-input-kind"),
-        ((1, 32, 32, 1), RNG.normal(size=(8, 32, 32, 1)).astype(np.float32), "guessed-input-kind"),
+        ((1, 32, 32, 1), RNG.random((8, 32, 32, 1), np.float32), "assumed-input-kind"),
+        ((1, 32, 32, 1), RNG.normal(size=(8, 32, 32, 1)).astype(np.float32), "assumed-input-kind"),
         ((1, 49, 40, 1), RNG.integers(0, 256, (8, 49, 40, 1), np.uint8), "unlikely-picture"),
     ],
 )
