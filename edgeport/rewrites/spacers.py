@@ -1,5 +1,6 @@
 """Copies that keep two operators apart where Vela 5.2 would combine them wrongly."""
 
+from collections.abc import Sequence
 from math import prod
 
 from edgeport.graph import Graph, Op, Tensor
@@ -9,7 +10,13 @@ from edgeport.rewrites.editor import Editor, inherit
 from edgeport.rewrites.windows import is_valid
 
 
-def spacer(x: Tensor, edit: Editor) -> Tensor:
+def with_spacers(op: Op, inputs: Sequence[Tensor], edit: Editor) -> Tensor | None:
+    """The operator reading copies of these inputs; None if there are none."""
+    copies = {x: _spacer(x, edit) for x in dict.fromkeys(inputs)}
+    return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
+
+
+def _spacer(x: Tensor, edit: Editor) -> Tensor:
     """A copy of `x`, by a max pool of one element. An elementwise copy would be fused into a lookup table."""
     *outer, width, depth = (1, 1, *x.shape)
     copy = inherit(edit.pool("MAX_POOL_2D", edit.reshaped(x, (1, prod(outer), width, depth)), 1, 1, "SAME"), x)
@@ -25,16 +32,18 @@ def with_table_reloads(graph: Graph) -> Graph:
     """Make Vela load its lookup tables again after every transpose and matrix product.
 
     On the Ethos-U55-32 and U55-64, every operation without a table overwrites the tables. Vela allows for that, except
-    in these two operators. A spacer directly before them makes it forget which tables it had loaded.
+    in these two operators. A spacer directly before them makes it forget which tables it had loaded. Vela
+    transposes for a SUM too.
     """
-    spaced: set[Tensor] = set()
+    return run(graph, rewrites=[_space_inputs])
 
-    @rewrite("TRANSPOSE", "BATCH_MATMUL")
-    def space_inputs(op: Op, edit: Editor) -> Tensor | None:
-        if op.output.is_float or not op.output.quant or not spaced.isdisjoint(op.inputs):
-            return None
-        copies = {x: spacer(x, edit) for x in dict.fromkeys(op.inputs) if not x.is_constant}
-        spaced.update(copies.values())
-        return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
 
-    return run(graph, rewrites=[space_inputs])
+@rewrite("TRANSPOSE", "BATCH_MATMUL", "SUM")
+def _space_inputs(op: Op, edit: Editor) -> Tensor | None:
+    return with_spacers(op, [x for x in op.inputs if x.quant and not x.is_constant and not _is_copy(x, edit)], edit)
+
+
+def _is_copy(x: Tensor, edit: Editor) -> bool:
+    reshape = edit.writer(x, "RESHAPE")
+    pool = edit.writer(reshape.inputs[0] if reshape else x, "MAX_POOL_2D")
+    return pool is not None and is_spacer(pool)

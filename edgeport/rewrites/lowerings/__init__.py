@@ -16,6 +16,7 @@ from edgeport.rewrites.lowerings import (
     pixel_shuffle,
     pools,
     ranks,
+    reductions,
     residuals,
     resize,
     separable_pools,
@@ -43,6 +44,7 @@ FIRST = (*INTO_WEIGHTS, residuals.fold_residual, squares.normalise_in_two_steps,
 
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:
+    is_u85 = target.accelerator.startswith("ethos-u85")
     return (
         channel_scaling.channel_scaling_as_depthwise,
         channel_scaling.widen_channel_scaling,
@@ -61,9 +63,11 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         pools.average_pool_without_same,
         separable_pools.separate_max_pool,
         means.reshape_mean,
+        reductions.sum_over_one_axis,
+        *(() if is_u85 else (reductions.minimum_as_maximum, miscompiled.copy_transposed_table_before_joining)),
         softmax.two_class_softmax_as_logistic,
         softmax.softmax_in_pieces,
-        resize.resize_for_u85 if target.accelerator.startswith("ethos-u85") else resize.resize_for_u55,
+        resize.resize_for_u85 if is_u85 else resize.resize_for_u55,
         blocks.blocks_as_slices,
         ranks.merge_axes,
         transposes.lower_transpose,

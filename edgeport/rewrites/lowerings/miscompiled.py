@@ -4,6 +4,7 @@ a slice with a step                            =>   slice -> MAX_POOL_2D 1x1 wit
 MIRROR_PAD, unless a convolution's or pool's   =>   the borders, reversed -> CONCATENATION
 TRANSPOSE -> TANH                              =>   TANH -> TRANSPOSE
 a slice -> REDUCE_MAX                          =>   slice -> copy -> REDUCE_MAX
+TRANSPOSE -> SiLU -> CONCATENATION or PAD      =>   TRANSPOSE -> SiLU -> copy -> CONCATENATION or PAD
 REDUCE_MAX -> CONCATENATION or PAD             =>   REDUCE_MAX -> copy -> CONCATENATION or PAD
 
 Vela moves a slice into its reader, where the step is mishandled by a padded convolution and by some elementwise
@@ -15,16 +16,17 @@ output, and forgets then that either may be part of a larger tensor (`DecomposeR
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS, POOLS, UNARY
+from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, UNARY
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.gather import is_movable, select
 from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
-from edgeport.rewrites.spacers import spacer
+from edgeport.rewrites.spacers import with_spacers
 from edgeport.rewrites.views import keeps_values, permutation
 from edgeport.rewrites.windows import pad_margins
 
 _SYMMETRIC = 1
+_JOINS = ("CONCATENATION", "PACK", "PAD", "PADV2", "MIRROR_PAD")
 _REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "SUM", "ARG_MAX")
 
 
@@ -72,13 +74,31 @@ def _backwards(x: Tensor, axis: int, start: int, length: int, edit: Editor) -> l
 @rewrite(*_REDUCTIONS)
 def copy_slice_before_reduction(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    return edit.redo(op, spacer(x, edit)) if _comes_from(x, edit, *SLICES, "SPLIT", "SPLIT_V", "UNPACK") else None
+    return with_spacers(op, [x], edit) if _comes_from(x, edit, *SLICES, "SPLIT", "SPLIT_V", "UNPACK") else None
 
 
-@rewrite("CONCATENATION", "PACK", "PAD", "PADV2", "MIRROR_PAD")
+@rewrite(*_JOINS)
 def copy_reduction_before_joining(op: Op, edit: Editor) -> Tensor | None:
-    copies = {x: spacer(x, edit) for x in dict.fromkeys(op.inputs) if _comes_from(x, edit, *_REDUCTIONS)}
-    return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
+    return with_spacers(op, [x for x in op.inputs if _comes_from(x, edit, *_REDUCTIONS)], edit)
+
+
+@rewrite(*_JOINS)
+def copy_transposed_table_before_joining(op: Op, edit: Editor) -> Tensor | None:
+    return with_spacers(op, [x for x in op.inputs if _is_table_of_transpose(x, edit)], edit)
+
+
+def _is_table_of_transpose(y: Tensor, edit: Editor) -> bool:
+    """Whether `y` is an elementwise function of one transposed tensor, which becomes a lookup table."""
+    origins, seen, waiting = set(), set(), [y]
+    for x in waiting:
+        if x in seen or (x.is_constant and x.size == 1):
+            continue
+        seen.add(x)
+        if writer := edit.writer(x, *ELEMENTWISE):
+            waiting += writer.inputs
+        else:
+            origins.add(x)
+    return len(origins) == 1 and y not in origins and _comes_from(origins.pop(), edit, "TRANSPOSE")
 
 
 def _comes_from(x: Tensor, edit: Editor, *types: str) -> bool:

@@ -1,0 +1,35 @@
+"""Give reductions the forms that Vela 5.2 compiles correctly.
+
+SUM over several axes   =>   RESHAPE -> SUM over one axis -> RESHAPE
+REDUCE_MIN              =>   -REDUCE_MAX(-x), on the U55 and U65
+
+Vela's sum over several axes is further from the reference kernels' than rounding explains. It negates around a
+minimum too, but those subtractions lose their shapes if a reshape is next to them (`RewriteReduceMin`).
+"""
+
+from math import prod
+
+from edgeport.graph import Op, Tensor
+from edgeport.rewrites.driver import rewrite
+from edgeport.rewrites.editor import Editor
+
+
+@rewrite("SUM")
+def sum_over_one_axis(op: Op, edit: Editor) -> Tensor | None:
+    x = op.inputs[0]
+    axes = sorted({axis % len(x.shape) for axis in op.inputs[1].value.ravel().tolist()})
+    if len(axes) < 2:
+        return None
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    if any(axes[0] < axis < axes[-1] for axis in kept):
+        x, axes = edit.transposed(x, kept + axes), list(range(len(kept), len(x.shape)))
+    outer, inner = prod(x.shape[: axes[0]]), prod(x.shape[axes[-1] + 1 :])
+    length = x.size // outer // inner
+    shape, axis = ((1, 1, outer, length), 3) if inner == 1 else ((1, outer, length, inner), 2)
+    return edit.reshaped(edit.redo(op, edit.reshaped(x, shape), edit.indices([axis]), keep_dims=True), op.output.shape)
+
+
+@rewrite("REDUCE_MIN", float_only=True)
+def minimum_as_maximum(op: Op, edit: Editor) -> Tensor | None:
+    negated = edit.op("MUL", op.inputs[0], -1.0)
+    return edit.op("MUL", edit.op("REDUCE_MAX", negated, op.inputs[1], **op.options), -1.0)
