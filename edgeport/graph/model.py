@@ -1,7 +1,7 @@
 """The one graph type: TFLite's operators and layout, as plain data."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -115,6 +115,18 @@ ABSENT = Tensor("", (0,), data=np.zeros(0, np.float32))
 """Stands for an optional input that is left out. Compare with `is`."""
 
 
+@dataclass(frozen=True)
+class PaddingRule:
+    """How the source pads a convolution's or pool's input, where the amounts depend on the input's size."""
+
+    size: Shape
+    """The height and width of the input as it is now, without padding."""
+    margins_at: Callable[[Shape], Sequence[tuple[int, int]]]
+    """(before, after) for height and for width, at any size."""
+    fill: float | None
+    """The value to pad with. None if the operator holds only for sizes that have its present margins."""
+
+
 @dataclass(eq=False)
 class Op:
     """One operator. `type` is TFLite's builtin name, "CUSTOM" or `OPAQUE`.
@@ -135,6 +147,8 @@ class Op:
     intermediates: list[Tensor] = field(default_factory=list)
     extra: dict[str, Any] = field(default_factory=dict)
     """Schema fields that pass through untouched."""
+    padding_rule: PaddingRule | None = None
+    """For `rewrites.resize`. Files do not store it."""
 
     @property
     def output(self) -> Tensor:

@@ -10,6 +10,7 @@ from edgeport.graph.layout import image_shape
 from edgeport.graph.shapes import RESIZES, is_static
 from edgeport.rewrites.resizing.factors import Factor, Misfit
 from edgeport.rewrites.resizing.operators import Sizes, resize_operator
+from edgeport.rewrites.resizing.padding import repad
 
 Size = tuple[int, int]
 _SEARCH_DISTANCE = 128  # Past the largest stride that networks use.
@@ -45,12 +46,17 @@ def _resized(graph: Graph, size: Size) -> Graph:
     pictures = _pictures(graph)
     for x in pictures:
         sizes.record(x, [(Factor(old, new),) for old, new in zip(x.shape, (1, *size, x.shape[3]), strict=True)])
+    writers, ops = graph.producers(), []
     for op in graph.ops:
         if any(map(sizes.changes, op.inputs)) or (op.type in RESIZES and is_static(op)):
             try:
+                ops += repad(op, writers.get(op.inputs[0]), sizes)
                 resize_operator(op, sizes)
             except Misfit as misfit:
                 raise Misfit(f"{op.label} {misfit.reason}", misfit.at_any_size) from None
+        ops.append(op)
+    graph.ops = ops
+    graph.prune()
     _require_same_strides(pictures[0], graph.outputs, sizes)
     for tensor, shape in [(tensor, sizes.shape(tensor)) for tensor in sizes.axes]:
         tensor.shape, tensor.signature = shape, None

@@ -31,6 +31,7 @@ def conv(
         raise ValueError(f"its weights are for {filters.shape[3] * group} channels")
     window = Window.over(image, filters.shape[1:3], strides, dilations, pads, auto_pad)
     y = _convolve(b, image, filters, bias if bias and bias.is_constant else None, window)
+    window.record_rule(b, y, 0.0)
     return from_nhwc(b, b.op("ADD", y, bias) if bias and not bias.is_constant else y, len(x.shape))
 
 

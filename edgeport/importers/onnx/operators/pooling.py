@@ -11,7 +11,7 @@ import numpy as np
 from edgeport.graph import Array, Tensor
 from edgeport.graph.shapes import same_padding
 from edgeport.importers.onnx.operators.arithmetic import raised
-from edgeport.importers.onnx.operators.windows import NO_PADS, Window, from_nhwc, to_nhwc
+from edgeport.importers.onnx.operators.windows import NO_PADS, Pads, Window, from_nhwc, to_nhwc
 from edgeport.importers.onnx.registry import Node, Unsupported, operator
 
 _Pool = Callable[..., Tensor]
@@ -58,19 +58,25 @@ def max_pool(
     strides: Sequence[int] = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
-    window = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
-    window = _rounded_up(window, at_any_size=True) if ceil_mode else window
+    declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
+
+    margins = _rounded_up if ceil_mode else _own_pads
+
+    window = replace(declared, pads=margins(declared))
     y = window.padded(b, image, _LOWEST)
     if window.spans == window.kernel:
-        return from_nhwc(b, b.pool("MAX_POOL_2D", y, window.kernel, window.strides), len(x.shape))
-    # TFLite's pools have no dilation: take the greatest of shifted views, one axis at a time.
-    for axis, (span, stride, dilation) in enumerate(
-        zip(window.spans, window.strides, window.dilations, strict=True), 1
-    ):
+        y = b.pool("MAX_POOL_2D", y, window.kernel, window.strides)
+        declared.record_rule(b, y, _LOWEST, margins)
+        return from_nhwc(b, y, len(x.shape))
+    # TFLite's pools have no dilation: take the greatest of shifted views, one axis at a time, and then the strides.
+    for axis, (span, dilation) in enumerate(zip(window.spans, window.dilations, strict=True), 1):
         reach = y.shape[axis] - span + 1
-        y, *views = (b.slice(y, axis, tap, tap + reach, stride) for tap in range(0, span, dilation))
+        y, *views = (b.slice(y, axis, tap, tap + reach) for tap in range(0, span, dilation))
         for view in views:
             y = b.op("MAXIMUM", y, view)
+    if window.strides != (1, 1):
+        y = b.pool("MAX_POOL_2D", y, 1, window.strides)
+        declared.record_rule(b, y, None, margins)
     return from_nhwc(b, y, len(x.shape))
 
 
@@ -90,12 +96,24 @@ def average_pool(
 ) -> Tensor:
     image = to_nhwc(b, x)
     declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
-    window = _rounded_up(declared) if ceil_mode else declared
+
+    margins = _rounded_up if ceil_mode else _own_pads
+
+    def beyond_same(window: Window) -> Pads:
+        pairs = zip(margins(window), replace(window, auto_pad="SAME_UPPER").at(window.sizes).pads, strict=True)
+        return tuple((own[0] - same[0], own[1] - same[1]) for own, same in pairs)
+
+    window = replace(declared, pads=margins(declared))
     counted_pads = declared.pads if count_include_pad else NO_PADS
     dense = window.spans == window.kernel
     same = tuple(same_padding(*axis) for axis in zip(window.sizes, window.kernel, window.strides, strict=True))
-    if dense and counted_pads == NO_PADS != window.pads == same and max(window.kernel) <= _LARGEST_PADDED_AVERAGE:
-        return from_nhwc(b, b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides, "SAME"), len(x.shape))
+    is_same = window.pads == same and (same != NO_PADS or auto_pad == "SAME_UPPER")
+    if dense and is_same and not count_include_pad and max(window.kernel) <= _LARGEST_PADDED_AVERAGE:
+        y = b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides, "SAME")
+        declared.record_rule(b, y, None, beyond_same)
+        return from_nhwc(b, y, len(x.shape))
+    # Padding can change with the size only if its zeros count, so that the divisor stays the same everywhere.
+    adapts = bool(count_include_pad) and not ceil_mode and auto_pad.startswith("SAME")
     if dense and window.pads == NO_PADS:
         y = b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides)
     else:
@@ -103,6 +121,7 @@ def average_pool(
         taps = np.full((1, *window.kernel, image.shape[3]), 1 / np.prod(window.kernel), np.float32)
         padded = window.padded(b, image)
         y = b.conv(padded, taps, stride=window.strides, dilation=window.dilations, padding="VALID", depthwise=True)
+    declared.record_rule(b, y, 0.0 if adapts else None, margins)
     share = np.outer(*(_counted_share(window, axis, counted_pads[axis], y.shape[axis + 1]) for axis in (0, 1)))
     if (share != 1).any():
         y = b.op("MUL", y, 1 / share[None, :, :, None])
@@ -140,19 +159,20 @@ def _global(b: Node, type: str, x: Tensor) -> Tensor:
     return b.reshape(y, (*x.shape[:2], *[1] * (len(x.shape) - 2)))
 
 
-def _rounded_up(window: Window, at_any_size: bool = False) -> Window:
-    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding.
+def _own_pads(window: Window) -> Pads:
+    return window.pads
 
-    `at_any_size` pads more than this size needs, so that the graph still rounds up after it has been resized.
-    """
+
+def _rounded_up(window: Window) -> Pads:
+    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding."""
     pads = []
     for size, span, stride, (before, after) in zip(
         window.sizes, window.spans, window.strides, window.pads, strict=True
     ):
         last = -(-(before + size + after - span) // stride) * stride
-        needed = after + stride - 1 if at_any_size else last + span - before - size
+        needed = last + span - before - size
         pads.append((before, after if last >= before + size else needed))
-    return replace(window, pads=tuple(pads))
+    return tuple(pads)
 
 
 def _counted_share(window: Window, axis: int, counted_pads: tuple[int, int], outputs: int) -> Array:

@@ -1,9 +1,10 @@
 """What convolutions and pools share: TFLite's NHWC layout, and ONNX's ways of saying where a window slides."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from edgeport.graph import Shape, Tensor
+from edgeport.graph.model import PaddingRule
 from edgeport.graph.shapes import same_padding
 from edgeport.importers.onnx.registry import Node, Unsupported
 
@@ -37,6 +38,7 @@ class Window:
     strides: Shape
     dilations: Shape
     pads: Pads
+    auto_pad: str = "NOTSET"
 
     @classmethod
     def over(
@@ -51,11 +53,22 @@ class Window:
         axes = x.shape[1:3], planar(kernel), planar(strides), planar(dilations)
         befores, afters = planar(pads[: len(pads) // 2], 0), planar(pads[len(pads) // 2 :], 0)
         pairs = NO_PADS if auto_pad == "VALID" else tuple(zip(befores, afters, strict=True))
-        if auto_pad.startswith("SAME"):
-            pairs = tuple(same_padding(*axis) for axis in zip(*axes, strict=True))
-        if auto_pad == "SAME_LOWER":
-            pairs = tuple((after, before) for before, after in pairs)
-        return cls(*axes, pairs)
+        return cls(*axes, pairs, auto_pad).at(x.shape[1:3])
+
+    def at(self, sizes: Shape) -> "Window":
+        """The same window over an input of this height and width."""
+        if not self.auto_pad.startswith("SAME"):
+            return replace(self, sizes=sizes)
+        pairs = (same_padding(*axis) for axis in zip(sizes, self.kernel, self.strides, self.dilations, strict=True))
+        lower = self.auto_pad == "SAME_LOWER"
+        return replace(self, sizes=sizes, pads=tuple((high, low) if lower else (low, high) for low, high in pairs))
+
+    def record_rule(
+        self, b: Node, y: Tensor, fill: float | None, margins: Callable[["Window"], Pads] = lambda window: window.pads
+    ) -> None:
+        """Tell the operator that wrote `y` how to pad at other sizes. Only with a stride can that differ."""
+        if self.strides != (1, 1) and (op := b.history.producers.get(y)):
+            op.padding_rule = PaddingRule(self.sizes, lambda sizes: margins(self.at(sizes)), fill)
 
     @property
     def spans(self) -> Shape:
