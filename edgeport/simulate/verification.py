@@ -180,5 +180,7 @@ def _is_evident(source: Graph, wrong: tuple[Op, str], traced: Op) -> bool:
 def _errors(reference: Mapping[Tensor, Array], tensor: Tensor, values: Array) -> Array:
     if tensor not in reference or reference[tensor].size != values.size:
         raise NotModelled(f"outputs whose shape depends on the input, such as {tensor.name}")
-    expected, actual = (np.nan_to_num(array.ravel().astype(np.float64)) for array in (reference[tensor], values))
+    expected, actual = (
+        np.nan_to_num(array.ravel().astype(np.float64), nan=1e30) for array in (reference[tensor], values)
+    )
     return np.asarray(np.abs(expected - actual))

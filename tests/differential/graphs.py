@@ -24,19 +24,25 @@ def reference(model, samples):
 
 
 class RandomNet(Net):
-    """A chain of steps, whose binary operators may reach back to earlier results. `first` is among the steps."""
+    """A network with samples for its input "x". Its binary operators may reach back to earlier results."""
 
-    def __init__(self, seed, first):
+    def __init__(self, seed, shape=None):
         super().__init__(opset=21)
         self.rng = np.random.default_rng(seed)
-        shape = (1, self.pick(5, 6, 8, 17), self.between(5, 9), self.between(5, 9))
+        shape = shape or (1, self.pick(5, 6, 8, 17), self.between(5, 9), self.between(5, 9))
         self.data = self.normal(_SAMPLES, *shape).clip(-3, 3)
-        self.results, self.steps = [self.input(shape, "x")], []
+        self.results, self.steps, self.outputs = [self.input(shape, "x")], [], []
+
+    def grow(self, wanted):
+        """Add a chain of two to four steps, of which one is for the operator `wanted`."""
         others = [self.pick(*self.pick(_COMMON, sorted(STEPS))) for _ in range(self.between(1, 3))]
-        for kind in self.rng.permutation([first, *others]).tolist():
+        for kind in self.rng.permutation([wanted, *others]).tolist():
             any(self._try_step(kind) for _ in range(5))
         self.outputs = [self.results[-1], *self.pick([], [], self.results[1:-1][:1])]
-        self.jumps = not DISCONTINUOUS.isdisjoint(self.steps)
+
+    @property
+    def jumps(self):
+        return not DISCONTINUOUS.isdisjoint(self.steps)
 
     def node(self, kind, *inputs, **attributes):
         return getattr(self, kind)(*inputs, **attributes)

@@ -29,7 +29,8 @@ def seeds():
 def case(seed):
     """The network and the options. Successive pairs of seeds take the operators in turn, in int8 and in int16."""
     kinds = np.random.default_rng(0).permutation(sorted(STEPS)).tolist()
-    net = RandomNet(seed, kinds[seed // 2 % len(kinds)])
+    net = RandomNet(seed)
+    net.grow(kinds[seed // 2 % len(kinds)])
     family = list(FAMILIES)[(seed + seed // (2 * len(kinds))) % 3]
     return net, {
         "target": f"ethos-{family}-{net.pick(*FAMILIES[family])}",
