@@ -19,7 +19,7 @@ GROUPS = [
     ["runtime", "hardware"],
     ["litert_aborts"],
     ["graph"],
-    ["manifest", "limits", "files", "progress"],
+    ["manifest", "limits", "files", "progress", "config_keys"],
     ["errors"],
     ["findings"],
 ]

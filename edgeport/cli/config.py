@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
+from edgeport.config_keys import is_path
 from edgeport.errors import UsageError
 
 DEFAULT = Path("edgeport.toml")
 
-_PATHS = ("model", "calib", "data", "names", "output", "vela_ini")
 _NUMBER_LISTS = ("classes", "mean", "std")
 _REPEATED = ("cut_at", "fix_input", "input_shape", "state")
 
@@ -38,8 +38,7 @@ def _load(context: Context, path: Path | None) -> Path | None:
 
 
 def _as_flag(key: str, value: Any, folder: Path) -> Any:
-    is_preset = key == "target" and str(value).lower().endswith(".toml")
-    if is_preset or (key in _PATHS and value != "synthetic"):
+    if is_path(key, value):
         return str(folder / str(value))
     if key in _REPEATED:
         pairs = (

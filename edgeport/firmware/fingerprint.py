@@ -6,11 +6,11 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
+from edgeport.config_keys import is_path
 from edgeport.errors import BadSamples
-
-_PATH_KEYS = ("model", "calib", "names", "target", "vela_ini", "vela-ini")
 
 
 def fingerprint(arguments: Sequence[str], output: Path) -> str:
@@ -22,6 +22,10 @@ def fingerprint(arguments: Sequence[str], output: Path) -> str:
         named.append(Path("edgeport.toml"))
     if "--calib" not in options and not any("calib" in _settings(path) for path in named):
         named.append(Path("calib"))
+    words = [part for word in arguments for part in word.split("=", 1)]
+    labelled = [Path(value) for flag, value in pairwise(words) if flag == "--data"]
+    labelled += [inputs["data"] for inputs in map(_inputs, named) if "data" in inputs]
+    named += [path for data in labelled for path in _kept_apart(data, output)]
     files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in _files(named, output)]
     record = (version("edgeport"), version("ethos-u-vela"), list(arguments), files)
     return hashlib.sha256(ascii(record).encode()).hexdigest()[:16]
@@ -57,7 +61,28 @@ def _references(path: Path) -> list[Path]:
             for other in path.parent.iterdir()
             if other.name.startswith(f"{path.stem}.") or (suffix, other.suffix.lower()) == (".prototxt", ".caffemodel")
         )
-    return [path.parent / str(value) for key, value in _settings(path).items() if key in _PATH_KEYS]
+    return list(_inputs(path).values())
+
+
+def _kept_apart(data: Path, output: Path) -> list[Path]:
+    """What labelled data has outside its own path: the labels of its pictures, or the pictures of a COCO file."""
+    from edgeport.samples.labels.voc import annotation_files
+    from edgeport.samples.labels.yolo import label_files
+    from edgeport.samples.pictures import SUFFIXES
+
+    is_coco = data.suffix.lower() == ".json"
+    if is_coco:
+        data = data.parent / ".." if data.absolute().parent.name.lower() in ("annotations", "labels") else data.parent
+    pictures = [path for path, _ in _files([data], output) if path.suffix.lower() in SUFFIXES]
+    with suppress(OSError, BadSamples):
+        return pictures if is_coco else list((label_files(pictures) or annotation_files(pictures)).values())
+    return []
+
+
+def _inputs(path: Path) -> dict[str, Path]:
+    """The paths that an edgeport.toml or a preset names, by key."""
+    settings = {key.replace("-", "_"): value for key, value in _settings(path).items() if key != "output"}
+    return {key: path.parent / str(value) for key, value in settings.items() if is_path(key, value)}
 
 
 def _settings(path: Path) -> dict[str, object]:

@@ -4,7 +4,10 @@ import os
 import shlex
 
 import pytest
+from typer.main import get_command
 
+from edgeport.cli import app
+from edgeport.config_keys import PATH_KEYS
 from edgeport.firmware.fingerprint import fingerprint
 from tests.firmware.harness import EXAMPLE, require, run
 from tests.pipeline.harness import save_convolutions, save_pixels
@@ -122,3 +125,30 @@ def test_the_fingerprint_follows_every_input_and_nothing_else(arguments, inputs,
         touch(tmp_path / name)
         seen.add(fingerprint(arguments, tmp_path / "out"))
     assert len(seen) == 2 + 2 * len(inputs)
+
+
+@pytest.mark.parametrize(
+    ("data", "inputs"),
+    [
+        ("val.npz", ["val.npz"]),
+        ("set/images", ["set/images/1.jpg", "set/labels/1.txt"]),
+        ("voc/JPEGImages", ["voc/JPEGImages/1.jpg", "voc/Annotations/1.xml"]),
+        ("coco/annotations/instances_val.json", ["coco/val/1.jpg"]),
+    ],
+)
+@pytest.mark.parametrize("in_config", [True, False])
+def test_the_fingerprint_follows_labelled_data(data, inputs, in_config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    touch(tmp_path / "coco/annotations/instances_val.json")
+    (tmp_path / "edgeport.toml").write_text('output = "built"\n' + f'data = "{data}"' * in_config)
+    seen = set()
+    for name in [*inputs, *inputs, "built/net.json"]:
+        touch(tmp_path / name)
+        seen.add(fingerprint([] if in_config else ["--data", data], tmp_path / "out"))
+    assert len(seen) == 2 * len(inputs)
+
+
+def test_every_path_option_is_known_as_one():
+    options = get_command(app).commands["convert"].params
+    paths = {option.name for option in options if option.metavar in ("PATH", "FILE", "DIR")}
+    assert paths - {"config"} | {"model"} == set(PATH_KEYS)
