@@ -14,7 +14,7 @@ from edgeport.errors import UnreadableModel
 from edgeport.graph import schema
 from edgeport.graph.bounds import CHECK_THE_FILE, BoundedBytes, require_plausible_counts
 from edgeport.graph.model import ABSENT, Array, Graph, Op, Quant, Signature, Tensor
-from edgeport.graph.sniff import not_a_model
+from edgeport.graph.sniff import needs_converting, not_a_model
 
 T = TypeVar("T")
 
@@ -22,15 +22,20 @@ _SCHEMA_VERSION = 3
 _HIGHEST_RANK = 16
 
 
-def load_tflite(path: Path) -> Graph:
+def load_tflite(path: Path, options: Sequence[str] = ()) -> Graph:
+    """`options` go into the command that is suggested for a model that needs converting."""
     try:
         size = path.stat().st_size
         if not path.is_file():
+            if problem := needs_converting(path, b"", options):
+                raise UnreadableModel(*problem)
             raise UnreadableModel(f"{path} is {'a folder' if path.is_dir() else 'not a file'}.", "Name a .tflite file.")
         limits.require_within(f"The size of {path.name} in bytes", size, limits.MODEL_BYTES, CHECK_THE_FILE)
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+    if problem := needs_converting(path, content, options):
+        raise UnreadableModel(*problem)
     return read_tflite(content, path.name)
 
 

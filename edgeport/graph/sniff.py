@@ -1,7 +1,18 @@
 """Say what a file is from its first bytes, for when it is not the model that its name promises."""
 
 import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
 
+_SOURCES = {
+    ".onnx": "an ONNX model",
+    ".h5": "a Keras HDF5 file",
+    ".hdf5": "a Keras HDF5 file",
+    ".keras": "a zip archive",
+    ".prototxt": "a text file",
+}
+"""The models that only `convert` takes, and what `_SIGNATURES` calls each one's content."""
 _SIGNATURES = {
     rb"\Z": ("empty", "Export or download the model again."),
     rb"version https://git-lfs": (
@@ -17,9 +28,9 @@ _SIGNATURES = {
     # An IR version, then the key of one of ModelProto's other fields.
     rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": (
         "an ONNX model",
-        "Give it the suffix .onnx, and pass it to `edgeport convert`.",
+        "Give it the suffix .onnx.",
     ),
-    rb"\x89HDF\r\n": ("a Keras HDF5 file", "Give it the suffix .h5, and pass it to `edgeport convert`."),
+    rb"\x89HDF\r\n": ("a Keras HDF5 file", "Give it the suffix .h5."),
     rb"(?s)PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]": (
         "a PyTorch checkpoint or another pickle",
         "Export the model to ONNX, and convert that.",
@@ -39,5 +50,24 @@ def not_a_model(name: str, content: bytes, expected: str) -> tuple[str, str]:
     """The message and fix for a file that could not be read as `expected`, such as "an ONNX model"."""
     for pattern, (kind, fix) in _SIGNATURES.items():
         if kind != expected and re.match(pattern, content[:256]):
+            if expected == "a TFLite model" and kind in ("an ONNX model", "a Keras HDF5 file"):
+                fix += " Then pass it to `edgeport convert`."
             return f"{name} is {kind}, not {expected}.", fix
     return f"{name} is not {expected}, or is a truncated or corrupted one.", "Export or download the model again."
+
+
+def needs_converting(path: Path, content: bytes, options: Sequence[str] = ()) -> tuple[str, str] | None:
+    """The message and fix for a rightly named source model that was given where a TFLite file must be.
+
+    `content` is empty for a folder. `options` go into the suggested command.
+    """
+    found = next((kind for pattern, (kind, _) in _SIGNATURES.items() if re.match(pattern, content[:256])), "")
+    suffix = path.suffix.lower()
+    if path.name == "saved_model.pb" or (path / "saved_model.pb").is_file():
+        kind = "a SavedModel"
+    elif _SOURCES.get(suffix) == found:
+        kind = {".keras": "a Keras model", ".prototxt": "a Caffe network"}.get(suffix, found)
+    else:
+        return None
+    command = shlex.join(["edgeport", "convert", str(path), "--calib", "SAMPLES", *options])
+    return f"{path.name} is {kind}, not a TFLite model.", f"Convert it, which also checks and compiles it: `{command}`"

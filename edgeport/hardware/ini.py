@@ -2,7 +2,7 @@
 
 import configparser
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -10,12 +10,27 @@ from edgeport.errors import UsageError, VelaFailed
 
 Sections = Mapping[str, Mapping[str, str]]
 SYSTEM, MEMORY = "System_Config", "Memory_Mode"
+MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
+
+
+def vela_key(key: str) -> str:
+    """A key in the case that Vela's C++ core needs, as in `Sram_clock_scale`. It ignores any other spelling."""
+    first, separator, rest = key.lower().partition("_")
+    return _spelt_as(first, MEMORIES) + separator + rest
+
+
+def _vela_section(name: str) -> str:
+    kind, separator, rest = name.partition(".")
+    return _spelt_as(kind, (SYSTEM, MEMORY)) + separator + rest
+
+
+def _spelt_as(word: str, known: Sequence[str]) -> str:
+    return next((name for name in known if name.lower() == word.lower()), word)
 
 
 class _Parser(configparser.ConfigParser):
     def optionxform(self, optionstr: str) -> str:
-        """Vela's C++ core minds the case of keys."""
-        return optionstr
+        return vela_key(optionstr)
 
 
 def read_ini(path: Path) -> Sections:
@@ -42,7 +57,7 @@ def arm_sections() -> Sections:
 def _parse(text: str, name: str) -> Sections:
     parser = _Parser(interpolation=None, inline_comment_prefixes=(";", "#"))
     parser.read_string(text, name)
-    return {section: dict(parser[section]) for section in parser.sections()}
+    return {_vela_section(section): dict(parser[section]) for section in parser.sections()}
 
 
 def section_names(sections: Sections, kind: str) -> list[str]:
@@ -63,5 +78,5 @@ def settings(own: Sections, kind: str, name: str) -> dict[str, str]:
             raise UsageError(f"Vela's configuration has no section {section}.", f"Choose one of: {choices}.")
         seen.append(section)
         found = {**sections[section], **found}
-        section = found.pop("inherit", None)
+        section = _vela_section(found.pop("inherit", ""))
     return found

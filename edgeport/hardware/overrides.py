@@ -1,19 +1,19 @@
 """A target with the user's own Vela configuration and limits."""
 
+import difflib
 import math
 import re
 from dataclasses import replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
-from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, read_ini, section_names, settings
+from edgeport.hardware.ini import MEMORIES, MEMORY, SYSTEM, Sections, read_ini, section_names, settings
 from edgeport.hardware.target import Target
 
-_MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _PORTS = ("Axi0", "Axi1")
 _CHOICES = {
-    "axi0_port": _MEMORIES,
-    "axi1_port": _MEMORIES,
+    "axi0_port": MEMORIES,
+    "axi1_port": MEMORIES,
     "const_mem_area": _PORTS,
     "arena_mem_area": _PORTS,
     "cache_mem_area": _PORTS,
@@ -88,6 +88,23 @@ def check_settings(target: Target) -> None:
             f"{target.memory_mode} on {target.system_config} puts the arena in {arena} and the cache in {cache}.",
             "Choose a --memory-mode that has the arena in Sram or Dram and the cache in Sram, such as Shared_Sram.",
         )
+    for area in ("const_mem_area", "arena_mem_area", "cache_mem_area"):
+        port = _required(target.memory_mode, memory, area)
+        kind = _required(target.system_config, system, f"{port.lower()}_port")
+        if not any(key.startswith(f"{kind}_") for key in system):
+            _required(target.system_config, system, f"{kind}_clock_scale")
+
+
+def _required(section: str, values: dict[str, str], key: str) -> str:
+    """Without it Vela says only that a memory is "not configured", as if a layer were at fault."""
+    if key not in values:
+        unknown = [name for name in values if not _expected(name, "?")]
+        likely = difflib.get_close_matches(key, unknown, 1)
+        raise UsageError(
+            f"Vela's section {section} has no {key}.",
+            f"Correct the spelling of {likely[0]}." if likely else f"Add it, as {_expected(key, '?')}.",
+        )
+    return values[key]
 
 
 def _expected(key: str, value: str) -> str | None:

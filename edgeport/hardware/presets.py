@@ -9,7 +9,7 @@ from typing import Any
 
 from edgeport.errors import UsageError
 from edgeport.graph import schema
-from edgeport.hardware.ini import MEMORY, SYSTEM
+from edgeport.hardware.ini import MEMORY, SYSTEM, vela_key
 from edgeport.hardware.overrides import check_settings, resolve
 from edgeport.hardware.sizes import parse_size
 from edgeport.hardware.target import Target
@@ -79,7 +79,7 @@ def _limit(value: int | str) -> int | None:
 def _section(kind: str, name: str, values: object) -> dict[str, str]:
     if not isinstance(values, dict):
         raise UsageError(f"[{kind}] has the key {name!r}.", f"Put settings under a name, as in [{kind}.My_Board].")
-    return {key: str(value) for key, value in values.items()}
+    return {vela_key(key): str(value) for key, value in values.items()}
 
 
 def _stock(record: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, get_args
 
-from edgeport.errors import FusionFailed, VelaFailed
+from edgeport.errors import FusionFailed, ModelError, VelaFailed
 from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
@@ -37,6 +37,7 @@ from edgeport.preflight import (
     tflm,
 )
 from edgeport.preflight.subject import Subject
+from edgeport.rewrites import lower
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def check_file(path: Path, target: Target | None = None, strict: bool = False, *
 
     `overrides` are the keywords of `hardware.resolve`.
     """
-    graph = load_tflite(path)
+    graph = load_tflite(path, resolve(target, **overrides).options if target else ())
     subject = Subject(graph, resolve(target or _implied_target(graph), **overrides), str(path))
     findings, fatal = _check_graph(subject)
     footprint = None
@@ -83,6 +84,7 @@ def check_file(path: Path, target: Target | None = None, strict: bool = False, *
     elif not fatal:
         try:
             footprint, fused = _plain_and_fused(subject)
+            subject = replace(subject, rewritten=_rewritten(subject, fused or footprint))
             findings += _check_compiled(subject, footprint, fused)
         except VelaFailed as error:
             findings += error.findings
@@ -98,14 +100,14 @@ def check_graph(graph: Graph, target: Target, path: str = "MODEL") -> list[Findi
 
 def check_compiled(graph: Graph, compiled: Compiled, target: Target, path: str = "MODEL") -> list[Finding]:
     """What follows from Vela's result. `graph` is the one that was compiled, and has passed `check_graph`."""
-    return _by_severity(_check_compiled(Subject(graph, target, path), compiled, None))
+    return _by_severity(_check_compiled(Subject(graph, target, path, built=True), compiled, None))
 
 
 def check_vendor_build(
     graph: Graph, fused: Compiled, unfused: Compiled, target: Target, path: str = "MODEL"
 ) -> list[Finding]:
     """For a board whose vendor runs Vela: `unfused` is the same graph under plain Vela."""
-    return boards.check_vendor_build(Subject(graph, target, path), fused, unfused)
+    return boards.check_vendor_build(Subject(graph, target, path, built=True), fused, unfused)
 
 
 def promote_warnings(findings: Sequence[Finding]) -> list[Finding]:
@@ -148,7 +150,7 @@ def _check_compiled(subject: Subject, compiled: Compiled, fused: Compiled | None
         *placement.table_after_transpose(subject, compiled),
         *placement.shared_weights(subject, compiled),
         *placement.unfused_activation(subject, compiled, fused),
-        *placement.peak_sram(compiled),
+        *placement.peak_sram(subject, compiled),
     ]
 
 
@@ -184,6 +186,16 @@ def _plain_and_fused(subject: Subject) -> tuple[Compiled, Compiled | None]:
             return plain, None
         finally:
             cancel.set()
+
+
+def _rewritten(subject: Subject, compiled: Compiled) -> Compiled | None:
+    """The model after `compile`'s rewrites, which are advised only if they take an operator off the CPU."""
+    if compiled.refusals:
+        with suppress(ModelError):
+            lowered = lower(subject.graph, subject.target)
+            if [op.kind for op in lowered.ops] != [op.kind for op in subject.graph.ops]:
+                return compile_graph(lowered, subject.target)
+    return None
 
 
 def _has_chains(graph: Graph) -> bool:

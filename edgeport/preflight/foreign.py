@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op
 from edgeport.npu import is_npu_op
+from edgeport.preflight.advice import off_the_cpu
 from edgeport.preflight.subject import Subject, about, kinds
 from edgeport.preflight.tflm import CUSTOM_KERNELS
 
@@ -41,12 +42,13 @@ def custom_operator(subject: Subject) -> Iterator[Observation]:
     Otherwise build it from standard layers.
     """
     if ops := [op for op in subject.ops if is_unknown_custom(op) and not _is_flex(op)]:
-        yield about(
+        seen = about(
             ops,
             f"Neither the NPU nor TensorFlow Lite Micro has a kernel for the custom operator {kinds(ops)}, so the "
             "firmware cannot load the model.",
-            "Cut the model before it with `edgeport convert --cut-at`, or replace it with standard layers.",
+            "Replace it with standard layers.",
         )
+        yield off_the_cpu(seen, subject, ops)
 
 
 @rule("warning")

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
+from edgeport.graph.layout import image_shape
+from edgeport.manifest import Usage
 from edgeport.npu import Compiled, Layer, chain_name, is_npu_op
+from edgeport.preflight.advice import off_the_cpu
 from edgeport.preflight.foreign import CONTROL_FLOW, is_unknown_custom
 from edgeport.preflight.precision import is_float_op, wrapping_ops
-from edgeport.preflight.subject import Subject, about, count, fix_by_fusing, kib, kinds, listed, short
+from edgeport.preflight.subject import Subject, about, count, kib, kinds, listed, short
 from edgeport.rewrites import bias_clashes
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
@@ -26,14 +29,13 @@ def float_island(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
     """
     if ops := [layer.op for layer in _unexplained(subject, on_cpu) if _is_in_float_island(layer.op)]:
         causes = [op for op in ops if op.type not in ("QUANTIZE", "DEQUANTIZE")] or ops
-        yield about(
+        seen = about(
             ops,
             f"The model drops to float for {kinds(causes)}. Float tensors are missing quantization parameters, so "
             f"this island of {count(len(ops), 'operator')} runs on the CPU. {_NOT_COUNTED}",
-            fix_by_fusing(subject, ops, fused)
-            or "Replace that layer with ones that have int8 kernels or, if it is post-processing, cut it off with "
-            "`edgeport convert --cut-at`.",
+            "Replace that layer with ones that have int8 kernels.",
         )
+        yield off_the_cpu(seen, subject, ops, fused)
 
 
 @rule("warning")
@@ -53,18 +55,15 @@ def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
             causes[layer.constraint].append(layer)
     for layers in causes.values():
         ops = [layer.op for layer in layers]
-        fix = "Change the layer to one that the NPU takes or, if it is post-processing, cut it off with "
-        fix += "`edgeport convert --cut-at`."
-        if any(map(is_npu_op, subject.ops)):
-            fix = "Compile the int8 file that this one was made from: a newer Vela may take them, or will say why not."
         reason = f' Vela\'s reason: "{layers[0].reason}".' if layers[0].reason else ""
-        yield about(
+        seen = about(
             ops,
             f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'} on the CPU with "
             f"{subject.target.accelerator}.{reason} {_NOT_COUNTED}",
-            fix_by_fusing(subject, ops, fused) or fix,
+            "Change the layer to one that the NPU takes.",
             (f"{layer.op.kind} {layer.op.label}: {layer.reason}" for layer in layers if layer.reason),
         )
+        yield off_the_cpu(seen, subject, ops, fused)
 
 
 @rule("warning")
@@ -153,7 +152,7 @@ def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | N
 
 
 @rule("info")
-def peak_sram(compiled: Compiled) -> Iterator[Observation]:
+def peak_sram(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
     """The operator at which the model needs the most SRAM.
 
     The peak is that operator's input and output, the tensors kept for later layers, and buffered weights. Only a change
@@ -161,13 +160,22 @@ def peak_sram(compiled: Compiled) -> Iterator[Observation]:
     SOFTMAX, whose 32-bit temporaries `--outputs raw` cuts off a detector. `--optimise size` trades cycles for SRAM.
     """
     if peak := compiled.peak:
+        ways = ["--optimise size" if subject.built else subject.command("compile", "--optimise", "size")]
+        if _takes_pictures(subject.graph):
+            ways += ["--outputs raw, if this is a detector"] * (peak.op.type == "SOFTMAX")
+            ways += ["converting with a smaller --input-size"]
         yield about(
             [peak.op],
             f"SRAM use peaks at {kib(peak.sram_bytes)}, in {describe(peak.op)}.",
-            "Nothing, if that fits. To lower it, use "
-            + ("--outputs raw or " if peak.op.type == "SOFTMAX" else "")
-            + "--optimise size, or convert with a smaller --input-size.",
+            f"Nothing, if that fits. To lower it, try {'; or '.join(ways)}.",
         )
+
+
+def _takes_pictures(graph: Graph) -> bool:
+    """As edgeport recorded it; in anyone else's file, an input with one channel may as well be a spectrogram."""
+    if usage := Usage.from_metadata(graph.metadata):
+        return usage.preprocessing is not None
+    return any((image := image_shape(tensor.shape)) and image.channels == 3 for tensor in graph.inputs)
 
 
 def describe(op: Op) -> str:

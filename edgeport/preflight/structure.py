@@ -58,11 +58,14 @@ def dynamic_shape(subject: Subject) -> Iterator[Observation]:
     if dynamic:
         first = dynamic[0]
         ops = [op for op in subject.graph.ops if any(-1 in (t.signature or ())[1:] for t in (*op.inputs, *op.outputs))]
-        fix = "Export the model with a fixed input shape."
+        sizes = [str(first.shape[0]), *("N" if size < 0 else str(size) for size in (first.signature or ())[1:])]
+        samples = ("--calib", "SAMPLES") if first.is_float else ()
+        command = subject.command("convert", "--input-shape", f"{first.name}={'x'.join(sizes)}", *samples)
+        fix = f"Put a number for each N: {command}"
         if len(first.shape) == 4 and image_shape(
             tuple(1 if i == 0 else 8 if n < 0 else n for i, n in enumerate(first.signature or ()))
         ):
-            fix = f"Choose the size: {subject.command('convert', '--input-size', 'HxW', '--calib', 'SAMPLES')}"
+            fix = f"Choose the size: {subject.command('convert', '--input-size', 'HxW', *samples)}"
         yield about(
             ops,
             f"Input {short(first.name)} has the dynamic shape {list(first.signature or ())}. The NPU needs fixed "

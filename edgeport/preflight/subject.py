@@ -19,6 +19,15 @@ class Subject:
     graph: Graph
     target: Target
     path: str
+    built: bool = False
+    """Whether `convert` or `compile` made this graph, so that their rewrites have been tried already."""
+    rewritten: Compiled | None = None
+    """For `check`: the model after `compile`'s rewrites, where plain Vela leaves operators on the CPU."""
+
+    @property
+    def is_tflite(self) -> bool:
+        """Whether the user's file is one, as opposed to a source that only `convert` takes."""
+        return self.path.lower().endswith((".tflite", ".lite"))
 
     @cached_property
     def ops(self) -> list[Op]:
@@ -42,13 +51,6 @@ def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()
     """An observation that concerns `ops`."""
     counts = Counter(op.kind for op in ops)
     return Observation(message, fix, dict(counts.most_common()), tuple(op.label for op in ops), tuple(details))
-
-
-def fix_by_fusing(subject: Subject, ops: Sequence[Op], fused: Compiled | None) -> str | None:
-    """The fix for operators on the CPU, if `fused`, the same model compiled with fusion, has none of them there."""
-    if fused and {layer.op for layer in fused.layers if layer.fused}.issuperset(ops):
-        return f"Put it on the NPU as a table, which changes no result: {subject.command('compile')}"
-    return None
 
 
 def operands(op: Op) -> list[Tensor]:

@@ -7,9 +7,10 @@ from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
 from edgeport.graph.shapes import ELEMENTWISE
 from edgeport.npu import Compiled, has_one_type
+from edgeport.preflight.advice import off_the_cpu
 from edgeport.preflight.precision import WEIGHTED
 from edgeport.preflight.scales import changes_scale, has_scale
-from edgeport.preflight.subject import Subject, about, fix_by_fusing, kinds, operands
+from edgeport.preflight.subject import Subject, about, kinds, operands
 
 CUSTOM_KERNELS = frozenset({
     "CIRCULAR_BUFFER", "TFLM_DECODE", "TFLite_Detection_PostProcess", "SignalDelay", "SignalEnergy",
@@ -56,13 +57,12 @@ def tflm_cannot_run(subject: Subject, on_cpu: Sequence[Op], fused: Compiled | No
     Otherwise replace the layer or, if it is post-processing, cut it off with `--cut-at`.
     """
     for problem, ops in _by_problem(on_cpu).items():
-        yield about(
+        seen = about(
             ops,
             f"The firmware would fail at {kinds(ops)}, which stays on the CPU: TensorFlow Lite Micro {problem}.",
-            fix_by_fusing(subject, ops, fused)
-            or "Try `edgeport convert`, which rewrites many such layers for the NPU. Otherwise replace the layer or, "
-            "if it is post-processing, cut it off with --cut-at.",
+            "Replace the layer in the model.",
         )
+        yield off_the_cpu(seen, subject, ops, fused)
 
 
 @rule("warning")
@@ -79,11 +79,12 @@ def tflm_needs_npu(on_npu: Sequence[Op]) -> Iterator[Observation]:
     # `convert --activations int16` writes these itself, and there is no other form to advise.
     judged = [op for op in judged if op.type not in ("EXP", "LOG") or op.output.dtype != "int16"]
     for problem, ops in _by_problem(judged).items():
+        # Quantizing again mends a scale, but cannot supply a kernel.
+        cure = "convert it from its float source" if all(map(_quantization_problem, ops)) else "replace the layer"
         yield about(
             ops,
             f"Vela accepts {kinds(ops)}, but TensorFlow Lite Micro {problem}. Only the compiled file will run there.",
-            "Flash the compiled file. To run the model without the NPU too, convert it from its float source, or "
-            "replace the layer.",
+            f"Flash the compiled file. To run the model without the NPU too, {cure}.",
         )
 
 
