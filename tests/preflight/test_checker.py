@@ -79,7 +79,7 @@ def test_a_float_island_that_a_table_removes(check):
 def test_a_float_island_that_stays(check):
     result = check(split_by(lambda n, x: n.stored(n.softmax(n.real(x)))))
     assert codes(result.findings) == ["float-island", "npu-islands"]
-    assert "--cut-at" in find(result, "float-island").fix
+    assert find(result, "float-island").fix == "Replace that layer with ones that have int8 kernels."
 
 
 def test_unfused_silu_says_what_fusing_saves(check):
