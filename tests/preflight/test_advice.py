@@ -64,12 +64,11 @@ def test_compile_is_advised_where_its_rewrites_help():
 
 def test_convert_does_not_advise_itself_and_its_own_cut_works():
     nodes = [make_node("Conv", ["x", "w"], ["c"], "conv"), make_node("Relu", ["c"], ["r"], "relu1")]
-    nodes += [make_node("Max", ["r", "c"], ["m"], "top"), make_node("Greater", ["m", "c"], ["g"], "positive")]
-    nodes += [make_node("Where", ["g", "c", "m"], ["y"], "choice")]
+    nodes += [make_node("ArgMax", ["r"], ["a"], "row", axis=2), make_node("Cast", ["a"], ["y"], to=1)]
     model = save_onnx(Path("net.onnx"), nodes, {"w": np.linspace(-1, 2, 24).reshape(8, 3, 1, 1)}, [1, 3, 16, 16])
     options = {"calib": save_pixels(Path("pixels.npy")), "target": U55, "effort": "fast", "outputs": "original"}
-    finding = next(f for f in edgeport.convert(model, **options).findings if f.code in ("cpu-operator", "float-island"))
-    assert "edgeport convert" not in finding.fix and finding.rerun[0] == "--cut-at"
+    finding = next(f for f in edgeport.convert(model, **options).findings if f.code == "cpu-operator")
+    assert "edgeport convert" not in finding.fix and finding.rerun == ("--cut-at", "relu1")
     assert edgeport.convert(model, cut_at=finding.rerun[1::2], **options).npu["cpu_ops"] == 0
 
 
