@@ -87,7 +87,7 @@ def compile(
     """Take anyone's int8 `.tflite` through exact rewrites, table fusion and Vela, and write its files."""
     options, overrides = BuildOptions.parse(model, **arguments), Overrides(input_kind=input_kind)
     check_folder(options)
-    graph = load_tflite(Path(model))
+    graph = load_tflite(Path(model), options.target.options)
     require_no_errors(preflight.check_graph(graph, options.target, str(model)))
     metadata = read_metadata(Path(model), graph)
     network = None
