@@ -36,6 +36,17 @@ Strict = Annotated[bool, Option("--strict", help="Treat warnings as errors.")]
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every finding, layer and log line.")]
 
 
+_HELP_ORDER = """
+    calib flash_budget effort activations
+    target vela_ini system_config memory_mode arena_limit flash_limit
+    strict outputs firmware output name data classes state optimise fuse verify
+    input_size input_shape fix_input frontend allow_code
+    mean std bgr resize input_kind force_scaling keep_samples
+    classifier names cut_at
+    config verbose
+"""
+"""Options that one stage reads stand together."""
+
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
@@ -46,7 +57,11 @@ def with_options(*holders: Callable[..., None]) -> Callable[[Command], Command]:
         signature = inspect.signature(command)
         own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
         shared = [parameter for holder in holders for parameter in inspect.signature(holder).parameters.values()]
-        command.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
+        order = _HELP_ORDER.split()
+        if len(holders) == 1 and "mean" in [parameter.name for parameter in shared]:
+            order = order[order.index("input_size") :]  # `eval` and `run` have a `data` and an `output` of their own.
+        parameters = sorted([*own, *shared], key=lambda p: order.index(p.name) if p.name in order else -1)
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command
 
     return extend
