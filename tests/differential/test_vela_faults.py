@@ -22,7 +22,8 @@ def reductions(net, x):
     """Of a slice, over two axes, and before a reshape."""
     maximum = net.ReduceMax(net.Slice(x, ints(2), ints(6), ints(3)), ints(3))
     minimum = net.Reshape(net.ReduceMin(x, ints(1)), ints(1, 8, 7, 1))
-    parts = maximum, minimum, net.ReduceSum(net.Mul(x, 0.1), ints(2, 3))
+    dropped = net.Tanh(net.Reshape(net.ReduceMax(x, ints(2, 3), keepdims=0), ints(1, 1, 1, 6)))
+    parts = maximum, minimum, dropped, net.ReduceSum(net.Mul(x, 0.1), ints(2, 3))
     return net.Concat(*(net.Flatten(part) for part in parts), axis=1)
 
 

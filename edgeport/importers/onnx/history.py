@@ -1,13 +1,15 @@
 """What an operator's function may know of the nodes around its own."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from onnx import GraphProto
 
-from edgeport.graph import Op, Quant, Tensor
+from edgeport.graph import Array, Op, Quant, Shape, Tensor
+from edgeport.graph.model import PaddingRule
 from edgeport.importers.onnx.proto import all_graphs
 
 _NEVER_NEGATIVE = frozenset(
@@ -40,6 +42,10 @@ class History:
 
     sequences: dict[Tensor, list[Tensor]] = field(default_factory=dict)
     """The items of each list of tensors, by the constant that stands for the list."""
+    formulas: dict[Tensor, Callable[[Shape, Shape], Array]] = field(default_factory=dict)
+    """For a constant computed from shapes: its value if the tensors of the first shape had the second."""
+    padding_rules: dict[str, PaddingRule] = field(default_factory=dict)
+    """For each result of a Pad whose amounts are such a constant, by its ONNX name."""
 
     @classmethod
     def before(cls, graph: GraphProto) -> "History":

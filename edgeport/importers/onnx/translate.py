@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
-from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
 from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.onnx import operators
 from edgeport.importers.onnx.control import CONTROL_FLOW
@@ -116,6 +116,15 @@ class _Translator:
         if not all(isinstance(result, np.ndarray) for result in results):
             raise Unsupported("its result is not a tensor")
         self._bind_constants(filter(None, node.output), results)
+        model, formulas = self.model, {name: self.history.formulas.get(tensor) for name, tensor in read.items()}
+
+        @cache
+        def formula(old: Shape, new: Shape) -> Array:
+            values = {name: other(old, new) if other else read[name].value for name, other in formulas.items()}
+            return np.asarray(evaluate(model, node, values)[0])
+
+        if len(node.output) == 1 and any(formulas.values()):
+            self.history.formulas[self.values[node.output[0]]] = formula
 
     def _convert(self, node: NodeProto, operator: Operator | None) -> None:
         """Control flow has no `operator`."""

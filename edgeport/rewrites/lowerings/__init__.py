@@ -64,6 +64,7 @@ def for_target(target: Target) -> tuple[Rewrite, ...]:
         separable_pools.separate_max_pool,
         means.reshape_mean,
         reductions.sum_over_one_axis,
+        reductions.keep_reduced_axes,
         *(() if is_u85 else (reductions.minimum_as_maximum, miscompiled.copy_transposed_table_before_joining)),
         softmax.two_class_softmax_as_logistic,
         softmax.softmax_in_pieces,

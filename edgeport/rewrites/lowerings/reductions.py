@@ -1,10 +1,12 @@
 """Give reductions the forms that Vela 5.2 compiles correctly.
 
 SUM over several axes   =>   RESHAPE -> SUM over one axis -> RESHAPE
+REDUCE_MAX, axes gone   =>   REDUCE_MAX that keeps its axes -> RESHAPE
 REDUCE_MIN              =>   -REDUCE_MAX(-x), on the U55 and U65
 
 Vela's sum over several axes is further from the reference kernels' than rounding explains. It negates around a
 minimum too, but those subtractions lose their shapes if a reshape is next to them (`RewriteReduceMin`).
+A maximum that drops inner axes goes wrong before a reshape too.
 """
 
 from math import prod
@@ -33,3 +35,14 @@ def sum_over_one_axis(op: Op, edit: Editor) -> Tensor | None:
 def minimum_as_maximum(op: Op, edit: Editor) -> Tensor | None:
     negated = edit.op("MUL", op.inputs[0], -1.0)
     return edit.op("MUL", edit.op("REDUCE_MAX", negated, op.inputs[1], **op.options), -1.0)
+
+
+@rewrite("REDUCE_MAX", "REDUCE_MIN")
+def keep_reduced_axes(op: Op, edit: Editor) -> Tensor | None:
+    if op.options.get("keep_dims"):
+        return None
+    y = edit.redo(op, keep_dims=True)
+    # Vela ignores leading axes of length 1, so dropping only those is safe.
+    return (
+        None if y.shape[len(y.shape) - len(op.output.shape) :] == op.output.shape else edit.reshaped(y, op.output.shape)
+    )

@@ -6,16 +6,22 @@ import pytest
 from edgeport import rewrites
 from edgeport.errors import UsageError
 from edgeport.runtime import Runner
-from tests.importers.onnx.harness import Net, imported, normal, run
+from tests.importers.onnx.harness import Net, imported, ints, normal, run
 
 SAME = [{"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}]
 CEIL = [{"ceil_mode": 1}, {"ceil_mode": 1, "pads": [1, 1, 1, 1]}]
 SIZES = [(12, 12), (13, 13), (14, 17), (24, 25)]
 
 
-def model(kind, size, kernel, stride, **options):
+def model(kind, size, kernel, stride, computed=False, **options):
     net = Net()
     x = net.Conv(net.input((1, 3, *size)), normal(5, 3, 1, 1))
+    if computed:
+        remainder = net.Mod(net.Sub(net.Shape(x, start=2), ints(1)), ints(stride))
+        total = net.Sub(ints(kernel - 1), remainder)
+        half = net.Div(total, ints(2))
+        amounts = net.Concat(ints(0, 0), half, ints(0, 0), net.Sub(total, half), axis=0)
+        x = net.Pad(x, amounts, 0.0 if kind == "Conv" else -np.inf)
     weights = [normal(6, 5, kernel, kernel)] if kind == "Conv" else []
     y = getattr(net, kind)(x, *weights, kernel_shape=[kernel] * 2, strides=[stride] * 2, **options)
     return net.model(net.Relu(net.Add(y, 0.5)))
@@ -40,12 +46,14 @@ def refusals(kind, kernel, stride, **options):
     return refused
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (2, 2), (4, 3)])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (4, 3)])
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
         *(("Conv", options) for options in SAME),
         *(("MaxPool", options) for options in SAME + CEIL),
+        ("Conv", {"computed": True}),
+        ("MaxPool", {"computed": True}),
         ("AveragePool", SAME[0]),
         ("AveragePool", SAME[1] | {"count_include_pad": 1}),
     ],

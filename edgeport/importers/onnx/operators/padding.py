@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeport.graph import Tensor
+from edgeport.graph import Shape, Tensor
+from edgeport.graph.model import PaddingRule
 from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
 
 _REFLECT = 0  # TFLite's MirrorPadMode.
@@ -27,6 +28,10 @@ def pad(
         integers(amounts or pads, "its amounts"), (2, -1)
     ).T
     number = known(fill, "its value").item() if fill and fill.size else value
+    if amounts and amounts in b.history.formulas and len(x.shape) == 4:
+        _record_rule(
+            b, x.shape, amounts, integers(axes or range(4), "its axes"), number if mode == "constant" else None
+        )
     added = np.maximum(pairs, 0)
     if mode == "constant" and added.any():
         x = b.op("PADV2", x, b.indices(added), np.array(number, x.dtype)) if number else b.pad(x, added.tolist())
@@ -39,6 +44,18 @@ def pad(
     for axis, (before, after) in enumerate(added.tolist()):
         x = _extended(b, x, axis, before, after, mode)
     return x
+
+
+def _record_rule(b: Node, shape: Shape, amounts: Tensor, axes: list[int], fill: float | None) -> None:
+    """Exports of TensorFlow-style layers compute SAME padding from the input's shape. The next window inherits that."""
+    formula = b.history.formulas[amounts]
+
+    def margins_at(size: Shape) -> list[tuple[int, int]]:
+        pairs = np.zeros((4, 2), np.int64)
+        pairs[axes] = formula(shape, (*shape[:2], *size)).reshape(2, -1).T
+        return [(before, after) for before, after in pairs[2:].tolist()]
+
+    b.history.padding_rules[b.output_names[0]] = PaddingRule(shape[2:], margins_at, fill)
 
 
 def _extended(b: Node, x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:

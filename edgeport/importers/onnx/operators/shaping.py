@@ -29,7 +29,9 @@ def constant_of_shape(b: Node, shape: Tensor, *, value: Array | None = None) -> 
 
 @operator("Shape", folds=False)
 def shape(b: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return b.constant(np.array(x.shape[start:end], np.int64))
+    y = b.constant(np.array(x.shape[start:end], np.int64))
+    b.history.formulas[y] = lambda old, new: np.array((new if x.shape == old else x.shape)[start:end], np.int64)
+    return y
 
 
 @operator("Size", folds=False)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from edgeport.graph import Shape, Tensor
 from edgeport.graph.model import PaddingRule
 from edgeport.graph.shapes import same_padding
@@ -66,8 +68,13 @@ class Window:
     def record_rule(
         self, b: Node, y: Tensor, fill: float | None, margins: Callable[["Window"], Pads] = lambda window: window.pads
     ) -> None:
-        """Tell the operator that wrote `y` how to pad at other sizes. Only with a stride can that differ."""
-        if self.strides != (1, 1) and (op := b.history.producers.get(y)):
+        """Tell the operator that wrote `y` how to pad at other sizes. A stride or a computed Pad changes that."""
+        op = b.history.producers[y]
+        outer = b.history.padding_rules.get(next(iter(b.input_names), ""))
+        if outer and margins(self) == self.pads == NO_PADS and self.auto_pad in ("NOTSET", "VALID"):
+            # A max pool's padding may be spelled as minus infinity or as the lowest float.
+            op.padding_rule = replace(outer, fill=outer.fill and max(outer.fill, float(np.finfo(np.float32).min)))
+        elif self.strides != (1, 1):
             op.padding_rule = PaddingRule(self.sizes, lambda sizes: margins(self.at(sizes)), fill)
 
     @property
