@@ -98,6 +98,8 @@ def _is_table_of_transpose(y: Tensor, edit: Editor) -> bool:
             waiting += writer.inputs
         else:
             origins.add(x)
+        if len(origins) > 1:
+            return False
     return len(origins) == 1 and y not in origins and _comes_from(origins.pop(), edit, "TRANSPOSE")
 
 
