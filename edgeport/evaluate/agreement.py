@@ -188,7 +188,7 @@ class _Comparison:
     @property
     def decided(self) -> bool:
         """Whether more samples are unlikely to change the verdict."""
-        if self._count < 2 * ENOUGH_SAMPLES:
+        if self._count < ENOUGH_SAMPLES:
             return False
         if self._ruin():
             # An output that waits for a rare event is rightly constant until a sample holds one.

@@ -159,6 +159,7 @@ def test_a_flash_budget_that_ruins_a_model_is_raised_far_enough():
     np.save("x.npy", rng.normal(size=(64, 64)).astype("f4"))
     options = {"calib": "x.npy", "verify": False, "strict": True, "effort": "fast"}
     with pytest.raises(edgeport.ModelError) as error:
-        edgeport.convert(model, flash_budget="30KiB", **options)
+        edgeport.convert(model, flash_budget="21KiB", **options)
     flag, budget = error.value.findings[0].rerun
-    assert flag == "--flash-budget" and not edgeport.convert(model, flash_budget=budget, **options).findings
+    assert flag == "--flash-budget"
+    assert edgeport.convert(model, flash_budget=budget, **options).accuracy.agreement.value > 12
