@@ -75,7 +75,8 @@ def share(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
     sums = _resampled(table)
     bounds = [*_wilson(agreed, total), *_central(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0)]
     plainly_poor = total - agreed >= _ENOUGH_MISSES and value < LIMITS[measure]
-    plainly_good = len(table) >= ENOUGH_ANSWERS and min(bounds) >= LIMITS[measure]
+    enough_samples = len(table) >= (ENOUGH_SAMPLES if total > len(table) else ENOUGH_ANSWERS)
+    plainly_good = enough_samples and min(bounds) >= LIMITS[measure]
     lacking = "" if plainly_poor or plainly_good else _lacking(measure, total, len(table))
     return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
 

@@ -34,8 +34,10 @@ def test_a_good_model_never_collapses(last, gain, count):
 
 def test_a_softmax_too_flat_for_int8_is_no_collapse():
     graph = dense(np.random.default_rng(2).normal(0, 0.02, (1000, 16)), "SOFTMAX")
-    result = agreement(graph, quantize(graph, SAMPLES), classifier(1000), SAMPLES)
+    rounded_to_zero = dense(np.zeros((1000, 16)))
+    result = agreement(graph, rounded_to_zero, classifier(1000), SAMPLES)
     assert min(result.snr.values()) < 1 and not result.collapsed
+    assert not agreement(graph, quantize(graph, SAMPLES), classifier(1000), SAMPLES).collapsed
 
 
 @pytest.mark.parametrize("last", LASTS)
