@@ -1,6 +1,7 @@
 """Rules about a board's stock firmware. A model can be wholly on the NPU, and still not be one that it runs."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from edgeport.errors import ModelError
@@ -41,13 +42,14 @@ def firmware_operator(subject: Subject, ops: Sequence[Op]) -> Iterator[Observati
     """
     stock = subject.target.stock
     if missing := stock.lacks(op.kind for op in ops):
-        yield about(
+        command = "." if subject.built else f": {subject.command('compile', '--firmware')}"
+        observation = about(
             [op for op in ops if op.kind in missing],
             f"The stock firmware of {subject.target.name} cannot load the model: it has no {listed(missing)}. Besides "
             f"the NPU, it runs {', '.join(stock.operators or ['nothing'])}.",
-            f"Move {'it' if len(missing) == 1 else 'them'} to the NPU, or {_OWN_FIRMWARE}: "
-            f"{subject.command('compile', '--firmware')}",
+            f"Move {'it' if len(missing) == 1 else 'them'} to the NPU, or {_OWN_FIRMWARE}{command}",
         )
+        yield replace(observation, rerun=("--firmware",) * subject.built)
 
 
 @rule("error")
@@ -64,7 +66,9 @@ def firmware_type(subject: Subject) -> Iterator[Observation]:
         yield Observation(
             f"The stock firmware of {subject.target.name} takes {' or '.join(types)} inputs and outputs, but "
             f"{listed(f'{short(tensor.name)} is {tensor.dtype}' for tensor in wrong)}.",
-            f"Convert the model to int8 throughout with {subject.command('convert')}, or {_OWN_FIRMWARE}.",
+            f"Give the model such inputs and outputs, or {_OWN_FIRMWARE}."
+            if subject.built and not subject.is_tflite
+            else f"Convert the model to int8 throughout with {subject.command('convert')}, or {_OWN_FIRMWARE}.",
         )
 
 
@@ -94,7 +98,8 @@ def firmware_layout(subject: Subject) -> Iterator[Observation]:
         problem = _other_mismatch(subject.graph, head, target.stock)
         fix = "Do not send it to that firmware. Build your own with --firmware."
     if problem:
-        yield Observation(f"The stock firmware of {target.name} {problem}. It would show wrong results, or none.", fix)
+        message = f"The stock firmware of {target.name} {problem}. It would show wrong results, or none."
+        yield Observation(message, fix, rerun=("--firmware",) * (subject.built and "--outputs" not in fix))
 
 
 def stock_firmware_reads(findings: Iterable[Finding]) -> bool:
@@ -245,5 +250,5 @@ def head_not_recognised(reason: str) -> Iterator[Observation]:
     if reason:
         yield Observation(
             f"No detection head was recognised: {reason}.",
-            "If this is a detector, convert its float export, with the box decoding left in the graph.",
+            "Nothing to do unless this is a detector. Then convert a float export that decodes its own boxes.",
         )
