@@ -25,7 +25,10 @@ class Accuracy:
     calibration_samples: int
     generated: bool
     held_out: bool
-    """Whether `agreement` was measured on samples that calibration did not see. Very few cannot be spared."""
+    """Whether samples were kept out of calibration for `agreement`. Very few cannot be spared.
+
+    `agreement.calibration_samples` counts the others that it took to decide.
+    """
     agreement: Agreement
     layers: dict[str, LayerError] = field(repr=False)
     """By the name of the layer's result."""

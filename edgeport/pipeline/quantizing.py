@@ -84,7 +84,7 @@ def quantize_and_compile(
     with side_threads(1) as pool:
         errors = pool.submit(layer_errors, quantizer.graph, choice.candidate.graph, list(judging[:MOST_SAMPLES]))
         agreed = compare(choice.candidate.graph)
-    held_out = not found.generated and not agreed.calibration_samples
+    held_out = not found.generated and judging is not calibrating
     accuracy = Accuracy(graph, len(calibrating), found.generated, held_out, agreed, errors.result(), float_scores)
     if agreed.collapsed or agreed.poor:
         attempt = Attempt(
