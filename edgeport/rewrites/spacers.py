@@ -32,13 +32,12 @@ def with_table_reloads(graph: Graph) -> Graph:
     """Make Vela load its lookup tables again after every transpose and matrix product.
 
     On the Ethos-U55-32 and U55-64, every operation without a table overwrites the tables. Vela allows for that, except
-    in these two operators. A spacer directly before them makes it forget which tables it had loaded. Vela
-    transposes for a SUM too.
+    in these two operators. A spacer directly before them makes it forget which tables it had loaded.
     """
     return run(graph, rewrites=[_space_inputs])
 
 
-@rewrite("TRANSPOSE", "BATCH_MATMUL", "SUM")
+@rewrite("TRANSPOSE", "BATCH_MATMUL")
 def _space_inputs(op: Op, edit: Editor) -> Tensor | None:
     return with_spacers(op, [x for x in op.inputs if x.quant and not x.is_constant and not _is_copy(x, edit)], edit)
 

@@ -112,7 +112,7 @@ def compare(net, kind, x):
 def logic(net, kind, x):
     mask = net.node(kind, x) if kind.startswith("Is") else net.Greater(x, 0.3)
     if kind in ("And", "Or", "Xor"):
-        mask = net.node(kind, mask, net.Less(x, net.pick(-0.5, 1.0) if kind != "And" else 1.0))
+        mask = net.node(kind, mask, net.Less(x, net.pick(-0.5, 1.3) if kind != "And" else 1.3))
     mask = net.Not(mask) if kind == "Not" else mask
     return net.Add(x, net.CastLike(mask, x) if kind == "CastLike" else net.Cast(mask, to=TensorProto.FLOAT))
 
