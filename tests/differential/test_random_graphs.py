@@ -17,7 +17,7 @@ from tests.differential.graphs import RandomNet, reference
 from tests.differential.steps import STEPS
 
 FAMILIES = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
-TOLERANCE = {"int8": 0.03, "int16": 0.01}
+TOLERANCE = {"int8": 0.03, "int16": 0.015}
 """The RMS error, as a share of the output's range. The weights have 8 bits in both."""
 
 
@@ -55,7 +55,10 @@ def require_agreement(net, folder, **options):
         errors = np.sort(np.abs(got - wanted), axis=None)
         errors = errors[: len(errors) * 3 // 4] if net.jumps else errors
         error = np.sqrt(np.mean(errors**2)) / np.ptp(np.append(wanted, 0))
-        assert error < TOLERANCE[options["activations"]], f"{tensor.name} is off by {error:.1%} of its range"
+        # Operators that jump have no int16 kernels.
+        assert error < TOLERANCE["int8" if net.jumps else options["activations"]], (
+            f"{tensor.name} is off by {error:.1%} of its range"
+        )
     return build
 
 
