@@ -8,7 +8,7 @@ from edgeport.graph import write_tflite
 from edgeport.simulate import reads_stale_table, verify
 from tests.differential.graphs import RandomNet
 from tests.differential.test_random_graphs import require_agreement
-from tests.importers.onnx.harness import ints
+from tests.importers.onnx.harness import floats, ints
 from tests.simulate.harness import Net, compiled
 
 
@@ -63,3 +63,12 @@ def test_the_build_avoids_an_overwritten_table(tmp_path):
     (tmp_path / "model.tflite").write_bytes(write_tflite(one_table_on_both_sides()[0]))
     build = edgeport.compile(tmp_path / "model.tflite", target="ethos-u55-64", output=tmp_path / "out")
     assert build.verification.status == "bit-exact" and build.compiled.cpu_ops == 0
+
+
+def test_indices_are_not_transposed(tmp_path):
+    net = RandomNet(0, (1, 6, 8, 7))
+    net.steps = ["OneHot"]
+    one_hot = net.OneHot(net.ArgMax("x", axis=1, keepdims=0), ints(6), floats(0, 1), axis=1)
+    net.outputs = [net.Conv(one_hot, net.normal(4, 6, 1, 1))]
+    build = require_agreement(net, tmp_path, target="ethos-u55-128", activations="int8", effort="fast")
+    assert all(op.output.dtype != "int32" for op in build.graph.ops if op.type == "TRANSPOSE")

@@ -58,7 +58,9 @@ def _regions(graph: Graph) -> Iterator[list[Op]]:
                     if other not in seen:
                         seen.add(other)
                         region.append(other)
-            yield region
+            # TFLite Micro cannot transpose int32, so a region that reads indices keeps its order.
+            if not any(x.dtype == "int32" and not x.is_constant for op in region for x in axis_order.data_inputs(op)):
+                yield region
 
 
 class _Region:
