@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from edgeport.build import Build
+    from edgeport.emit.report.regressions import diff
     from edgeport.errors import EdgeportError, ModelError, UsageError
     from edgeport.evaluate import evaluate_model as eval
     from edgeport.evaluate import run_model as run
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from edgeport.pipeline.checking import check
     from edgeport.pipeline.explaining import explain
     from edgeport.pipeline.verbs import compile, convert
-    from edgeport.report.regressions import diff
 
 __all__ = [
     "Build",

@@ -39,7 +39,7 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
-class Usage:
+class ModelMetadata:
     """What a program needs to feed a model and read its outputs."""
 
     preprocessing: Preprocessing | None = None
@@ -55,7 +55,7 @@ class Usage:
         return {METADATA_KEY: json.dumps(self.to_json(), separators=(",", ":")).encode()}
 
     @classmethod
-    def from_metadata(cls, metadata: dict[str, bytes]) -> "Usage | None":
+    def from_metadata(cls, metadata: dict[str, bytes]) -> "ModelMetadata | None":
         """The record in a `.tflite` file's metadata; None if edgeport did not make the file."""
         if METADATA_KEY not in metadata:
             return None

@@ -60,13 +60,13 @@ STEPS = {
     "+ bias correction for activations": "drift_samples",
 }
 YOLOV8N = YOLO / "yolov8n_192.onnx"
-IMAGENET = samples.Overrides((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+IMAGENET = samples.PreprocessingOptions((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 
 
 def measure():
     require_shared()
     detectors = YOLOV8N, YOLO / "yolov5n_320.onnx", SHARED / "models" / "onnx" / "FastestDet.onnx"
-    ladders = {model.stem: functools.partial(_ladder, model, samples.Overrides()) for model in detectors}
+    ladders = {model.stem: functools.partial(_ladder, model, samples.PreprocessingOptions()) for model in detectors}
     ladders["resnet18"] = lambda: _ladder(resnet18.model_file(), IMAGENET)
     return {"cycles": _cycles(), "accuracy": each(ladders)}
 

@@ -10,7 +10,7 @@ from edgeport.cli import options
 from edgeport.cli.failures import as_failure, print_as_check_result
 
 if TYPE_CHECKING:
-    from edgeport.preflight import CheckResult
+    from edgeport.checks import CheckResult
 
 
 def command(
@@ -57,9 +57,9 @@ def command(
 
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
+    from edgeport.checks.subject import count, kib
     from edgeport.cli import terminal
     from edgeport.cli.findings import print_findings, printable
-    from edgeport.preflight.subject import count, kib
 
     console = terminal.console()
     target, footprint, compiled = result.target, result.footprint, result.compiled

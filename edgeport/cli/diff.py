@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option, echo
 
 if TYPE_CHECKING:
-    from edgeport.report.changes import Figure
-    from edgeport.report.regressions import Diff
+    from edgeport.emit.report.changes import Figure
+    from edgeport.emit.report.regressions import Diff
 
 _CHANGES_SHOWN = 12
 _VALUE_LENGTH = 48
@@ -28,7 +28,7 @@ def command(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say what changed between two builds, and fail on a regression."""
-    from edgeport.report.regressions import diff
+    from edgeport.emit.report.regressions import diff
 
     result = diff(old, new, fail_on=fail_on or ())
     if as_json:
@@ -69,7 +69,7 @@ def _print_diff(result: "Diff", title: str, guarded: bool) -> None:
 
 
 def _figure(figure: "Figure") -> list[str]:
-    from edgeport.report.regressions import SCORES, SIZES
+    from edgeport.emit.report.regressions import SCORES, SIZES
 
     name, guard, old, new = figure
     form = ",.2f" if guard in SCORES else ",.0f"

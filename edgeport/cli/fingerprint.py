@@ -12,7 +12,7 @@ def command(
     arguments: Annotated[list[str] | None, typer.Argument(help="After --, the conversion's command line.")] = None,
 ) -> None:
     """For build systems: print a model's C prefix, and a digest that changes when any of its inputs does."""
-    from edgeport.firmware import identifier
-    from edgeport.firmware.fingerprint import fingerprint
+    from edgeport.emit.firmware import identifier
+    from edgeport.emit.firmware.fingerprint import fingerprint
 
     typer.echo(f"{identifier(name)} {fingerprint(arguments or [], output)}")

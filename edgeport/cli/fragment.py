@@ -13,8 +13,8 @@ def command(
     ] = None,
 ) -> None:
     """Print the path of edgeport.mk or edgeport.cmake, which gives a firmware's build `make model`."""
+    from edgeport.emit.firmware import STATIC
     from edgeport.files import write_files
-    from edgeport.firmware import STATIC
 
     path = STATIC / ("edgeport.mk" if system == "make" else "edgeport.cmake")
     if output is not None:

@@ -14,7 +14,7 @@ from edgeport.samples.labels import match_classes, read_examples
 
 
 def score_classifier(model: Model, names: Sequence[str], data: Path, limit: int | None, progress: Progress) -> Scores:
-    examples = read_examples(data, model.intake, limit)
+    examples = read_examples(data, model.input_spec, limit)
     class_ids = model.head.class_ids if model.head else None
     classes, doubts = match_classes(set(examples.labels), examples.names, examples.numbering, names, class_ids)
     scored = [(index, classes[label]) for index, label in enumerate(examples.labels) if label in classes]

@@ -35,8 +35,8 @@ def boxes_only(task: str) -> Iterator[Observation]:
 
 
 def score_detector(model: Model, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
-    shape, feeding = picture_shape(model.intake), from_pictures([], model.intake)
-    preprocessing = model.intake.preprocessing()
+    shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
+    preprocessing = model.input_spec.preprocessing()
     extra, first = head.extra, head.levels[0].extra
     points = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
     labelled = read_scenes(data, points, limit)

@@ -38,8 +38,8 @@ def read_inputs(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], l
 
 
 def _pictures(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[Finding]]:
-    shape, feeding = picture_shape(model.intake), from_pictures([], model.intake)
-    preprocessing = model.intake.preprocessing()
+    shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
+    preprocessing = model.input_spec.preprocessing()
     readable, skipped = readable_pictures(files)
     root = Path(os.path.commonpath([file.absolute().parent for file in files]))
 
@@ -56,7 +56,7 @@ def _arrays(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[
     """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
     samples, tensors = arrays.read_samples(files, model.graph.inputs), model.graph.inputs
     own = (a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True))
-    converted = None if all(own) else from_arrays(samples, model.intake)
+    converted = None if all(own) else from_arrays(samples, model.input_spec)
 
     def read(index: int) -> Input:
         if converted:

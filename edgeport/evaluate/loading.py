@@ -16,10 +16,10 @@ from edgeport.heads import Detector, Head, head_from_json, recognise_outputs
 from edgeport.heads.classifier import with_classifier
 from edgeport.importers.network import load_network
 from edgeport.importers.tflite.metadata import read_metadata
-from edgeport.manifest import Usage
+from edgeport.manifest import ModelMetadata
 from edgeport.rewrites import resize
 from edgeport.runtime import Kernels
-from edgeport.samples import Overrides
+from edgeport.samples import PreprocessingOptions
 from edgeport.samples.labels import read_names
 
 
@@ -53,23 +53,25 @@ def load_model(path: Path, options: ModelOptions, kernels: Kernels, must_decode:
 def load_source_of(model: Model, path: Path, options: ModelOptions) -> Model:
     """The float model that `model` came from, at its input size, and fed as its preprocessing was recorded."""
     overrides = options.preprocessing
-    usage = Usage.from_metadata(model.graph.metadata)
+    usage = ModelMetadata.from_metadata(model.graph.metadata)
     if used := usage and usage.preprocessing:
-        overrides = Overrides(used.mean, used.std, used.bgr, overrides.resize or used.resize, force_scaling=True)
+        overrides = PreprocessingOptions(
+            used.mean, used.std, used.bgr, overrides.resize or used.resize, force_scaling=True
+        )
     elif usage:
         overrides = replace(overrides, input_kind="data")
-    size = model.size if model.intake.shape else None
+    size = model.size if model.input_spec.shape else None
     importing = replace(options.importing, input_size=size)
     return load_model(path, replace(options, importing=importing, preprocessing=overrides), model.kernels)
 
 
 def _load_quantized(path: Path, graph: Graph, options: ModelOptions, kernels: Kernels) -> Model:
-    metadata, usage = read_metadata(path, graph), Usage.from_metadata(graph.metadata)
+    metadata, usage = read_metadata(path, graph), ModelMetadata.from_metadata(graph.metadata)
     head = head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, metadata)
     model = Model.inferred(graph, head, metadata, options.preprocessing, kernels)
     if options.importing.input_size not in (None, model.size):
         raise UsageError(
-            f"{path.name} is run as it is, and takes {model.intake.describe_inputs()}.",
+            f"{path.name} is run as it is, and takes {model.input_spec.describe_inputs()}.",
             "Leave --input-size out, or give it to `edgeport convert` first.",
         )
     return model

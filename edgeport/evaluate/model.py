@@ -9,9 +9,9 @@ from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
 from edgeport.heads import Head
 from edgeport.importers import Source
-from edgeport.manifest import Preprocessing, Usage
+from edgeport.manifest import ModelMetadata, Preprocessing
 from edgeport.runtime import Kernels, Runner
-from edgeport.samples import Intake, Overrides, Sample, input_values
+from edgeport.samples import InputSpec, PreprocessingOptions, Sample, input_values
 from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
@@ -20,7 +20,7 @@ from edgeport.simulate.reference import loadable
 class Model:
     graph: Graph
     head: Head | None
-    intake: Intake
+    input_spec: InputSpec
     kernels: Kernels = "fast"
     source: Source | None = None
     """The model that `graph` was cut from, if its own runtime can take the same inputs."""
@@ -31,14 +31,19 @@ class Model:
         cls, graph: Graph, head: Head | None, preprocessing: Preprocessing | None, kernels: Kernels = "fast"
     ) -> "Model":
         """A graph in memory whose preprocessing is known."""
-        described = replace(graph, metadata={**graph.metadata, **Usage(preprocessing).to_metadata()})
-        return cls.inferred(described, head, {}, Overrides(), kernels)
+        described = replace(graph, metadata={**graph.metadata, **ModelMetadata(preprocessing).to_metadata()})
+        return cls.inferred(described, head, {}, PreprocessingOptions(), kernels)
 
     @classmethod
     def inferred(
-        cls, graph: Graph, head: Head | None, metadata: Mapping[str, str], overrides: Overrides, kernels: Kernels
+        cls,
+        graph: Graph,
+        head: Head | None,
+        metadata: Mapping[str, str],
+        overrides: PreprocessingOptions,
+        kernels: Kernels,
     ) -> "Model":
-        return cls(graph, head, Intake(graph, metadata, overrides, head.family if head else ""), kernels)
+        return cls(graph, head, InputSpec(graph, metadata, overrides, head.family if head else ""), kernels)
 
     @property
     def is_compiled(self) -> bool:

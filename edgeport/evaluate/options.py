@@ -9,7 +9,7 @@ from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from edgeport import limits
 from edgeport.errors import UsageError
 from edgeport.importers import ImportOptions
-from edgeport.samples import Overrides
+from edgeport.samples import PreprocessingOptions
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class ModelOptions:
 
     importing: ImportOptions
     cut_at: tuple[str, ...]
-    preprocessing: Overrides
+    preprocessing: PreprocessingOptions
     names: Path | None
     """A `data.yaml`, or a text file with one class on each line."""
     classifier: bool | None = None
@@ -58,7 +58,7 @@ class ModelOptions:
             given.get("frontend", "native"),
             given.get("allow_code", False),
         )
-        overrides = Overrides(
+        overrides = PreprocessingOptions(
             _option("--mean", given.get("mean"), _numbers, "127.5, or 123.675,116.28,103.53"),
             _option("--std", given.get("std"), _numbers, "127.5, or 58.395,57.12,57.375"),
             given.get("bgr"),

@@ -68,7 +68,7 @@ def run_model(
     if output is not None:
         check_destination(Path(output), [Path(output, OUTPUTS)], [path])
     loaded = load_model(Path(model), ModelOptions.parse(**options), "reference", must_decode=False)
-    files = [file for file in sample_files(path, loaded.intake) if file == path or not _is_result(file)]
+    files = [file for file in sample_files(path, loaded.input_spec) if file == path or not _is_result(file)]
     if not files:
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."

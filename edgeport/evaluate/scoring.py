@@ -68,7 +68,9 @@ def evaluate_model(
     loaded = load_model(Path(model), options, kernels)
     source = None if float_model is None else load_source_of(loaded, Path(float_model), options)
     scores = score_model(loaded, data, limit, progress)
-    scores.findings.extend(no_better_than_chance(scores, picture_channels(loaded.graph, loaded.intake.takes_pictures)))
+    scores.findings.extend(
+        no_better_than_chance(scores, picture_channels(loaded.graph, loaded.input_spec.takes_pictures))
+    )
     if source is None:
         return Evaluation(**vars(scores))
     float_scores = score_model(source, data, limit, lambda _, *steps: progress("Scoring the float model", *steps))

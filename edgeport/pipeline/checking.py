@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from edgeport.checks import CheckResult, check_file
 from edgeport.pipeline.target_options import TargetArguments, chosen_target, target_overrides
-from edgeport.preflight import CheckResult, check_file
 
 
 def check(
@@ -22,8 +22,8 @@ def check(
 
 
 def _write_report(result: CheckResult, model: Path, folder: Path) -> list[Path]:
+    from edgeport.emit.report.page import report_files
+    from edgeport.emit.report.subject import Reported
     from edgeport.files import write_files
-    from edgeport.report.page import report_files
-    from edgeport.report.subject import Reported
 
     return write_files(folder, report_files(Reported.of_check(result, model)), [model])

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeport import preflight, rewrites, search
+from edgeport import checks, rewrites, search
 from edgeport.build import Accuracy
+from edgeport.checks import conversion as rules
 from edgeport.errors import Rejected
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.heads import Head
-from edgeport.manifest import Preprocessing, Usage
+from edgeport.manifest import ModelMetadata, Preprocessing
 from edgeport.pipeline.options import BuildOptions
-from edgeport.preflight import conversion as rules
 from edgeport.quantize import Samples
 from edgeport.samples import Lazy
 from edgeport.search import Candidate, Choice
@@ -37,12 +37,12 @@ class Draft:
 def with_usage(graph: Graph, preprocessing: Preprocessing | None, head: Head | None) -> Graph:
     """The graph with what it takes to feed and read it in its metadata."""
     return replace(
-        graph, metadata=graph.metadata | Usage(preprocessing, head.to_json() if head else None).to_metadata()
+        graph, metadata=graph.metadata | ModelMetadata(preprocessing, head.to_json() if head else None).to_metadata()
     )
 
 
 def require_no_errors(findings: Sequence[Finding], strict: bool = False) -> None:
-    findings = preflight.promote_warnings(findings) if strict else findings
+    findings = checks.promote_warnings(findings) if strict else findings
     if any(finding.severity == "error" for finding in findings):
         raise Rejected(sorted((f for f in findings if f.severity != "info"), key=lambda f: f.severity != "error"))
 
@@ -52,7 +52,7 @@ def compile_best(graphs: Sequence[Graph], options: BuildOptions, unfused: Sequen
 
     Nothing reaches Vela before it has passed the pre-flight check.
     """
-    require_no_errors(preflight.check_graph(graphs[0], options.target, options.source_name))
+    require_no_errors(checks.check_graph(graphs[0], options.target, options.source_name))
     options.progress("Compiling with Vela", 0, 1)
     # Vela 5.2 gives the U85 a quantized DIV as a plain division of integers, without its scales.
     divides = any(op.type == "DIV" and op.output.quant for op in graphs[0].ops)

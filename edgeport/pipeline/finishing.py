@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from edgeport import preflight
+from edgeport import checks
 from edgeport.build import Build
+from edgeport.checks import conversion as rules
+from edgeport.emit.report.page import REPORT_SUFFIXES, report_files
+from edgeport.emit.report.subject import Reported
 from edgeport.evaluate import Evaluation, score_graph
 from edgeport.evaluate.scoring import no_better_than_chance, picture_channels
 from edgeport.files import check_destination, write_files
@@ -17,9 +20,6 @@ from edgeport.manifest import Json
 from edgeport.npu import compile_graph
 from edgeport.pipeline.draft import Draft, require_no_errors, verified
 from edgeport.pipeline.options import BuildOptions
-from edgeport.preflight import conversion as rules
-from edgeport.report.page import REPORT_SUFFIXES, report_files
-from edgeport.report.subject import Reported
 
 _SUFFIXES = ("_int8.tflite", "_vela.tflite", ".json", *REPORT_SUFFIXES)
 
@@ -35,8 +35,8 @@ def judge(draft: Draft, options: BuildOptions) -> list[Finding]:
         *draft.findings,
         *rules.assumed_classifier(draft.head),
         *rules.assumed_state(graph),
-        *preflight.check_graph(graph, options.target, path),
-        *preflight.check_compiled(graph, draft.choice.compiled, options.target, path),
+        *checks.check_graph(graph, options.target, path),
+        *checks.check_compiled(graph, draft.choice.compiled, options.target, path),
     ]
 
 
@@ -67,9 +67,7 @@ def finish(
     unfused = None
     if options.target.vendor_runs_vela:
         unfused = compile_graph(graph, options.target, fuse=False, optimise=draft.choice.candidate.optimise)
-        findings = findings + preflight.check_vendor_build(
-            graph, compiled, unfused, options.target, options.source_name
-        )
+        findings = findings + checks.check_vendor_build(graph, compiled, unfused, options.target, options.source_name)
         require_no_errors(findings, options.strict)
     evaluation = _evaluate(draft, options.data, options) if options.data else None
     if evaluation:
@@ -110,7 +108,7 @@ def _files(build: Build, options: BuildOptions) -> dict[str, bytes]:
     files = {build.name + suffix: content for suffix, content in zip(_SUFFIXES, contents, strict=False)}
     files |= report_files(Reported.of_build(build))
     if options.firmware:
-        from edgeport import firmware
+        from edgeport.emit import firmware
 
         files |= {f"firmware/{name}": content for name, content in firmware.generate(build).items()}
     return files

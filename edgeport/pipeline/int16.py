@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from edgeport.checks.tflm import tflm_problem
 from edgeport.graph import Op
-from edgeport.preflight.tflm import tflm_problem
 from edgeport.search import Choice
 
 

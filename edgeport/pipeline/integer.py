@@ -16,7 +16,7 @@ from edgeport.pipeline.quantizing import QuantizeOptions
 from edgeport.pipeline.shaping import Shaped
 from edgeport.quantize import Samples
 from edgeport.runtime import Runner
-from edgeport.samples import Calibration, Intake, Lazy, Overrides, calibration, input_values
+from edgeport.samples import Calibration, InputSpec, Lazy, PreprocessingOptions, calibration, input_values
 
 
 def keep_quantization(
@@ -36,11 +36,15 @@ def keep_quantization(
 
 
 def compile_integer(
-    shaped: Shaped, metadata: Mapping[str, str], overrides: Overrides, found: Calibration | None, options: BuildOptions
+    shaped: Shaped,
+    metadata: Mapping[str, str],
+    overrides: PreprocessingOptions,
+    found: Calibration | None,
+    options: BuildOptions,
 ) -> Draft:
     """The graph as it is stays a candidate, fused and not, so the result is never worse than plain Vela's."""
-    intake = Intake(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
-    preprocessing = _recorded(intake) if (found.preprocessing if found else intake.takes_pictures) else None
+    input_spec = InputSpec(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
+    preprocessing = _recorded(input_spec) if (found.preprocessing if found else input_spec.takes_pictures) else None
     graph = with_usage(rewrites.without_bias_clashes(without_memory_plan(shaped.graph)), preprocessing, shaped.head)
     samples = _real_samples(graph, found, preprocessing) if found else random_samples(graph)
     rewritten = _rewritten(graph, samples, options)
@@ -51,10 +55,10 @@ def compile_integer(
     return Draft(choice, preprocessing, shaped.head, samples, shaped.findings)
 
 
-def _recorded(intake: Intake) -> Preprocessing:
+def _recorded(input_spec: InputSpec) -> Preprocessing:
     """The model's preprocessing, marked as built in where its input happens to be pixels minus 128."""
-    preprocessing, tensor = intake.preprocessing(), intake.graph.inputs[0]
-    if intake.shape is None or intake.shape.channels_first or tensor.dtype != "int8":
+    preprocessing, tensor = input_spec.preprocessing(), input_spec.graph.inputs[0]
+    if input_spec.shape is None or input_spec.shape.channels_first or tensor.dtype != "int8":
         return preprocessing
     pixels = np.random.default_rng(0).integers(0, 256, tensor.shape).astype(np.uint8)
     stored = tensor.stored(input_values(pixels, preprocessing, tensor))

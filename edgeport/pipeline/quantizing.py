@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgeport import rewrites, samples, search
 from edgeport.build import Accuracy
+from edgeport.checks import conversion as rules
 from edgeport.errors import BadSamples, Rejected
 from edgeport.evaluate import Agreement, agreement, score_graph
 from edgeport.evaluate.agreement import judge_agreement
@@ -17,12 +18,11 @@ from edgeport.pipeline.draft import Draft, compile_best, random_samples, with_us
 from edgeport.pipeline.int16 import with_int8_fallback
 from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.shaping import Shaped
-from edgeport.preflight import conversion as rules
 from edgeport.quantize import Effort, Layer, Quantizer, Recipe, Samples, layer_errors, needs_samples
 from edgeport.quantize.layer_errors import MOST_SAMPLES
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner, side_threads
-from edgeport.samples import Calibration, Intake, Lazy, Overrides, input_values
+from edgeport.samples import Calibration, InputSpec, Lazy, PreprocessingOptions, input_values
 from edgeport.search import Choice
 from edgeport.search.remedies import Attempt, find_remedy
 
@@ -38,7 +38,7 @@ _REWRITE_TOLERANCE = 0.1
 @dataclass(frozen=True)
 class QuantizeOptions:
     calib: Path | str | None
-    overrides: Overrides
+    overrides: PreprocessingOptions
     effort: Effort
     activations: str
     flash_budget: int | None
@@ -126,7 +126,7 @@ def _find_samples(
     try:
         return samples.calibration(wanted.calib, options.name, graph, metadata, overrides, family)
     except BadSamples:
-        takes_pictures = Intake(graph, metadata, overrides, family).takes_pictures
+        takes_pictures = InputSpec(graph, metadata, overrides, family).takes_pictures
         if wanted.calib is not None or takes_pictures or needs_samples(lowered(graph, None, options)):
             raise
         return Calibration(random_samples(graph), None)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from edgeport import heads, rewrites
+from edgeport.checks import conversion as rules
+from edgeport.checks.boards import head_not_recognised
 from edgeport.errors import UsageError
 from edgeport.findings import Finding
 from edgeport.graph import Graph
@@ -11,8 +13,6 @@ from edgeport.graph.layout import ImageShape, image_shape
 from edgeport.heads import Detector, Head
 from edgeport.importers.network import Network
 from edgeport.pipeline.options import BuildOptions
-from edgeport.preflight import conversion as rules
-from edgeport.preflight.boards import head_not_recognised
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from edgeport import search
+from edgeport.checks.subject import kib
 from edgeport.findings import Finding
 from edgeport.importers.network import Network
 from edgeport.npu import Compiled
@@ -10,7 +11,6 @@ from edgeport.pipeline.draft import Draft, random_samples
 from edgeport.pipeline.options import BuildOptions
 from edgeport.pipeline.quantizing import lowered
 from edgeport.pipeline.shaping import picture_input, shape
-from edgeport.preflight.subject import kib
 from edgeport.quantize import Recipe, quantize
 from edgeport.search import Candidate
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast, get_args
 
-from edgeport import heads, importers, preflight, search
+from edgeport import checks, heads, importers, search
 from edgeport.build import Build
 from edgeport.errors import EdgeportError, ModelError
 from edgeport.evaluate import ModelArguments, ModelOptions
@@ -19,7 +19,7 @@ from edgeport.importers import ImportOptions
 from edgeport.importers.network import Network, load_network
 from edgeport.importers.tflite import import_tflite
 from edgeport.importers.tflite.metadata import read_metadata
-from edgeport.manifest import Usage
+from edgeport.manifest import ModelMetadata
 from edgeport.pipeline.draft import fitted, require_no_errors
 from edgeport.pipeline.finishing import check_folder, finish, judge
 from edgeport.pipeline.integer import compile_integer, keep_quantization
@@ -29,7 +29,7 @@ from edgeport.pipeline.shaping import Shaped, shape
 from edgeport.pipeline.sizing import with_size_advice
 from edgeport.pipeline.target_options import parse_bytes
 from edgeport.quantize import Effort
-from edgeport.samples import Intake, Overrides, kind_doubts
+from edgeport.samples import InputSpec, PreprocessingOptions, kind_doubts
 
 
 class ConvertArguments(BuildArguments, ModelArguments, total=False):
@@ -85,10 +85,10 @@ def compile(
     model: Path | str, *, input_kind: Literal["picture", "data"] | None = None, **arguments: Unpack[BuildArguments]
 ) -> Build:
     """Take anyone's int8 `.tflite` through exact rewrites, table fusion and Vela, and write its files."""
-    options, overrides = BuildOptions.parse(model, **arguments), Overrides(input_kind=input_kind)
+    options, overrides = BuildOptions.parse(model, **arguments), PreprocessingOptions(input_kind=input_kind)
     check_folder(options)
     graph = load_tflite(Path(model), options.target.options)
-    require_no_errors(preflight.check_graph(graph, options.target, str(model)))
+    require_no_errors(checks.check_graph(graph, options.target, str(model)))
     metadata = read_metadata(Path(model), graph)
     network = None
     if options.layout in (None, "original") and not options.classes:
@@ -107,14 +107,14 @@ def compile(
     return finish(draft, findings, options.settings(), options, remainder=network.remainder if network else None)
 
 
-def _with_kind_doubts(shaped: Shaped, metadata: dict[str, str], overrides: Overrides) -> Shaped:
+def _with_kind_doubts(shaped: Shaped, metadata: dict[str, str], overrides: PreprocessingOptions) -> Shaped:
     """A quantized model needs no samples, yet its record and its firmware say whether it takes a picture."""
-    intake = Intake(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
-    return replace(shaped, findings=[*shaped.findings, *kind_doubts(intake)])
+    input_spec = InputSpec(shaped.graph, metadata, overrides, shaped.head.family if shaped.head else "")
+    return replace(shaped, findings=[*shaped.findings, *kind_doubts(input_spec)])
 
 
 def _own_head(graph: Graph, metadata: dict[str, str]) -> heads.Head | None:
-    usage = Usage.from_metadata(graph.metadata)
+    usage = ModelMetadata.from_metadata(graph.metadata)
     if usage:
         return heads.head_from_json(usage.head) if usage.head else None
     try:

@@ -1,17 +1,17 @@
 """Find, read and preprocess calibration and labelled data."""
 
 from edgeport.samples.calibration import Calibration, calibration
-from edgeport.samples.intake import Intake, Overrides
+from edgeport.samples.input_spec import InputSpec, PreprocessingOptions
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, kind_doubts, picture_shape
 
 __all__ = [
     "Calibration",
-    "Intake",
+    "InputSpec",
     "Lazy",
-    "Overrides",
     "Placement",
+    "PreprocessingOptions",
     "Sample",
     "SampleSet",
     "calibration",

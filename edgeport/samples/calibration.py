@@ -11,7 +11,7 @@ from edgeport.findings import Finding
 from edgeport.graph import Graph
 from edgeport.samples import arrays, data_yaml, doubts, pictures, screening, synthetic
 from edgeport.samples.files import find_files, readable_pictures, require_exists
-from edgeport.samples.intake import Intake, Overrides
+from edgeport.samples.input_spec import InputSpec, PreprocessingOptions
 from edgeport.samples.lazy import Lazy, T, spread
 from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, kind_doubts, picture_shape
 
@@ -34,7 +34,7 @@ def calibration(
     name: str,
     graph: Graph,
     metadata: Mapping[str, str],
-    overrides: Overrides,
+    overrides: PreprocessingOptions,
     family: str = "",
     limit: int | None = 1024,
 ) -> Calibration:
@@ -42,30 +42,30 @@ def calibration(
 
     Without a `path` they come from `calib/NAME/`, else from directly in `calib/`, else they are generated.
     """
-    intake = Intake(graph, metadata, overrides, family)
+    input_spec = InputSpec(graph, metadata, overrides, family)
     if path is None:
         for folder, recursive in ((DEFAULT_FOLDER / name, True), (DEFAULT_FOLDER, False)):
-            if files := sample_files(folder, intake, recursive):
-                return _read(folder, files, intake, limit)
-        if not intake.takes_pictures:
-            could_be = " If it does take pictures, say so with --input-kind picture." if intake.shape else ""
+            if files := sample_files(folder, input_spec, recursive):
+                return _read(folder, files, input_spec, limit)
+        if not input_spec.takes_pictures:
+            could_be = " If it does take pictures, say so with --input-kind picture." if input_spec.shape else ""
             raise BadSamples(
-                f"There are no calibration samples, and none can be generated for {intake.describe_inputs()}.",
+                f"There are no calibration samples, and none can be generated for {input_spec.describe_inputs()}.",
                 f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
                 + could_be,
             )
     if path is None or str(path) == SYNTHETIC:
-        return _generate(intake, limit)
+        return _generate(input_spec, limit)
     path = require_exists(Path(path))
-    if not (files := sample_files(path, intake)):
+    if not (files := sample_files(path, input_spec)):
         raise BadSamples(
             f"{path} holds no pictures, and no .npy or .npz file.",
             "Give --calib a folder of pictures, a data.yaml, or a .npy or .npz file.",
         )
-    return _read(path, files, intake, limit)
+    return _read(path, files, input_spec, limit)
 
 
-def sample_files(path: Path, intake: Intake, recursive: bool = True) -> list[Path]:
+def sample_files(path: Path, input_spec: InputSpec, recursive: bool = True) -> list[Path]:
     """The pictures or the array files at a path: the kind that suits the model, if there are both."""
     suffix = path.suffix.lower()
     if path.is_file():
@@ -73,51 +73,51 @@ def sample_files(path: Path, intake: Intake, recursive: bool = True) -> list[Pat
             return data_yaml.DataYaml.read(path).pictures(("train", "val", "test"))
         return [path] if suffix in (*pictures.SUFFIXES, *arrays.SUFFIXES) else []
     first, second = (find_files(path, suffixes, recursive) for suffixes in (pictures.SUFFIXES, arrays.SUFFIXES))
-    return (first or second) if intake.takes_pictures else (second or first)
+    return (first or second) if input_spec.takes_pictures else (second or first)
 
 
-def _generate(intake: Intake, limit: int | None) -> Calibration:
-    side = max(picture_shape(intake)[:2])
-    if not intake.takes_pictures:
+def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
+    side = max(picture_shape(input_spec)[:2])
+    if not input_spec.takes_pictures:
         raise BadSamples(
-            f"The model takes {intake.describe_inputs()}, which looks like features of sound or sensor data, and "
+            f"The model takes {input_spec.describe_inputs()}, which looks like features of sound or sensor data, and "
             "generated pictures cannot calibrate those.",
             "Give about 100 real inputs with --calib FILE.npy. If it does take pictures, add --input-kind picture.",
         )
     generated = Lazy(range(synthetic.COUNT), lambda seed: synthetic.generated_picture(seed, side))
-    found = from_pictures(spread(generated, limit), intake)
-    return Calibration(found.samples, found.preprocessing, kind_doubts(intake) + found.findings)
+    found = from_pictures(spread(generated, limit), input_spec)
+    return Calibration(found.samples, found.preprocessing, kind_doubts(input_spec) + found.findings)
 
 
-def _read(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None) -> Calibration:
+def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
     if files[0].suffix.lower() in arrays.SUFFIXES:
-        found = _read_arrays(origin, files, intake, limit)
+        found = _read_arrays(origin, files, input_spec, limit)
     else:
-        found = _read_pictures(spread(files, limit), intake)
+        found = _read_pictures(spread(files, limit), input_spec)
     first = found.samples[0]
     varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
     findings = [*found.findings, *doubts.poor_samples(len(found.samples), varied)]
     return Calibration(found.samples, found.preprocessing, findings, origin)
 
 
-def _read_pictures(files: Sequence[Path], intake: Intake) -> SampleSet:
-    enough = 2 * max(picture_shape(intake)[:2])
+def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
+    enough = 2 * max(picture_shape(input_spec)[:2])
     readable, skipped = readable_pictures(files)
     loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, enough))
     findings = doubts.skipped_samples(skipped)
-    if _needs_screening(intake):
+    if _needs_screening(input_spec):
         names = [file.name for file in readable]
         dark = doubts.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
         if 2 * len(narrow) > len(names):
             raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
         blank, faint = screening.blank_pictures(loaded, names)
         loaded, findings = _without(loaded, blank), findings + dark + faint + _left_out(blank, names)
-    found = from_pictures(loaded, intake)
+    found = from_pictures(loaded, input_spec)
     return replace(found, findings=findings + found.findings)
 
 
-def _read_arrays(origin: Path, files: Sequence[Path], intake: Intake, limit: int | None) -> SampleSet:
-    inputs = intake.graph.inputs
+def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> SampleSet:
+    inputs = input_spec.graph.inputs
     all_names, all_samples = arrays.read_named_samples(files, inputs)
     names, stored = spread(all_names, limit), spread(all_samples, limit)
     # Reading them all now finds NaN before any time is spent.
@@ -127,13 +127,13 @@ def _read_arrays(origin: Path, files: Sequence[Path], intake: Intake, limit: int
             f"The samples in {origin} are all zero{cast}.",
             "Give real inputs, as 0..255 pixels or as float32 values: ranges are set from them.",
         )
-    if not _needs_screening(intake):
-        return from_arrays(stored, intake)
-    is_bytes = intake.shape is not None and stored[0][0].dtype.itemsize == 1
+    if not _needs_screening(input_spec):
+        return from_arrays(stored, input_spec)
+    is_bytes = input_spec.shape is not None and stored[0][0].dtype.itemsize == 1
     wild = screening.Unusable() if is_bytes else screening.wild_readings(stored, inputs, names)
     findings, names, stored = _left_out(wild, names), _without(names, wild), _without(stored, wild)
-    found = from_arrays(stored, intake)
-    if (pixels := as_pictures(found, intake)) is None:
+    found = from_arrays(stored, input_spec)
+    if (pixels := as_pictures(found, input_spec)) is None:
         screening.require_not_truncated(stored, inputs, names)
         return replace(found, findings=findings + found.findings)
     blank, faint = screening.blank_pictures(pixels, names)
@@ -141,10 +141,10 @@ def _read_arrays(origin: Path, files: Sequence[Path], intake: Intake, limit: int
     return SampleSet(_without(found.samples, blank), found.preprocessing, findings)
 
 
-def _needs_screening(intake: Intake) -> bool:
+def _needs_screening(input_spec: InputSpec) -> bool:
     """A model that is quantized already takes no ranges from its samples."""
-    quantized = any(tensor.quant and not tensor.is_constant for tensor in intake.graph.tensors())
-    return not quantized and not intake.overrides.keep_samples
+    quantized = any(tensor.quant and not tensor.is_constant for tensor in input_spec.graph.tensors())
+    return not quantized and not input_spec.overrides.keep_samples
 
 
 def _without(items: Sequence[T], unusable: screening.Unusable) -> Lazy[T]:

@@ -11,7 +11,7 @@ from edgeport.graph import Array, Graph
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 from edgeport.samples import doubts
-from edgeport.samples.intake import Intake
+from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import fit, input_values
 from edgeport.samples.scaling import RAW, SIGNED, UNIT, Scaling, is_imagenet_classifier, usual_scalings
@@ -37,118 +37,120 @@ class SampleSet:
         return Lazy(self.samples, lambda sample: [input_values(sample[0], built_in, graph.inputs[0])])
 
 
-def picture_shape(intake: Intake) -> ImageShape:
-    if intake.overrides.input_kind == "data":
+def picture_shape(input_spec: InputSpec) -> ImageShape:
+    if input_spec.overrides.input_kind == "data":
         raise BadSamples(
             "The samples are pictures, and the model's input is said to be other data.",
             "Give its input values as a .npy or .npz file, or leave out --input-kind data.",
         )
-    if intake.shape is None:
+    if input_spec.shape is None:
         raise BadSamples(
-            f"The model takes {intake.describe_inputs()}, not a picture.",
+            f"The model takes {input_spec.describe_inputs()}, not a picture.",
             "Give its input values as a .npy file, or as a .npz file with one array for each input.",
         )
-    return intake.shape
+    return input_spec.shape
 
 
-def from_pictures(pictures: Sequence[Array], intake: Intake) -> SampleSet:
-    shape, preprocessing = picture_shape(intake), intake.preprocessing()
+def from_pictures(pictures: Sequence[Array], input_spec: InputSpec) -> SampleSet:
+    shape, preprocessing = picture_shape(input_spec), input_spec.preprocessing()
     samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
-    unlikely = [] if intake.takes_pictures else doubts.unlikely_picture(intake.describe_inputs())
-    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_doubts(intake, None)])
+    unlikely = [] if input_spec.takes_pictures else doubts.unlikely_picture(input_spec.describe_inputs())
+    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_doubts(input_spec, None)])
 
 
-def from_arrays(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
+def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     """uint8 arrays are pixels. Float ones are the model's own values: pixels again if they are plainly pictures."""
-    if intake.shape is None:
-        return _as_values(arrays, intake)
-    order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
+    if input_spec.shape is None:
+        return _as_values(arrays, input_spec)
+    order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(arrays, lambda sample: sample[0].transpose(order))
-    extremes, inputs = _extremes(values), intake.describe_inputs()
-    unlikely = [] if intake.takes_pictures else doubts.unlikely_picture(inputs, from_arrays=True)
+    extremes, inputs = _extremes(values), input_spec.describe_inputs()
+    unlikely = [] if input_spec.takes_pictures else doubts.unlikely_picture(inputs, from_arrays=True)
     if unlikely and values[0].dtype != np.uint8 and not _are_scaled_pixels(extremes, values):
-        return _as_values(arrays, intake)
+        return _as_values(arrays, input_spec)
     if values[0].dtype.kind in "iu" and extremes.min() >= (-128 if values[0].dtype == np.int8 else 0):
         stored_as = _MINUS_128 if values[0].dtype == np.int8 else RAW
         if stored_as.pixels(extremes).max() <= 255:
             pixels = Lazy(values, _to_pixels(stored_as, bgr=False))
-            return SampleSet(pixels, intake.preprocessing(), unlikely + _scaling_doubts(intake, None))
+            return SampleSet(pixels, input_spec.preprocessing(), unlikely + _scaling_doubts(input_spec, None))
 
-    seen, stated = _recognise(extremes, values), intake.stated
+    seen, stated = _recognise(extremes, values), input_spec.stated
     if stated is None and seen is None:
-        if intake.overrides.input_kind:
+        if input_spec.overrides.input_kind:
             raise BadSamples(
                 f"The samples lie in {extremes.min():.3g}..{extremes.max():.3g}, which is no usual scaling of pixels.",
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
             )
-        found = _as_values(arrays, intake)
+        found = _as_values(arrays, input_spec)
         guessed = doubts.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
         return replace(found, findings=found.findings + guessed)
     if stated is None:
         assert seen is not None
-        read_as, findings = seen, _scaling_doubts(intake, seen)
-        if not intake.known_picture and not _gives_whole_pixels(seen, values):
+        read_as, findings = seen, _scaling_doubts(input_spec, seen)
+        if not input_spec.known_picture and not _gives_whole_pixels(seen, values):
             findings += doubts.assumed_input_kind(inputs, True, f"its shape and samples in {seen}")
     elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
-        read_as, findings = stated, _scaling_doubts(intake, None)
+        read_as, findings = stated, _scaling_doubts(input_spec, None)
     else:
         read_as = seen or stated
-        if seen is None and intake.graph.inputs[0].is_float:
+        if seen is None and input_spec.graph.inputs[0].is_float:
             _require_mostly_within(stated, extremes, values)
         findings = doubts.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
-    preprocessing = intake.preprocessing(seen)
+    preprocessing = input_spec.preprocessing(seen)
     return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
 
 
-def as_pictures(found: SampleSet, intake: Intake) -> Sequence[Array] | None:
+def as_pictures(found: SampleSet, input_spec: InputSpec) -> Sequence[Array] | None:
     """Array samples as pixels [height, width, channels]; None if they are other data.
 
     Blank float pictures show no scaling and so stay values. A known picture model's likely scaling then reads them.
     """
     if found.preprocessing:
         return Lazy(found.samples, lambda sample: sample[0][0])
-    if intake.shape is None or not intake.known_picture:
+    if input_spec.shape is None or not input_spec.known_picture:
         return None
-    order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
+    order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(found.samples, lambda sample: sample[0].transpose(order))
-    if not _holds(intake.guess, _extremes(values)):
+    if not _holds(input_spec.guess, _extremes(values)):
         return None
-    return Lazy(Lazy(values, _to_pixels(intake.guess, bgr=False)), lambda sample: sample[0][0])
+    return Lazy(Lazy(values, _to_pixels(input_spec.guess, bgr=False)), lambda sample: sample[0][0])
 
 
-def kind_doubts(intake: Intake) -> list[Finding]:
+def kind_doubts(input_spec: InputSpec) -> list[Finding]:
     """For a run with no real samples to show what the input is."""
-    if intake.shape is None or intake.known_picture:
+    if input_spec.shape is None or input_spec.known_picture:
         return []
-    short, long = sorted(intake.shape[:2])
-    if intake.takes_pictures or (short >= 16 and long <= 2 * short):
-        return doubts.assumed_input_kind(intake.describe_inputs(), intake.takes_pictures, "its shape alone")
+    short, long = sorted(input_spec.shape[:2])
+    if input_spec.takes_pictures or (short >= 16 and long <= 2 * short):
+        return doubts.assumed_input_kind(input_spec.describe_inputs(), input_spec.takes_pictures, "its shape alone")
     return []
 
 
-def _as_values(arrays: Sequence[Sample], intake: Intake) -> SampleSet:
+def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     def real(sample: Sample) -> Sample:
         # Integers of a quantized input's own type are what it stores.
         return [
             tensor.real(array) if array.dtype == tensor.dtype else array.astype("f4" if tensor.quant else tensor.dtype)
-            for tensor, array in zip(intake.graph.inputs, sample, strict=True)
+            for tensor, array in zip(input_spec.graph.inputs, sample, strict=True)
         ]
 
     samples, findings = Lazy(arrays, real), []
-    for position, tensor in enumerate(intake.graph.inputs):
+    for position, tensor in enumerate(input_spec.graph.inputs):
         if tensor.quant and not tensor.is_float:
             values = np.concatenate([sample[position].ravel() for sample in spread(samples, _INSPECTED)])
             findings += doubts.clipped_samples(tensor.name, values, tensor.real(tensor.stored(values)))
     return SampleSet(samples, None, findings)
 
 
-def _scaling_doubts(intake: Intake, seen: Scaling | None) -> list[Finding]:
-    if used := intake.stated or seen:
-        chosen_by_user = seen or intake.overrides.std
-        return doubts.suspect_preprocessing(used, intake.evidence) if chosen_by_user else []
-    shape = picture_shape(intake)
-    imagenet = is_imagenet_classifier(intake.graph, shape)
-    return doubts.guessed_preprocessing(intake.guess, intake.evidence is not None, shape.channels == 3, imagenet)
+def _scaling_doubts(input_spec: InputSpec, seen: Scaling | None) -> list[Finding]:
+    if used := input_spec.stated or seen:
+        chosen_by_user = seen or input_spec.overrides.std
+        return doubts.suspect_preprocessing(used, input_spec.evidence) if chosen_by_user else []
+    shape = picture_shape(input_spec)
+    imagenet = is_imagenet_classifier(input_spec.graph, shape)
+    return doubts.guessed_preprocessing(
+        input_spec.guess, input_spec.evidence is not None, shape.channels == 3, imagenet
+    )
 
 
 def _require_mostly_within(stated: Scaling, extremes: Array, values: Sequence[Array]) -> None:

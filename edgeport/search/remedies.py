@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from edgeport.checks.conversion import Remedy
+from edgeport.checks.subject import kib
 from edgeport.errors import ModelError
 from edgeport.evaluate import Agreement
 from edgeport.graph import Graph
 from edgeport.hardware import Target
 from edgeport.npu import Compiled
-from edgeport.preflight.conversion import Remedy
-from edgeport.preflight.subject import kib
 from edgeport.quantize import Effort
 from edgeport.search.equivalent import Choice
 

@@ -10,7 +10,7 @@ shapes_CONFIG := edgeport.toml
 shapes_RUNTIME := direct
 
 # A repository of your own keeps a copy of this file, from `edgeport fragment make -o .`
-include ../../edgeport/firmware/static/edgeport.mk
+include ../../edgeport/emit/firmware/static/edgeport.mk
 
 CC := arm-none-eabi-gcc
 CFLAGS := -mcpu=cortex-m55 -mfloat-abi=hard -std=c99 -O2 -Wall -Wextra -Wconversion -Werror

@@ -15,11 +15,11 @@ from edgeport.evaluate import ModelOptions, evaluate_model, run_model
 from edgeport.evaluate.loading import load_model
 from edgeport.graph import write_tflite
 from edgeport.hardware import find_target
-from edgeport.manifest import Usage
+from edgeport.manifest import ModelMetadata
 from edgeport.npu import compile_graph
 from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, lower
-from edgeport.samples import Overrides, calibration
+from edgeport.samples import PreprocessingOptions, calibration
 from tests.evaluate.harness import DEMO, DEMO_DATA, ROOT, dense
 
 PICTURE = DEMO_DATA / "images" / "000.jpg"
@@ -30,10 +30,10 @@ def converted(tmp_path_factory):
     """The demo's int8 and compiled files."""
     folder, target = tmp_path_factory.mktemp("converted"), find_target("ethos-u55-128")
     model = load_model(DEMO, ModelOptions.parse(), "fast")
-    found = calibration(DEMO_DATA, "shapes", model.graph, {}, Overrides(), model.head.family, limit=16)
+    found = calibration(DEMO_DATA, "shapes", model.graph, {}, PreprocessingOptions(), model.head.family, limit=16)
     graph = lower(build_in_preprocessing(model.graph, found.preprocessing), target)
     graph = quantize(graph, found.inputs(graph), Recipe.of("fast"))
-    graph.metadata = Usage(replace(found.preprocessing, built_in=True), model.head.to_json()).to_metadata()
+    graph.metadata = ModelMetadata(replace(found.preprocessing, built_in=True), model.head.to_json()).to_metadata()
     (folder / "int8.tflite").write_bytes(write_tflite(graph))
     (folder / "vela.tflite").write_bytes(compile_graph(graph, target).model)
     return folder / "int8.tflite", folder / "vela.tflite"

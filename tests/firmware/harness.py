@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import edgeport
-from edgeport.firmware import generate
-from edgeport.firmware.known_answer import KnownAnswer
+from edgeport.emit.firmware import generate
+from edgeport.emit.firmware.known_answer import KnownAnswer
 from edgeport.graph import Graph, write_tflite
 from edgeport.hardware import find_target
 
@@ -57,7 +57,7 @@ def sources_for_ports(folder, inputs, outputs, head=None, preprocessing=None, ta
     result = SimpleNamespace(graph=graph, model=b"none", arena_bytes=16)
     build = SimpleNamespace(name="m", target=find_target(target), graph=graph, compiled=result, example=None)
     build.head, build.preprocessing = head, preprocessing
-    with mock.patch("edgeport.firmware.sources.known_answer", return_value=KnownAnswer(0, [], [[], []])):
+    with mock.patch("edgeport.emit.firmware.sources.known_answer", return_value=KnownAnswer(0, [], [[], []])):
         for name, content in generate(build).items():
             (folder / name).write_bytes(content)
 

@@ -8,7 +8,7 @@ from typer.main import get_command
 
 from edgeport.cli import app
 from edgeport.config_keys import PATH_KEYS
-from edgeport.firmware.fingerprint import fingerprint
+from edgeport.emit.firmware.fingerprint import fingerprint
 from tests.firmware.harness import EXAMPLE, require, run
 from tests.pipeline.harness import save_convolutions, save_pixels
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edgeport.emit.firmware import generate, identifier
+from edgeport.emit.firmware.resolver import resolver_methods
 from edgeport.errors import CannotRun, ModelError
-from edgeport.firmware import generate, identifier
-from edgeport.firmware.resolver import resolver_methods
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.heads import Classifier
 from edgeport.runtime import Runner

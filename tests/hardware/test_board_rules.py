@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 import edgeport
+from edgeport.checks import boards, check_file
+from edgeport.checks.subject import Subject
 from edgeport.graph import write_tflite
 from edgeport.hardware import find_target
 from edgeport.heads import arrange
-from edgeport.manifest import Usage
+from edgeport.manifest import ModelMetadata
 from edgeport.npu import compile_graph
-from edgeport.preflight import boards, check_file
-from edgeport.preflight.subject import Subject
 from tests.heads import zoo
 from tests.npu.models import Net
 
@@ -54,7 +54,7 @@ def detector(tmp_path_factory):
 def test_a_layout_suits_only_the_firmware_that_reads_it(layout, detector):
     graph, head = arrange(detector.graph, detector.head, layout)
     if layout == "nuvoton":  # Bare rows of logits show nothing of what they are.
-        graph.metadata |= Usage(head=head.to_json()).to_metadata()
+        graph.metadata |= ModelMetadata(head=head.to_json()).to_metadata()
     readers = {"himax-we2": "himax", "grove-vision-ai-v2": "seeed", "openmv-ae3": "seeed", "m55m1": "nuvoton"}
     for board, read in readers.items():
         findings = boards.firmware_layout(Subject(graph, find_target(board), "m"))

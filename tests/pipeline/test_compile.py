@@ -12,7 +12,7 @@ from edgeport.npu import compile_graph
 from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, channels_last, lower, simplify
 from edgeport.runtime import Runner
-from edgeport.samples import Overrides, calibration
+from edgeport.samples import PreprocessingOptions, calibration
 from edgeport.simulate import Simulator
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES
 from tests.quantize.harness import conv, normal, samples_for
@@ -87,7 +87,7 @@ def test_our_own_int8_file_keeps_its_record(demo_build):
 
 def test_raw_outputs_are_cut_from_a_decoded_file():
     whole = simplify(channels_last(load(DEMO).graph))
-    pictures = calibration(DEMO_SAMPLES, "shapes", whole, {}, Overrides(std=(255,)), limit=12)
+    pictures = calibration(DEMO_SAMPLES, "shapes", whole, {}, PreprocessingOptions(std=(255,)), limit=12)
     whole = lower(build_in_preprocessing(whole, pictures.preprocessing), find_target("ethos-u55-128"))
     build = edgeport.compile(save(quantize(whole, pictures.inputs(whole))), outputs="raw")
     assert [tensor.shape[1] for tensor in build.graph.outputs] == [16, 16, 8, 8, 4, 4]

@@ -10,7 +10,7 @@ import pytest
 
 import edgeport
 from edgeport.graph.read import load_tflite
-from edgeport.manifest import Usage
+from edgeport.manifest import ModelMetadata
 from edgeport.npu import compile_graph
 from edgeport.runtime import Runner
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES, contents, edgeport_command
@@ -39,7 +39,7 @@ def test_the_manifest_describes_the_files(demo_build):
     assert record["npu"]["arena_bytes"] > record["npu"]["sram_bytes"] > 0
     assert record["agreement"]["held_out"] and record["calibration"] == {"samples": 42, "generated": False}
     for graph in map(load_tflite, (int8, vela)):
-        usage = Usage.from_metadata(graph.metadata).to_json()
+        usage = ModelMetadata.from_metadata(graph.metadata).to_json()
         assert (usage["preprocessing"], usage["head"]) == (record["preprocessing"], record["head"])
         for tensor, port in zip(graph.inputs + graph.outputs, record["inputs"] + record["outputs"], strict=True):
             stored = [tensor.name, list(tensor.shape), "int8", tensor.quant.scale, tensor.quant.zero_point]

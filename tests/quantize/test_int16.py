@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import edgeport
-from edgeport import preflight, rewrites
+from edgeport import checks, rewrites
 from edgeport.graph import Builder
 from edgeport.hardware import find_target, resolve
 from edgeport.npu import compile_graph
@@ -78,7 +78,7 @@ def test_int16_is_no_less_accurate_than_int8(name):
     wanted = np.array([run(model, sample)[0] for sample in SAMPLES])
     narrow, wide = (quantized(imported(model).graph, activations) for activations in ("int8", "int16"))
     in_int8, in_int16 = decibels(wanted, narrow), decibels(wanted, wide)
-    said = [finding.code for finding in preflight.check_graph(wide, U55)]
+    said = [finding.code for finding in checks.check_graph(wide, U55)]
     assert in_int8 > 15
     if name in IN_INT16:
         assert in_int16 > max(in_int8 + 6, 35)
@@ -148,7 +148,7 @@ def test_a_flat_softmax_keeps_its_probabilities():
     integer = quantize(imported(model).graph, samples)
     assert integer.outputs[0].dtype == "int8"
     assert decibels(wanted, integer, samples) > 30
-    assert not preflight.check_graph(integer, U55)
+    assert not checks.check_graph(integer, U55)
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from edgeport.emit.report.page import report_files
+from edgeport.emit.report.subject import Reported
 from edgeport.graph import write_tflite
 from edgeport.npu import Layer
-from edgeport.report.page import report_files
-from edgeport.report.subject import Reported
 from tests.npu.models import Net
 
 HOSTILE = [

@@ -8,8 +8,8 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.wait import WebDriverWait
 
 import edgeport
+from edgeport.emit.report.subject import Reported
 from edgeport.findings import Finding
-from edgeport.report.subject import Reported
 from tests.npu.models import Net
 from tests.report.harness import HOSTILE, save, table, with_islands, with_many_layers, with_names, write_report
 

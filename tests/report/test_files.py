@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import edgeport
+from edgeport.emit.report import plots, text
+from edgeport.emit.report.layers import Row
+from edgeport.emit.report.page import report_files
+from edgeport.emit.report.pictures import side_by_side
+from edgeport.emit.report.subject import Reported
 from edgeport.errors import BadSamples
 from edgeport.graph.read import load_tflite
 from edgeport.hardware import find_target
-from edgeport.report import plots, text
-from edgeport.report.layers import Row
-from edgeport.report.page import report_files
-from edgeport.report.pictures import side_by_side
-from edgeport.report.subject import Reported
 from tests.npu.models import Net
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES, edgeport_command, save_convolutions, save_pixels
 from tests.report.harness import HOSTILE, save, table, with_islands, with_names, write_report

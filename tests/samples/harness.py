@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from edgeport.graph import Builder
-from edgeport.samples import Overrides, calibration
+from edgeport.samples import PreprocessingOptions, calibration
 from edgeport.samples.synthetic import generated_picture
 
 
@@ -47,7 +47,9 @@ def save_pictures(folder, count, suffix=".png"):
 
 
 def calibrate(path, graph=None, metadata=None, family="", **overrides):
-    return calibration(path, "net", graph or taking((1, 32, 32, 3)), metadata or {}, Overrides(**overrides), family)
+    return calibration(
+        path, "net", graph or taking((1, 32, 32, 3)), metadata or {}, PreprocessingOptions(**overrides), family
+    )
 
 
 def stacked(found):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from edgeport.errors import BadSamples
-from edgeport.samples import Overrides, calibration
+from edgeport.samples import PreprocessingOptions, calibration
 from tests.samples.harness import calibrate, codes, pixels, save_pictures, stacked, taking
 
 
@@ -98,7 +98,7 @@ def test_few_or_identical_samples_are_doubted(tmp_path):
 
 
 def test_a_limit_spreads_over_the_set(tmp_path):
-    found = calibration(save_pictures(tmp_path, 9), "net", taking((1, 32, 32, 3)), {}, Overrides(), limit=3)
+    found = calibration(save_pictures(tmp_path, 9), "net", taking((1, 32, 32, 3)), {}, PreprocessingOptions(), limit=3)
     np.testing.assert_array_equal(stacked(found), pixels(9)[::3])
 
 

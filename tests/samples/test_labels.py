@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from edgeport.errors import BadSamples
-from edgeport.samples import Intake, Overrides
+from edgeport.samples import InputSpec, PreprocessingOptions
 from edgeport.samples.labels import match_classes, read_examples, read_scenes
 from tests.samples.harness import codes, pixels, save_pictures, stacked, taking
 
@@ -155,13 +155,13 @@ def test_an_order_that_cannot_be_told_asks_for_names():
 def test_class_folders(tmp_path, folders, labels):
     for folder in folders:
         save_pictures(tmp_path / folder, 2)
-    assert read_examples(tmp_path, Intake(taking((1, 32, 32, 3)), {}, Overrides())).labels == labels
+    assert read_examples(tmp_path, InputSpec(taking((1, 32, 32, 3)), {}, PreprocessingOptions())).labels == labels
 
 
 @pytest.mark.parametrize("y", [[2, 0, 1], [[2], [0], [1]], np.eye(3)[[2, 0, 1]], [2.0, 0, 1], ["c", "a", "b"]])
 def test_npz_labels(tmp_path, y):
     np.savez(tmp_path / "val.npz", x=pixels(3), y=y)
-    found = read_examples(tmp_path / "val.npz", Intake(taking((1, 32, 32, 3)), {}, Overrides()))
+    found = read_examples(tmp_path / "val.npz", InputSpec(taking((1, 32, 32, 3)), {}, PreprocessingOptions()))
     assert found.labels == [2, 0, 1]
     np.testing.assert_array_equal(stacked(found.samples), pixels(3))
 
@@ -172,4 +172,4 @@ def test_npz_labels(tmp_path, y):
 def test_bad_npz_labels(tmp_path, more, message):
     np.savez(tmp_path / "val.npz", x=pixels(3), **more)
     with pytest.raises(BadSamples, match=message):
-        read_examples(tmp_path / "val.npz", Intake(taking((1, 32, 32, 3)), {}, Overrides()))
+        read_examples(tmp_path / "val.npz", InputSpec(taking((1, 32, 32, 3)), {}, PreprocessingOptions()))

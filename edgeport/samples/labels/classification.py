@@ -10,7 +10,7 @@ from edgeport.errors import BadSamples
 from edgeport.samples import arrays, doubts, pictures
 from edgeport.samples.calibration import sample_files
 from edgeport.samples.files import readable_pictures, require_exists
-from edgeport.samples.intake import Intake
+from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.labels.scenes import Numbering
 from edgeport.samples.lazy import Lazy, spread
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures
@@ -28,20 +28,20 @@ class Examples:
     numbering: Numbering
 
 
-def read_examples(path: Path, intake: Intake, limit: int | None = None) -> Examples:
+def read_examples(path: Path, input_spec: InputSpec, limit: int | None = None) -> Examples:
     if require_exists(path).is_dir():
-        return _read_folders(path, intake, limit)
+        return _read_folders(path, input_spec, limit)
     if path.suffix.lower() != ".npz":
         raise BadSamples(f"{path} is not labelled data for a classifier.", _KINDS)
     stored = {name.lower(): array for name, array in arrays.list_arrays(path).items()}
     if not (key := next((name for name in _LABEL_NAMES if name in stored), None)):
         raise BadSamples(f"{path} has no labels `y`; it holds {doubts.some(list(stored))}.", _KINDS)
-    samples, labels = arrays.read_samples([path], intake.graph.inputs), stored[key].whole()
+    samples, labels = arrays.read_samples([path], input_spec.graph.inputs), stored[key].whole()
     if labels.ndim == 0 or len(labels) != len(samples):
         raise BadSamples(f"{path} has {len(samples)} samples, and labels of shape {list(labels.shape)}.", _KINDS)
     labels = labels.reshape(len(samples), -1)
     labels = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
-    found = from_arrays(spread(samples, limit), intake)
+    found = from_arrays(spread(samples, limit), input_spec)
     if labels.dtype.kind in "US":
         return _named(found, spread(labels.astype(str).tolist(), limit), labels.astype(str).tolist())
     if not (np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))).all():
@@ -49,23 +49,23 @@ def read_examples(path: Path, intake: Intake, limit: int | None = None) -> Examp
     return Examples(found, list(spread(labels.astype(int).tolist(), limit)), {}, "model")
 
 
-def _read_folders(root: Path, intake: Intake, limit: int | None) -> Examples:
+def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examples:
     # `train/` and `val/` hold classes' folders. A class that happens to be called "train" holds samples.
     splits = (root / split for split in _SPLITS)
-    root = next((split for split in splits if split.is_dir() and not sample_files(split, intake, False)), root)
-    everything = sample_files(root, intake)
+    root = next((split for split in splits if split.is_dir() and not sample_files(split, input_spec, False)), root)
+    everything = sample_files(root, input_spec)
     if not (files := [file for file in everything if file.parent != root]):
         if len(labelled := [file for file in everything if file.suffix.lower() == ".npz"]) == 1:
-            return read_examples(labelled[0], intake, limit)
+            return read_examples(labelled[0], input_spec, limit)
         raise BadSamples(f"{root} has no folders of samples.", _KINDS)
     classes = {file: file.relative_to(root).parts[0] for file in files}
     if files[0].suffix.lower() in arrays.SUFFIXES:
-        parts = [arrays.read_samples([file], intake.graph.inputs) for file in files]
+        parts = [arrays.read_samples([file], input_spec.graph.inputs) for file in files]
         rows = spread([(number, row) for number, part in enumerate(parts) for row in range(len(part))], limit)
-        found = from_arrays(Lazy(rows, lambda key: parts[key[0]][key[1]]), intake)
+        found = from_arrays(Lazy(rows, lambda key: parts[key[0]][key[1]]), input_spec)
         return _named(found, [classes[files[number]] for number, _ in rows], list(classes.values()))
     readable, skipped = readable_pictures(spread(files, limit))
-    found = from_pictures(Lazy(list(readable), pictures.read_picture), intake)
+    found = from_pictures(Lazy(list(readable), pictures.read_picture), input_spec)
     found = replace(found, findings=[*doubts.about_pictures(readable, skipped), *found.findings])
     return _named(found, [classes[file] for file in readable], list(classes.values()))
 

@@ -1,0 +1,254 @@
+"""Rules about a board's stock firmware. A model can be wholly on the NPU, and still not be one that it runs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from edgeport.checks.subject import Subject, about, count, kib, listed, short
+from edgeport.errors import ModelError
+from edgeport.findings import Finding, Observation, rule
+from edgeport.graph import Graph, Op, Shape
+from edgeport.graph.layout import image_shape
+from edgeport.hardware import StockFirmware
+from edgeport.manifest import ModelMetadata
+from edgeport.npu import Compiled, Footprint, all_ops
+
+if TYPE_CHECKING:
+    from edgeport.heads import Detector, Head
+    from edgeport.heads.record import Level
+
+_OWN_FIRMWARE = "build your own firmware with --firmware"
+
+
+def check_board(subject: Subject, footprint: Footprint) -> list[Finding]:
+    return [
+        *firmware_operator(subject, all_ops(footprint.graph)),
+        *firmware_type(subject),
+        *firmware_layout(subject),
+        *memory_overflow(subject, footprint),
+    ]
+
+
+@rule("error")
+def firmware_operator(subject: Subject, ops: Sequence[Op]) -> Iterator[Observation]:
+    """The model leaves an operator on the CPU that the board's stock firmware does not have.
+
+    TensorFlow Lite Micro runs only the operators that a firmware registers, and stock firmware registers few. On the
+    board, `AllocateTensors` would fail with "Didn't find op for builtin opcode".
+
+    Move the operator to the NPU, or build your own firmware: the resolver that `--firmware` writes holds exactly what
+    the model needs. If you have added the operator to the vendor's firmware, list it under `[stock]` in a preset of
+    your own.
+    """
+    stock = subject.target.stock
+    if missing := stock.lacks(op.kind for op in ops):
+        command = "." if subject.built else f": {subject.command('compile', '--firmware')}"
+        observation = about(
+            [op for op in ops if op.kind in missing],
+            f"The stock firmware of {subject.target.name} cannot load the model: it has no {listed(missing)}. Besides "
+            f"the NPU, it runs {', '.join(stock.operators or ['nothing'])}.",
+            f"Move {'it' if len(missing) == 1 else 'them'} to the NPU, or {_OWN_FIRMWARE}{command}",
+        )
+        yield replace(observation, rerun=("--firmware",) * subject.built)
+
+
+@rule("error")
+def firmware_type(subject: Subject) -> Iterator[Observation]:
+    """An input or output has a type that the board's stock firmware does not handle.
+
+    Such firmware writes pixels minus 128 into the input and reads the outputs as int8, whatever the file says, so the
+    model would run and give nonsense.
+
+    `edgeport convert` writes int8 inputs and outputs. Firmware of your own, from `--firmware`, takes other types too.
+    """
+    types, graph = subject.target.stock.types, subject.graph
+    if types and (wrong := [tensor for tensor in (*graph.inputs, *graph.outputs) if tensor.dtype not in types]):
+        yield Observation(
+            f"The stock firmware of {subject.target.name} takes {' or '.join(types)} inputs and outputs, but "
+            f"{listed(f'{short(tensor.name)} is {tensor.dtype}' for tensor in wrong)}.",
+            f"Give the model such inputs and outputs, or {_OWN_FIRMWARE}."
+            if subject.built and not subject.is_tflite
+            else f"Convert the model to int8 throughout with {subject.command('convert')}, or {_OWN_FIRMWARE}.",
+        )
+
+
+@rule("warning")
+def firmware_layout(subject: Subject) -> Iterator[Observation]:
+    """The board's stock firmware cannot read the model's outputs.
+
+    Each vendor's firmware expects its own shapes in its own order, and few check them: the model runs, and the results
+    are wrong or missing. Outputs that edgeport does not recognise count as unreadable, since nothing shows that they
+    mean what the firmware takes them to mean. The next step is then `--firmware`, never the stock firmware.
+
+    For a detector, `--outputs` with the board's name lays the outputs out for it. That is the default of
+    `edgeport convert`. Firmware of your own, such as the code that `--firmware` writes, can read any outputs.
+    """
+    from edgeport.heads import Detector
+
+    target = subject.target
+    if target.layout is None:
+        return
+    head = _head(subject.graph)
+    if isinstance(head, Detector):
+        problem = _detector_mismatch(subject.graph, head, target.layout)
+        fix = f"Use --outputs {target.layout} for that firmware, or {_OWN_FIRMWARE}."
+        if head.extra:
+            fix = "Build your own firmware with --firmware, which decodes this model."
+    else:
+        problem = _other_mismatch(subject.graph, head, target.stock)
+        fix = "Do not send it to that firmware. Build your own with --firmware."
+    if problem:
+        message = f"The stock firmware of {target.name} {problem}. It would show wrong results, or none."
+        yield Observation(message, fix, rerun=("--firmware",) * (subject.built and "--outputs" not in fix))
+
+
+def stock_firmware_reads(findings: Iterable[Finding]) -> bool:
+    """Whether a model with these findings may be sent to the board's stock firmware."""
+    return all(finding.code not in ("firmware-layout", "layout-not-used") for finding in findings)
+
+
+@rule("error")
+def memory_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observation]:
+    """The arena and the compiled file do not both fit in the one memory that the target has for them.
+
+    On some boards the weights lie in the same RAM as the arena. Either can shrink: the arena with a smaller
+    `--input-size` or `--optimise size`, the file with `--flash-budget`. `--memory-mode Shared_Sram` leaves the weights
+    in flash, where the board has some, at a cost in cycles.
+    """
+    limit, total = subject.target.total_limit, footprint.arena_bytes + footprint.flash_bytes
+    if limit is not None and total > limit:
+        yield Observation(
+            f"The model does not fit: its arena of {kib(footprint.arena_bytes)} and its file of "
+            f"{kib(footprint.flash_bytes)} share one memory on {subject.target.name}, which has {kib(limit)}.",
+            f"Save {kib(total - limit)} with a smaller --input-size or with --flash-budget, or leave the weights in "
+            "flash with --memory-mode Shared_Sram.",
+        )
+
+
+@rule("info")
+def vendor_runs_vela(subject: Subject, fused: Compiled, unfused: Compiled) -> Iterator[Observation]:
+    """The vendor's build takes the int8 file and runs Vela itself, so fused activations are lost.
+
+    Fusion happens while edgeport compiles, and only `NAME_vela.tflite` has it. The figures in this finding are those
+    of plain Vela 5 on `NAME_int8.tflite`; the vendor's release of Vela may differ from them.
+
+    To keep fusion, deploy `NAME_vela.tflite` with the sources that `--firmware` writes.
+    """
+    if fused.fused and unfused.fits(subject.target):
+        yield Observation(
+            f"If the vendor's build for {subject.target.name} compiles the int8 file, {_lost(fused, unfused)} It fits.",
+            "To keep fusion, deploy the compiled file with the sources that --firmware writes.",
+        )
+
+
+@rule("warning")
+def unfused_does_not_fit(subject: Subject, fused: Compiled, unfused: Compiled) -> Iterator[Observation]:
+    """The model fits with fusion, but not as the vendor's build would compile it.
+
+    That build takes the int8 file and runs Vela itself. An unfused SiLU keeps two copies of its tensor and stops Vela
+    from working in stripes, so the arena grows.
+
+    Deploy `NAME_vela.tflite` with the sources that `--firmware` writes. Or convert with `--no-fuse`, and edgeport will
+    look for an input size at which the vendor's route fits.
+    """
+    if fused.fits(subject.target) and not unfused.fits(subject.target):
+        yield Observation(
+            f"If the vendor's build for {subject.target.name} compiles the int8 file, {_lost(fused, unfused)} That "
+            "does not fit.",
+            "Deploy the compiled file with the sources that --firmware writes, or run again with --no-fuse to find an "
+            "input size that fits without fusion.",
+        )
+
+
+def check_vendor_build(subject: Subject, fused: Compiled, unfused: Compiled) -> list[Finding]:
+    """For a board whose vendor runs Vela: `unfused` is the same graph under plain Vela."""
+    return vendor_runs_vela(subject, fused, unfused) + unfused_does_not_fit(subject, fused, unfused)
+
+
+def _lost(fused: Compiled, unfused: Compiled) -> str:
+    return (
+        f"it loses {count(len(fused.fused), 'fused table')}: {unfused.cycles:,} cycles in place of {fused.cycles:,}, "
+        f"and an arena of {kib(unfused.arena_bytes)} in place of {kib(fused.arena_bytes)}."
+    )
+
+
+def _head(graph: Graph) -> "Head | None":
+    from edgeport.heads import head_from_json, recognise_outputs
+
+    usage = ModelMetadata.from_metadata(graph.metadata)
+    try:
+        return head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, {})
+    except ModelError:
+        return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
+
+
+def _detector_mismatch(graph: Graph, head: "Detector", layout: str) -> str | None:
+    """How a detector differs from `layout`, as a clause about the firmware; None if it does not."""
+    if head.layout == layout:
+        return None
+    shapes = [tensor.shape for tensor in graph.outputs]
+    expected = _layout_shapes(layout, head.size, len(head.names), head.levels)
+    if shapes != expected:
+        return f"reads {_shapes(expected)}, and this model gives {_shapes(shapes)}"
+    level = head.levels[0]
+    if level.stride != (0, 0):
+        return None
+    if level.priors[0][2:4] == (1, 1):
+        return "reads boxes as fractions of the input, and this model gives them in pixels"
+    if (head.boxes.coding, head.boxes.order) != ("centre", "xy"):
+        return "reads boxes as centre x, centre y, width and height, and this model gives other values"
+    return None
+
+
+def _other_mismatch(graph: Graph, head: "Head | None", stock: StockFirmware) -> str | None:
+    """The same for a model that is not known to be a detector."""
+    from edgeport.heads import LAYOUTS, Classifier
+
+    assert stock.layout is not None
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if "any" in stock.also_reads:
+        return None
+    if isinstance(head, Classifier) and picture and "classifier" in stock.also_reads:
+        return None if head.function == "none" else "reads a classifier's probabilities, and this model gives logits"
+    shapes = [tensor.shape for tensor in graph.outputs]
+    # A vendor's own file has no record of its head, and bare logits cannot be recognised: its shapes have to do.
+    if picture and ModelMetadata.from_metadata(graph.metadata) is None:
+        class_counts = {size - box for shape in shapes for size in shape for box in (0, 4)}
+        if any(shapes == _layout_shapes(stock.layout, picture[:2], classes) for classes in class_counts):
+            return None
+    given = "is a classifier" if head else f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
+    return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {given}"
+
+
+def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence["Level"] = ()) -> list[Shape]:
+    """The output shapes of `layout`. Without `levels`, or where the layout fixes them, the levels are YOLOv8's."""
+    from edgeport.heads import LAYOUTS
+    from edgeport.heads.record import Level, View
+
+    form = LAYOUTS[layout].form(tuple(range(len(levels) or 3)))
+    if form.boxes == "raw" or not levels:
+        unread = View(0, 0, 0, 0)
+        levels = [
+            Level((size[0] // step, size[1] // step), (step, step), 1, (), unread, unread) for step in (8, 16, 32)
+        ]
+    box = 64 if form.boxes == "raw" else 4
+    return [sheet.shape(levels, {"box": box, "classes": classes}) for sheet in form.sheets]
+
+
+def _shapes(shapes: Sequence[Shape]) -> str:
+    return ", ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
+
+
+@rule("info")
+def head_not_recognised(reason: str) -> Iterator[Observation]:
+    """The model takes a picture, and its outputs are those of no detector or classifier that edgeport knows.
+
+    The message names the check that the outputs failed. The model is still converted, but nothing decodes it:
+    `edgeport eval` has no mAP for it, no board layout applies, and `--firmware` writes no `NAME_decode`. For a model
+    that is no detector, such as a segmenter or an upscaler, that is as it should be.
+    """
+    if reason:
+        yield Observation(
+            f"No detection head was recognised: {reason}.",
+            "Nothing to do unless this is a detector. Then convert a float export that decodes its own boxes.",
+        )

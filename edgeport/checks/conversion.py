@@ -1,0 +1,264 @@
+"""Rules about how a conversion went: its samples, its cut, its accuracy and its verification."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from edgeport.checks.subject import kib, listed
+from edgeport.findings import Observation, rule
+from edgeport.graph import Graph
+from edgeport.graph.states import Pair, state_pairs, states_are_guessed
+from edgeport.heads import Classifier, Head
+from edgeport.manifest import Preprocessing
+from edgeport.quantize import LayerError
+from edgeport.quantize.operators import has_weights
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Advice on a loss of accuracy."""
+
+    text: str
+    flags: tuple[str, ...] = ()
+    """The options that were tried and help, as words."""
+
+
+@rule("warning")
+def generated_calibration(name: str) -> Iterator[Observation]:
+    """The model was calibrated on generated images, since no samples were found.
+
+    Calibration sets the range of every tensor. Generated images have the statistics of photographs but hold no
+    objects, so a model usually loses a little more accuracy than with real ones, and the loss cannot be measured.
+
+    Give a folder of 100 or so pictures from the real camera with `--calib`; even 16 help, and they need no labels.
+    With `--firmware`, generated images are refused unless you ask for them with `--calib synthetic`.
+    """
+    yield Observation(
+        "The model was calibrated on generated (synthetic) images, so it may have lost accuracy, and that is not "
+        "measured.",
+        f"Give about 100 real pictures with --calib FOLDER, or put them in calib/{name}/.",
+    )
+
+
+@rule("error")
+def collapsed_accuracy(ruin: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
+    """The quantized model no longer computes what the float model does.
+
+    Every conversion runs both on the same samples. An output has collapsed if it is constant, if it loses most of the
+    float model's clear decisions, or if its error rivals its own variation. The message names the layers that add the
+    most error.
+
+    edgeport tries the options that could help: a larger `--flash-budget`, `--effort default` in place of `fast`, and
+    `--activations int16`. It names the first that does, with its cost. Where none does, the usual cause is samples
+    that are unlike the real input, or post-processing inside the model, which `--cut-at` leaves out.
+    """
+    yield Observation(
+        f"Accuracy has collapsed in the quantized model: {ruin}.{_blame(worst)}",
+        remedy.text,
+        layers=tuple(error.layer for error in worst),
+        rerun=remedy.flags,
+    )
+
+
+@rule("warning")
+def poor_agreement(summary: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
+    """The quantized model works, but agrees with the float model less than most do.
+
+    Under 75% of its decisions are the float model's, or under 90% of its sequences, such as lines of text. An output
+    that is a signal has a signal-to-noise ratio under 12 dB. edgeport tries a larger `--flash-budget`,
+    `--effort default` in place of `fast`, and `--activations int16`, and names the first that helps, with its cost.
+
+    For a classifier or a detector, `--data LABELLED` shows how much accuracy is lost.
+    """
+    yield Observation(
+        f"The quantized model agrees poorly with float: {summary}.{_blame(worst)}",
+        remedy.text,
+        layers=tuple(error.layer for error in worst),
+        rerun=remedy.flags,
+    )
+
+
+def with_likely_causes(
+    remedy: Remedy, graph: Graph, preprocessing: Preprocessing | None, generated: bool, worst: Sequence[LayerError]
+) -> Remedy:
+    """Where no option helps, add what else can be wrong with a model of this kind."""
+    if remedy.flags:
+        return remedy
+    if generated:
+        samples = "Give about 100 real pictures with --calib FOLDER."
+    elif preprocessing:
+        flags = "--mean, --std and --bgr" if graph.inputs[0].shape[3] == 3 else "--mean and --std"
+        samples = f"Check that the pictures are like the real ones, and that {flags} are those of training."
+    else:
+        samples = "Check that the samples are real inputs, scaled as in training, with no stray values among them."
+    if state_pairs(graph):
+        samples += " Those of a state must be values that it takes when the float model runs."
+    cut = ""
+    if worst and _follows_all_weights(graph, worst[0].layer):
+        cut = f"If {worst[0].layer} is post-processing, end the model before it with --cut-at TENSOR."
+    return Remedy(" ".join(filter(None, (remedy.text, samples, cut))))
+
+
+@rule("info")
+def assumed_classifier(head: Head | None) -> Iterator[Observation]:
+    """The model was taken for a classifier, though it ends in no softmax and names no classes.
+
+    Its one output is a vector from a linear layer, which is what logits look like. So does an embedding or a
+    regression. The guess sets `head` in `NAME.json`, the generated decoder, and how agreement is measured; the
+    model's values do not depend on it. `--classifier` or `--names` confirms it, and `--no-classifier` denies it.
+    """
+    if isinstance(head, Classifier) and head.guessed:
+        yield Observation(
+            f"The output's {len(head.names):,} values are taken for class logits, by its shape alone.",
+            "If they are an embedding or a regression, convert with --no-classifier; --classifier confirms the guess.",
+        )
+
+
+@rule("info")
+def assumed_state(graph: Graph) -> Iterator[Observation]:
+    """An output was taken for state that is fed back as an input, since the two have one shape.
+
+    The pair is listed under `states` in `NAME.json`, and the generated `NAME_step` overwrites that input on every call.
+    Give `--state IN=OUT` once for each true pair, or `--state none`.
+    """
+    if (pairs := state_pairs(graph)) and states_are_guessed(graph):
+        fed = listed([f"`{state_out.name}` as `{state_in.name}`" for state_in, state_out in pairs])
+        yield Observation(
+            f"The model is taken to have state, by its shapes: each step feeds back {fed}.",
+            f"Confirm that with {_state_flags(pairs)}, or deny it with --state none.",
+        )
+
+
+@rule("info")
+def assumed_no_state(unlike: Sequence[Pair]) -> Iterator[Observation]:
+    """An input and an output have one shape, as a state's do, but were not paired.
+
+    The samples of the input are unlike the values that the output takes, in their mean or their spread. If it is a
+    state, and its samples were made up, record real ones from a run of the float model, and give `--state IN=OUT`.
+    """
+    if unlike:
+        pairs = listed([f"`{state_in.name}` and `{state_out.name}`" for state_in, state_out in unlike])
+        yield Observation(
+            f"{pairs} have one shape but unlike values, so the output is not fed back as the input.",
+            f"If it should be, give {_state_flags(unlike)}, and the same for any other pair.",
+        )
+
+
+@rule("warning")
+def post_processing_cut(
+    tensors: Sequence[str], ops: Mapping[str, int], causes: Sequence[str], file: str | None, unrecognised: str
+) -> Iterator[Observation]:
+    """The model was cut before operators that the NPU cannot run or that int8 would ruin.
+
+    Its outputs are not the source's: they are the last tensors before those operators. The rest is written as a model
+    of its own, `NAME_remainder`, which takes the dequantized outputs and gives the source's. Run it on the host, or
+    use it as the specification of the firmware's post-processing.
+
+    `--cut-at` chooses another place, and `--outputs original` forbids the cut.
+    """
+    if causes:
+        yield Observation(
+            f"The model was cut before {listed(causes)}, which the NPU cannot run or int8 would ruin. "
+            f"Its outputs are now {listed(tensors)}.",
+            (f"{file} holds the rest: run it" if file else "Do the rest") + " on the dequantized outputs, "
+            "or choose another place with --cut-at TENSOR.",
+            dict(ops),
+            details=(f"No detection head was recognised: {unrecognised}.",) if unrecognised else (),
+        )
+
+
+@rule("info")
+def assumed_decoding(assumed: str) -> Iterator[Observation]:
+    """The model does not decode its own boxes, so the decoding in `NAME.json` follows its family's convention.
+
+    The tensors themselves are proved against the source. Only how `edgeport run`, `edgeport eval` and the generated
+    C read them is assumed.
+    """
+    if assumed:
+        yield Observation(
+            f"The graph does not say how its outputs become boxes, so edgeport assumes {assumed}.",
+            "Look at one picture with `edgeport run` before you rely on the generated decoder.",
+        )
+
+
+@rule("info")
+def layout_not_used(board: str, reason: str | None) -> Iterator[Observation]:
+    """The board's stock firmware reads a layout that this model cannot be given, so its outputs are raw.
+
+    The model still runs on the board, in firmware of your own. `--firmware` writes the code that decodes it.
+    """
+    if reason:
+        yield Observation(
+            f"The outputs are not those that the stock firmware of {board} reads. {reason}",
+            "Use the code that --firmware writes in place of the stock application.",
+        )
+
+
+@rule("info")
+def no_head_to_cut() -> Iterator[Observation]:
+    """`--outputs raw` was asked for, and the model has no detection head that edgeport recognises.
+
+    Nothing was cut. Feature maps among the outputs are left NHWC, where `--outputs original` would transpose them
+    back to the source's layout. `convert --cut-at` ends a model at tensors of your choice.
+    """
+    yield Observation(
+        "No detection head was recognised, so --outputs raw cut nothing off. Feature maps come out NHWC.",
+        "To end the model earlier, use `edgeport convert` with --cut-at TENSOR.",
+    )
+
+
+@rule("info")
+def compiled_for_size(fastest_cycles: int, fastest_arena: int, cycles: int, arena: int) -> Iterator[Observation]:
+    """The fastest schedule did not fit the arena, so the model was compiled to use less memory.
+
+    Vela then runs layers in stripes, and reads their weights again for each. A smaller `--input-size` avoids that.
+    """
+    yield Observation(
+        f"The fastest schedule needs an arena of {kib(fastest_arena)}, which does not fit. This one needs "
+        f"{kib(arena)}, and an estimated {cycles:,} cycles in place of {fastest_cycles:,}.",
+        "Nothing to do; a smaller --input-size would be faster.",
+    )
+
+
+@rule("error")
+def verification_failed(summary: str, layer: str) -> Iterator[Observation]:
+    """The compiled file does not compute what the int8 file computes.
+
+    edgeport executes the NPU's command stream in its simulator and compares each layer with LiteRT's reference
+    kernels. Rounding that Vela is known to do differently passes; this did not. The cause is a fault in Vela, in table
+    fusion or in the simulator. `--no-fuse` rules fusion out, and another target or Vela release often avoids Vela's.
+    `--no-verify` skips the comparison, at your own risk.
+    """
+    yield Observation(
+        f"The compiled model does not match the int8 model: {summary}.",
+        "Try --no-fuse or another Vela release, and please report it. Do not deploy this model unverified.",
+        layers=(layer,) if layer else (),
+    )
+
+
+@rule("warning")
+def not_verified(reason: str) -> Iterator[Observation]:
+    """The compiled file could not be compared with the int8 file.
+
+    Its command stream uses something that the simulator does not model, LiteRT has no reference kernel for one of
+    its operators, or it is too large to simulate. The file may well be right, but nothing has shown it.
+    """
+    yield Observation(
+        f"The compiled model is not verified: {reason}.",
+        "Compare the board's outputs with those of `edgeport run` on the int8 file.",
+    )
+
+
+def _state_flags(pairs: Sequence[Pair]) -> str:
+    return " ".join(f"--state {shlex.quote(f'{state_in.name}={state_out.name}')}" for state_in, state_out in pairs)
+
+
+def _follows_all_weights(graph: Graph, layer: str) -> bool:
+    """Whether the model has layers with weights, and this one comes after the last of them."""
+    weighted = [index for index, op in enumerate(graph.ops) if has_weights(op)]
+    places = [index for index, op in enumerate(graph.ops) if op.label == layer]
+    return bool(weighted and places) and places[0] > weighted[-1]
+
+
+def _blame(worst: Sequence[LayerError]) -> str:
+    return f" {worst[0].layer} adds the most error, {worst[0].own:.0%} of its signal." if worst else ""

@@ -1,0 +1,118 @@
+"""Rules about confidence scores that quantization has ruined. They go by structure, so they work on anyone's file."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgeport.checks.precision import WEIGHTED
+from edgeport.checks.scales import COPYING
+from edgeport.checks.subject import Subject, about, listed, short
+from edgeport.findings import Observation, rule
+from edgeport.graph import Op, Tensor, data_input
+
+_FEWEST_SCORE_STEPS = 32
+_CONFIDENT = 0.7
+_JOINING = {"CONCATENATION", "PACK"}
+_KEEPING = COPYING | _JOINING | {"QUANTIZE", "DEQUANTIZE"}
+"""Operators whose results are real values of their inputs."""
+
+
+@rule("warning")
+def shared_score_scale(subject: Subject) -> Iterator[Observation]:
+    """Boxes in pixels and scores from 0 to 1 share one tensor, and so one scale.
+
+    A scale that reaches 640 has steps of about 2.5, so every score rounds to 0 or to a value over 1, and the detector
+    finds nothing or everything. The model still compiles and runs, which makes this hard to find on a board.
+
+    Convert the float model with `edgeport convert`, which keeps boxes and scores in separate outputs, or divide the
+    boxes by the image size before they are joined to the scores.
+    """
+    scores: set[Tensor] = set()
+    after_the_last_layer = _after_the_last_layer(subject)
+    for op in subject.graph.ops:
+        if op.type in ("LOGISTIC", "SOFTMAX"):
+            scores.update(op.outputs)
+        elif op.type in _KEEPING and not scores.isdisjoint(op.inputs):
+            quant = None if not op.outputs or op.output.is_float else op.output.quant
+            if op.type not in _JOINING or quant is None or quant.scale * _FEWEST_SCORE_STEPS <= 1:
+                scores.update(op.outputs)
+            elif op.output in after_the_last_layer:
+                values = "can only be 0" if quant.scale > 2 else f"can only be 0, {quant.scale:.3g}, and so on"
+                yield about(
+                    [op],
+                    f"{op.kind} {short(op.label)} puts boxes and scores on one scale, with steps of "
+                    f"{quant.scale:.3g}. A score from 0 to 1 {values}, so detections are lost.",
+                    "Convert the float model, which keeps them apart: `edgeport convert SOURCE --calib SAMPLES`. "
+                    "Or divide the boxes by the image size before the concatenation.",
+                )
+
+
+@rule("warning")
+def low_logit_range(subject: Subject) -> Iterator[Observation]:
+    """A tensor of class logits cannot hold a value that would be a confident score.
+
+    Calibration saw no object at this level of the detector, so the range stops near 0: with a zero point of 127, no
+    score can pass 0.5. Objects of that size are then missed, while the other levels work.
+
+    Calibrate on samples that hold objects of every size. `edgeport convert` also keeps room for confident scores when
+    the samples have none.
+    """
+    graph = subject.graph
+    finals = _sources(subject, graph.outputs)
+    producers = [subject.producers[tensor] for tensor in finals if tensor in subject.producers]
+    logits = _sources(subject, [op.inputs[0] for op in producers if op.type == "LOGISTIC"])
+    # Without a LOGISTIC, the sign of logits is a map from a bare convolution whose range lies almost all below 0.
+    logits += [op.output for op in producers if _is_bare_map(op) and _is_mostly_negative(op.output)]
+    ceilings = {
+        tensor: _range(tensor)[1] for tensor in logits if _range(tensor)[1] < math.log(_CONFIDENT / (1 - _CONFIDENT))
+    }
+    # Name a range where it arises, not again at each operator that copies it.
+    copies = {
+        t for op in graph.ops if op.type in _KEEPING and not ceilings.keys().isdisjoint(op.inputs) for t in op.outputs
+    }
+    ceilings = {tensor: ceiling for tensor, ceiling in ceilings.items() if tensor not in copies}
+    if ceilings:
+        highest = max(ceilings.values())
+        yield about(
+            [subject.producers[tensor] for tensor in ceilings if tensor in subject.producers],
+            f"The range of the logits in {listed((short(tensor.name) for tensor in ceilings), most=2)} ends at "
+            f"{highest:.2f}, so a score there can never be above {1 / (1 + math.exp(min(-highest, 50))):.2f}.",
+            "Convert the float model, on samples that hold objects of every size: "
+            "`edgeport convert SOURCE --calib SAMPLES`",
+            (f"{tensor.name}: logits up to {ceiling:.2f}" for tensor, ceiling in ceilings.items()),
+        )
+
+
+def _sources(subject: Subject, tensors: list[Tensor]) -> list[Tensor]:
+    """`tensors`, and all that they took their values from unchanged."""
+    found = dict.fromkeys(tensors)
+    for op in reversed(subject.graph.ops):
+        if op.type in _KEEPING and op.inputs and not found.keys().isdisjoint(op.outputs):
+            found.update(dict.fromkeys(op.inputs if op.type in _JOINING else [data_input(op)]))
+    return [tensor for tensor in found if not tensor.is_constant]
+
+
+def _after_the_last_layer(subject: Subject) -> set[Tensor]:
+    """The tensors that reach an output without passing any weights."""
+    found = set(subject.graph.outputs)
+    for op in reversed(subject.graph.ops):
+        if op.type not in WEIGHTED and not found.isdisjoint(op.outputs):
+            found.update(op.inputs)
+    return found
+
+
+def _is_bare_map(op: Op) -> bool:
+    return op.type == "CONV_2D" and op.activation == "NONE" and math.prod(op.output.shape[1:3]) > 1
+
+
+def _is_mostly_negative(tensor: Tensor) -> bool:
+    low, high = _range(tensor)
+    return -low > 8 * high
+
+
+def _range(tensor: Tensor) -> tuple[float, float]:
+    if tensor.quant is None or tensor.dtype not in ("int8", "uint8", "int16"):
+        return -math.inf, math.inf
+    limits, quant = np.iinfo(tensor.dtype), tensor.quant
+    return (limits.min - quant.zero_point) * quant.scale, (limits.max - quant.zero_point) * quant.scale

@@ -1,0 +1,1 @@
+"""What a build is written as: its model files, the report page and the firmware sources."""

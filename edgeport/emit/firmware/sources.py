@@ -1,0 +1,79 @@
+"""Fill the templates from a build."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from edgeport.build import Build
+from edgeport.emit.firmware import text
+from edgeport.emit.firmware.direct import cache_bytes, direct_call
+from edgeport.emit.firmware.known_answer import known_answer
+from edgeport.emit.firmware.ports import C_TYPES, describe_picture, describe_ports
+from edgeport.emit.firmware.resolver import resolver_methods, variable_count
+from edgeport.graph import Graph
+from edgeport.graph.states import state_pairs
+from edgeport.heads import Classifier, Detector
+
+_C_FILES = ("model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c")
+_FRAGMENTS = (".mk", ".cmake")
+
+
+def sources(build: Build, static: Path) -> dict[str, bytes]:
+    facts = _facts(build)
+    if build.target.linux:
+        return _render(["run.py"], facts) | _copy(static, _FRAGMENTS)
+    compiled = build.compiled
+    facts |= {
+        "model": compiled.model,
+        "arena_bytes": compiled.arena_bytes,
+        "cache_bytes": cache_bytes(compiled.graph),
+        "direct": direct_call(compiled.graph, compiled.model),
+        "resolver": resolver_methods(compiled.graph),
+        "variables": variable_count(compiled.graph),
+    }
+    return _render(list(_C_FILES), facts) | _copy(static, (".h", *_FRAGMENTS))
+
+
+def _facts(build: Build) -> dict[str, Any]:
+    graph, prefix = build.graph, text.identifier(build.name)
+    return {
+        "name": build.name,
+        "id": prefix,
+        "ID": prefix.upper(),
+        "target": build.target,
+        "inputs": describe_ports(graph.inputs),
+        "outputs": describe_ports(graph.outputs),
+        "states": _states(graph),
+        "picture": describe_picture(graph.inputs[0], build.preprocessing),
+        "head": build.head,
+        "detector": isinstance(build.head, Detector),
+        "classifier": isinstance(build.head, Classifier),
+        "test": known_answer(graph, build.compiled, build.example),
+    }
+
+
+def _states(graph: Graph) -> list[tuple[int, int]]:
+    pairs = [pair for pair in state_pairs(graph) if all(tensor.dtype in C_TYPES for tensor in pair)]
+    return [(graph.inputs.index(state_in), graph.outputs.index(state_out)) for state_in, state_out in pairs]
+
+
+def _render(names: list[str], facts: dict[str, Any]) -> dict[str, bytes]:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgeport.emit.firmware"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {
+        "string": text.string,
+        "real": text.real,
+        "constant": text.constant,
+        "hex": text.hex_lines,
+        "python": ascii,
+    }
+    return {f"{facts['id']}_{name}": templates.get_template(f"{name}.jinja").render(facts).encode() for name in names}
+
+
+def _copy(folder: Path, suffixes: tuple[str, ...]) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(folder.iterdir()) if path.suffix in suffixes}

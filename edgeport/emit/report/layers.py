@@ -1,0 +1,112 @@
+"""The layer table: a row for each operator, under the source model's names."""
+
+import csv
+import io
+from collections import defaultdict
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
+
+from edgeport.emit.report import text
+from edgeport.emit.report.subject import Reported
+from edgeport.graph import Op
+from edgeport.npu import Compiled, Layer, is_npu_op
+
+if TYPE_CHECKING:
+    from edgeport.build import Accuracy
+
+
+@dataclass
+class Row:
+    """Its fields are the CSV's columns, which docs/report.md describes. None is a figure that is not known."""
+
+    index: int
+    layer: str
+    type: str
+    shape: str = ""
+    dtype: str = ""
+    runs_on: str = ""
+    reason: str = ""
+    fused: str = ""
+    cycles: int | None = None
+    cycle_share: float | None = None
+    macs: int | None = None
+    utilisation: float | None = None
+    bound: str = ""
+    weight_bytes: int | None = None
+    sram_bytes: int | None = None
+    own_error: float | None = None
+    accumulated_error: float | None = None
+    other_layers: str = ""
+
+
+def layer_rows(reported: Reported) -> list[Row]:
+    """In the order of the graph's operators. Where there are cycles, they add up to the total."""
+    ops = reported.graph.ops
+    rows = [_plain_row(index, op) for index, op in enumerate(ops)]
+    if compiled := reported.compiled:
+        _add_estimates(rows, compiled, reported.itemised)
+    elif reported.footprint:
+        for row, op in zip(rows, ops, strict=True):
+            row.runs_on = "NPU" if is_npu_op(op) else "CPU"
+    if (build := reported.build) and build.accuracy:
+        _add_errors(rows, build.compiled, build.accuracy)
+    return rows
+
+
+def to_csv(rows: list[Row]) -> bytes:
+    file = io.StringIO()
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(column.name for column in fields(Row))
+    writer.writerows(map(_cell, vars(row).values()) for row in rows)
+    return file.getvalue().encode()
+
+
+def _cell(value: str | float | None) -> str | float | None:
+    return text.cell(value) if isinstance(value, str) else f"{value:.6f}" if isinstance(value, float) else value
+
+
+def _plain_row(index: int, op: Op) -> Row:
+    row = Row(index, op.label, op.kind, other_layers=", ".join(op.sources[1:]))
+    if op.outputs:
+        row.shape, row.dtype = ", ".join(text.shape(tensor.shape) for tensor in op.outputs), op.output.dtype
+    row.fused = "" if op.activation == "NONE" else op.activation
+    return row
+
+
+def _add_estimates(rows: list[Row], compiled: Compiled, itemised: bool) -> None:
+    numbers = {layer.op: index for index, layer in enumerate(compiled.layers)}
+    guests: defaultdict[Op, list[str]] = defaultdict(list)
+    for layer in compiled.layers:
+        if layer.merged_into:
+            guests[layer.merged_into].append(layer.fused or layer.op.kind)
+    for row, layer in zip(rows, compiled.layers, strict=True):
+        row.runs_on, row.reason = "NPU" if layer.on_npu else "CPU", layer.reason
+        if layer.merged_into:
+            row.fused = f"{layer.fused} in #{numbers[layer.merged_into]}".strip()
+        else:
+            row.fused = ", ".join(dict.fromkeys(filter(None, (row.fused, layer.fused, *guests[layer.op]))))
+        if layer.on_npu and itemised:
+            _add_costs(row, layer)
+    if rest := compiled.unattributed_cycles:
+        reason = "Vela counts these cycles in its total and gives them to no operator of the main graph"
+        rows.append(Row(len(rows), "(unattributed)", "(unattributed)", reason=reason, cycles=rest))
+    for row in rows:
+        if row.cycles is not None and compiled.cycles:
+            row.cycle_share = row.cycles / compiled.cycles
+
+
+def _add_errors(rows: list[Row], compiled: Compiled, accuracy: "Accuracy") -> None:
+    """A convolution is measured after its activation. Where the two are one pass, the figure goes beside the cost."""
+    by_op = {layer.op: row for layer, row in zip(compiled.layers, rows, strict=False)}
+    for layer in compiled.layers:
+        if layer.op.outputs and (error := accuracy.layers.get(layer.op.output.name)):
+            host = layer.merged_into
+            unmeasured = host and host.output.name not in accuracy.layers and by_op[host].own_error is None
+            row = by_op[host if host and unmeasured else layer.op]
+            row.own_error, row.accumulated_error = error.own, error.accumulated
+
+
+def _add_costs(row: Row, layer: Layer) -> None:
+    row.cycles, row.macs, row.weight_bytes = layer.cycles, layer.macs, layer.weight_bytes
+    if layer.bound:
+        row.utilisation, row.bound, row.sram_bytes = layer.utilisation, layer.bound, layer.sram_bytes

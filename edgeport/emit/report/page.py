@@ -1,0 +1,72 @@
+"""Put a report together. The page is whole without its script, which adds sorting, searching and tooltips."""
+
+import base64
+import hashlib
+from importlib import resources
+from importlib.metadata import version
+
+import jinja2
+from markupsafe import Markup
+
+from edgeport.checks.subject import count
+from edgeport.emit.report import plots, text, verdict
+from edgeport.emit.report.flow import stages
+from edgeport.emit.report.layers import layer_rows, to_csv
+from edgeport.emit.report.subject import Reported
+
+REPORT_SUFFIXES = (".html", "_layers.csv")
+
+
+def report_files(reported: Reported) -> dict[str, bytes]:
+    """`NAME.html` and `NAME_layers.csv`, by name."""
+    rows, results = layer_rows(reported), []
+    if reported.build:
+        from edgeport.emit.report.pictures import side_by_side  # `check` need not wait for Pillow.
+
+        results = list(side_by_side(reported.build))
+    table, script = to_csv(rows), _static("table.js") + _static("plots.js")
+    template = _environment().get_template("page.html.jinja")
+    page = template.render(
+        vars(reported),
+        compiled=reported.compiled,
+        itemised=reported.itemised,
+        version=version("edgeport"),
+        headline=verdict.headline(reported),
+        tiles=list(verdict.tiles(reported)),
+        stages=stages(reported),
+        rows=rows,
+        by_layer=plots.cycles_by_layer(rows),
+        by_type=plots.cycles_by_type(rows) if reported.itemised else [],
+        sram=plots.sram_over_time(rows, reported.target),
+        error=plots.error_by_depth(rows),
+        results=results,
+        table=table,
+        style=_static("page.css") + _static("plots.css") + _static("table.css"),
+        script=script,
+        script_hash=hashlib.sha256(script.encode()).digest(),
+    )
+    return {reported.name + end: content for end, content in zip(REPORT_SUFFIXES, (page.encode(), table), strict=True)}
+
+
+def _static(name: str) -> Markup:
+    return Markup((resources.files("edgeport.emit.report") / "static" / name).read_text(encoding="utf-8"))
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("edgeport.emit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: text.visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "base64": lambda content: Markup(base64.b64encode(content).decode()),
+        "commas": "{:,}".format,
+        "prose": text.prose,
+        "percent": text.percent,
+    }
+    environment.globals["count"] = count
+    return environment

@@ -1,0 +1,151 @@
+"""Plots as SVG paths in a box of 1000 by 100, which the page stretches to any width."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from edgeport.checks.subject import kib
+from edgeport.emit.report import text
+from edgeport.emit.report.layers import Row
+from edgeport.hardware import Target
+
+WIDTH, HEIGHT = 1000, 100
+_TYPES_SHOWN = 8
+_MOST_WITH_GAPS = 200
+_MOST_HEADROOM = 4
+"""A limit of more than so many times the peak would flatten the plot."""
+
+
+class Series(NamedTuple):
+    style: str
+    legend: str
+    path: str
+
+
+class Mark(NamedTuple):
+    """A labelled point, or without `x` a line across the plot. Both are percentages from the bottom left."""
+
+    label: str
+    y: float
+    x: float | None = None
+
+
+class TypeShare(NamedTuple):
+    type: str
+    layers: int
+    cycles: int
+    share: float
+
+
+@dataclass(frozen=True)
+class Plot:
+    key: str
+    title: str
+    axis: tuple[str, str]
+    """What stands under its left and right ends."""
+    ticks: list[Mark]
+    series: list[Series]
+    spans: list[tuple[float, int, str]]
+    """For the pointer: where each layer's span ends, its row, and its figure."""
+    marks: list[Mark] = field(default_factory=list)
+
+
+def cycles_by_layer(rows: Sequence[Row]) -> Plot | None:
+    shown = [row for row in rows if row.bound or row.runs_on == "CPU"]
+    if not (most := max((row.cycles or 0 for row in shown), default=0)):
+        return None
+    top, ticks = _scale(most, _short)
+    edges = _edges([1] * len(shown))
+    series = [
+        Series(bound, f"{bound}-bound", _bars(edges, [(row.cycles or 0) / top * (row.bound == bound) for row in shown]))
+        for bound in ("compute", "memory")
+    ]
+    series.append(Series("cpu", "CPU, not estimated", _bars(edges, [row.runs_on == "CPU" for row in shown])))
+    figures = [f"{row.cycles:,} cycles, {row.bound}-bound" if row.bound else "on the CPU" for row in shown]
+    axis = ("first layer", "last layer")
+    return Plot("cycles", "Cycles by layer", axis, ticks, [s for s in series if s.path], _spans(edges, shown, figures))
+
+
+def cycles_by_type(rows: Sequence[Row]) -> list[TypeShare]:
+    """Costliest first, with the rarest together."""
+    cycles: Counter[str] = Counter()
+    for row in rows:
+        cycles[row.type] += row.cycles or 0
+    layers, ranked = Counter(row.type for row in rows if row.cycles), [kind for kind, _ in (+cycles).most_common()]
+    groups = {kind: [kind] for kind in ranked}
+    if len(ranked) > _TYPES_SHOWN:
+        rest = ranked[_TYPES_SHOWN - 1 :]
+        groups = {kind: [kind] for kind in ranked[: _TYPES_SHOWN - 1]} | {f"{len(rest)} other types": rest}
+    sums = {name: sum(cycles[kind] for kind in kinds) for name, kinds in groups.items()}
+    total = sum(sums.values())
+    return [TypeShare(name, sum(layers[k] for k in groups[name]), spent, spent / total) for name, spent in sums.items()]
+
+
+def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
+    shown = [row for row in rows if row.sram_bytes is not None]
+    sizes, cycles = [row.sram_bytes or 0 for row in shown], [row.cycles or 0 for row in shown]
+    if not (peak := max(sizes, default=0)):
+        return None
+    name, limit = ("cache", target.cache_bytes) if target.cache_bytes else ("arena limit", target.arena_limit)
+    highest = limit if limit and peak < limit <= _MOST_HEADROOM * peak else peak
+    top, ticks = _scale(1.12 * highest / 1024, lambda size: f"{size:,g} KiB")
+    edges, at, full = _edges(cycles), sizes.index(peak), 1024 * top
+    marks = [Mark(f"peak {kib(peak)}", 100 * peak / full, 50 * (edges[at] + edges[at + 1]) / WIDTH)]
+    marks += [Mark(f"{name} {kib(limit)}", 100 * limit / full)] if limit else []
+    series = [Series("area", "", f"{_steps(edges, [size / full for size in sizes])}V{HEIGHT}H0Z")]
+    spans = _spans(edges, shown, [f"{kib(size)} live" for size in sizes])
+    return Plot("sram", "SRAM over time", ("0", f"{sum(cycles):,} cycles"), ticks, series, spans, marks)
+
+
+def error_by_depth(rows: Sequence[Row]) -> Plot | None:
+    shown = [row for row in rows if math.isfinite(math.nan if row.own_error is None else row.own_error)]
+    pairs = [(row.own_error or 0, row.accumulated_error or 0) for row in shown]
+    if not (most := max(map(max, pairs), default=0)):
+        return None
+    top, ticks = _scale(min(most, 1), lambda share: f"{100 * share:g}%")
+    edges = _edges([1] * len(shown))
+    series = [
+        Series("own", "the layer's own", _bars(edges, [own / top for own, _ in pairs])),
+        Series("line", "accumulated", _steps(edges, [accumulated / top for _, accumulated in pairs])),
+    ]
+    figures = [f"own error {text.percent(own)}, accumulated {text.percent(total)}" for own, total in pairs]
+    axis = ("first layer", "last layer")
+    return Plot("error", "Quantization error by depth", axis, ticks, series, _spans(edges, shown, figures))
+
+
+def _scale(most: float, word: Callable[[float], str]) -> tuple[float, list[Mark]]:
+    """A round figure at or above `most`, and up to five round steps towards it."""
+    power = 10 ** math.floor(math.log10(most / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= most)
+    steps = math.ceil(most / step)
+    return steps * step, [Mark(word(step * index), 100 * index / steps) for index in range(steps + 1)]
+
+
+def _short(number: float) -> str:
+    return f"{number / 1e6:g} M" if number >= 1e6 else f"{number / 1e3:g} k" if number >= 1e3 else f"{number:g}"
+
+
+def _edges(widths: Sequence[int]) -> list[float]:
+    total = sum(widths)
+    return [round(WIDTH * reached / total, 2) for reached in accumulate(widths, initial=0)]
+
+
+def _y(share: float) -> str:
+    return f"{HEIGHT * (1 - min(share, 1)):.1f}"
+
+
+def _bars(edges: Sequence[float], shares: Sequence[float]) -> str:
+    gap = 0.08 * edges[1] * (len(shares) <= _MOST_WITH_GAPS)
+    bars = ((left + gap, right - gap, share) for (left, right), share in zip(pairwise(edges), shares, strict=True))
+    return "".join(f"M{left:.2f} {HEIGHT}V{_y(share)}H{right:.2f}V{HEIGHT}Z" for left, right, share in bars if share)
+
+
+def _steps(edges: Sequence[float], shares: Sequence[float]) -> str:
+    return f"M0 {_y(shares[0])}" + "".join(f"V{_y(y)}H{x:g}" for x, y in zip(edges[1:], shares, strict=True))
+
+
+def _spans(edges: Sequence[float], rows: Sequence[Row], figures: Sequence[str]) -> list[tuple[float, int, str]]:
+    return [(end, row.index, figure) for end, row, figure in zip(edges[1:], rows, figures, strict=True)]

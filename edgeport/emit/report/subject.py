@@ -1,0 +1,49 @@
+"""What a report is about: one of edgeport's builds, or anyone's file under `check`."""
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgeport.checks import CheckResult
+from edgeport.findings import Finding
+from edgeport.graph import Graph
+from edgeport.hardware import Target
+from edgeport.npu import Compiled, Footprint
+
+if TYPE_CHECKING:
+    from edgeport.build import Build
+
+
+@dataclass(frozen=True)
+class Reported:
+    name: str
+    source: str
+    target: Target
+    graph: Graph
+    findings: list[Finding]
+    footprint: Footprint | None
+    """None for a file whose errors kept it from Vela."""
+    build: "Build | None" = None
+
+    @classmethod
+    def of_build(cls, build: "Build") -> "Reported":
+        return cls(build.name, build.source, build.target, build.graph, build.findings, build.compiled, build)
+
+    @classmethod
+    def of_check(cls, result: CheckResult, path: Path) -> "Reported":
+        """The commands in the fixes lose the model's folder: a report is the same wherever it is made."""
+        given, bare = (f" {shlex.quote(text)}" for text in (str(path), path.name))
+        findings = [replace(finding, fix=finding.fix.replace(given, bare)) for finding in result.findings]
+        return cls(path.stem, path.name, result.target, result.graph, findings, result.footprint)
+
+    @property
+    def compiled(self) -> Compiled | None:
+        """Vela's estimates, which a file that was compiled elsewhere no longer has."""
+        return self.footprint if isinstance(self.footprint, Compiled) else None
+
+    @property
+    def itemised(self) -> bool:
+        """Whether there are estimates by layer. Of a file with subgraphs, Vela itemises only the last."""
+        compiled = self.compiled
+        return compiled is not None and not 0 < compiled.cycles == compiled.unattributed_cycles

@@ -1,0 +1,195 @@
+"""What a model takes, from what the user, the exporter and the model itself say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from edgeport.errors import UsageError
+from edgeport.graph import Graph
+from edgeport.graph.layout import ImageShape, image_shape
+from edgeport.manifest import ModelMetadata, Preprocessing
+from edgeport.samples.scaling import (
+    IMAGENET,
+    RAW,
+    SIGNED,
+    UNIT,
+    Scaling,
+    from_metadata,
+    from_quantization,
+    from_weights,
+)
+from edgeport.samples.units import require_pixel_units
+
+# Each family's scaling, and whether it keeps OpenCV's BGR. Other YOLOs take RGB in 0..1.
+_CONVENTIONS = {
+    "yolox": (RAW, True),
+    "yunet": (RAW, True),
+    "fastestdet": (UNIT, True),
+    "blazeface": (SIGNED, False),
+    "ultraface": (SIGNED, False),
+}
+_GREY_PROPORTIONS = (1, 4 / 3, 5 / 3, 16 / 9)
+"""Width to height of square crops and of camera frames."""
+_WIDEST_PHOTOGRAPH = 4
+
+
+@dataclass(frozen=True)
+class PreprocessingOptions:
+    """What the user said about the input and its samples; None leaves a choice to edgeport."""
+
+    mean: tuple[float, ...] | None = None
+    """In pixel units, as `std` is."""
+    std: tuple[float, ...] | None = None
+    bgr: bool | None = None
+    resize: Literal["letterbox", "stretch"] | None = None
+    input_kind: Literal["picture", "data"] | None = None
+    force_scaling: bool = False
+    """Use `mean` and `std` even if they look like 0..1 units."""
+    keep_samples: bool = False
+    """Calibrate on blank pictures and wild readings too."""
+
+    def __post_init__(self) -> None:
+        if self.input_kind not in (None, "picture", "data"):
+            raise UsageError(f"--input-kind cannot be {self.input_kind!r}.", "Use picture or data.")
+        if not np.isfinite([*(self.mean or ()), *(self.std or ())]).all() or min(self.std or (1,)) <= 0:
+            raise UsageError(
+                "--mean must be finite, and --std above zero.", "Both are in pixel units: 0..1 is --mean 0 --std 255."
+            )
+
+
+class InputSpec:
+    """A model's inputs, and how a picture becomes one. `family` is its head's, such as "yolov8", if it has one."""
+
+    def __init__(
+        self, graph: Graph, metadata: Mapping[str, str], overrides: PreprocessingOptions, family: str = ""
+    ) -> None:
+        self.graph = graph
+        self.overrides = overrides
+        self.shape: ImageShape | None = image_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
+        """None unless there is one input, a picture would fit it, and neither a record nor the user says otherwise."""
+        usage = ModelMetadata.from_metadata(graph.metadata)
+        self._recorded = usage.preprocessing if usage else None
+        if overrides.input_kind == "data" or (usage and not usage.preprocessing):
+            self.shape = None
+        self._has_picture_head = family not in ("", "classifier")
+        self._from_ultralytics = {"stride", "names"} <= metadata.keys()
+        self._exported = from_metadata(metadata, self.shape.channels) if self.shape else None
+        self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
+        self._letterboxes = family.startswith("yolo") or self._from_ultralytics
+        self._letterboxes &= metadata.get("task") != "classify"
+        self._check_overrides()
+
+    @property
+    def takes_pictures(self) -> bool:
+        """Whether the input is known or guessed to be a picture, and not a spectrogram that has such a shape."""
+        return self.known_picture or self._guessed_picture
+
+    @property
+    def known_picture(self) -> bool:
+        """Whether the user, the file, a detector's head or three colour planes show that the input is a picture."""
+        if self.shape is None:
+            return False
+        given = self.overrides
+        if given.input_kind or given.mean or given.std or given.resize or given.bgr is not None:
+            return True
+        # Every uint8 input is given a mean and a deviation when its file is read.
+        exported = self._exported and self.graph.inputs[0].dtype != "uint8"
+        if self._recorded or exported or self._from_ultralytics or self._has_picture_head:
+            return True
+        short, long = sorted(self.shape[:2])
+        return self.shape.channels == 3 and short >= 16 and long <= _WIDEST_PHOTOGRAPH * short
+
+    @property
+    def _guessed_picture(self) -> bool:
+        """A colour strip, or one plane in a camera's proportions whose first convolution treats both axes alike."""
+        if self.shape is None:
+            return False
+        height, width, channels, _ = self.shape
+        if channels == 3:
+            return min(height, width) >= 8
+        if height < 16 or not np.isclose(width / height, _GREY_PROPORTIONS, rtol=0.01).any():
+            return False
+        first = next((op for op in self.graph.ops if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D")), None)
+        kernel = first.inputs[1] if first else None
+        return kernel is None or kernel.shape[1] == kernel.shape[2]
+
+    @cached_property
+    def stated(self) -> Scaling | None:
+        """The scaling, if anything says what it is."""
+        if self.overrides.std:
+            return Scaling(self.overrides.mean or (0.0,), self.overrides.std)
+        if self.overrides.mean:
+            return Scaling(self.overrides.mean, self.guess.std)
+        if self._recorded:
+            return Scaling(self._recorded.mean, self._recorded.std)
+        if self._exported:
+            return self._exported
+        if self.shape and (quantized := from_quantization(self.graph, self.shape.channels)):
+            return quantized
+        if self._from_ultralytics:
+            return UNIT
+        # A model may do its family's scaling itself, so the weights must agree.
+        return self.guess if self.guess == self._usual_scaling else None
+
+    @cached_property
+    def evidence(self) -> Scaling | None:
+        """The scaling that the first layer's weights suggest."""
+        built_in = self._recorded and self._recorded.built_in
+        return from_weights(self.graph, self.shape) if self.shape and not built_in else None
+
+    @property
+    def guess(self) -> Scaling:
+        return self.evidence or UNIT
+
+    def preprocessing(self, seen: Scaling | None = None) -> Preprocessing:
+        """`seen` is the scaling that float samples came in. It counts for more than a guess."""
+        scaling = self.stated or seen or self.guess
+        usual = self._recorded or Preprocessing(
+            bgr=self._usual_bgr and scaling != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
+        )
+        return replace(
+            usual,
+            mean=scaling.mean,
+            std=scaling.std,
+            bgr=usual.bgr if self.overrides.bgr is None else self.overrides.bgr,
+            resize=self.overrides.resize or usual.resize,
+        )
+
+    def describe_inputs(self) -> str:
+        return ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in self.graph.inputs)
+
+    def _check_overrides(self) -> None:
+        given = self.overrides
+        if given.input_kind == "picture" and self.shape is None:
+            raise UsageError(
+                f"--input-kind picture does not fit a model that takes {self.describe_inputs()}.",
+                "Leave it out. A picture model has one input, with a height, a width and 1 or 3 channels.",
+            )
+        if not (given.mean or given.std or given.bgr):
+            return
+        if given.input_kind == "data":
+            raise UsageError(
+                "--mean, --std and --bgr are for pictures, and --input-kind data says that the input is none.",
+                "Leave them out, and give samples that are already scaled.",
+            )
+        if self.shape is None:
+            raise UsageError(
+                f"--mean, --std and --bgr are for pictures, and the model takes {self.describe_inputs()}.",
+                "Leave them out, and give samples that are already scaled.",
+            )
+        if self._recorded and self._recorded.built_in:
+            raise UsageError(
+                "This model has its mean, scale and channel order built in.",
+                "Leave out --mean, --std and --bgr, or convert the source again with them.",
+            )
+        for option, numbers in (("--mean", given.mean), ("--std", given.std)):
+            if numbers and len(numbers) not in (1, self.shape.channels):
+                raise UsageError(
+                    f"{option} has {len(numbers)} values, and the model's input has {self.shape.channels} channel(s).",
+                    "Give one value, or one for each channel.",
+                )
+        if not given.force_scaling:
+            require_pixel_units(given.mean, given.std)
