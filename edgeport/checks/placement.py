@@ -28,7 +28,7 @@ def float_island(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
     it is post-processing, cut it off with `--cut-at`.
     """
     if ops := [layer.op for layer in _unexplained(subject, on_cpu) if _is_in_float_island(layer.op)]:
-        causes = [op for op in ops if op.type not in ("QUANTIZE", "DEQUANTIZE")] or ops
+        causes = [op for op in ops if not op.is_a("QUANTIZE", "DEQUANTIZE")] or ops
         seen = about(
             ops,
             f"The model drops to float for {kinds(causes)}. Float tensors are missing quantization parameters, so "

@@ -8,7 +8,7 @@ from edgeport.checks.subject import Subject, about, count, kinds, listed, operan
 from edgeport.errors import NonFiniteWeights
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.graph.ops import CONVOLUTIONS
 from edgeport.npu import find_chains, is_npu_op
 
 WEIGHTED = CONVOLUTIONS | {"BATCH_MATMUL", "FULLY_CONNECTED", "LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}

@@ -9,7 +9,7 @@ from edgeport.checks.precision import WEIGHTED
 from edgeport.checks.subject import Subject, about, count, listed, operands, short
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
-from edgeport.graph.shapes import POOLS, REDUCTIONS, RESIZES, UNARY
+from edgeport.graph.ops import POOLS, REDUCTIONS, RESIZES, UNARY
 
 COPYING = RESIZES | {
     "BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MIRROR_PAD",
@@ -85,7 +85,7 @@ def wrong_fixed_scale(subject: Subject) -> Iterator[Observation]:
 
     Convert the model from its float source.
     """
-    wrong = [op for op in subject.ops if op.type in ("SOFTMAX", "LOGISTIC") and not has_scale(op.output, _FIXED)]
+    wrong = [op for op in subject.ops if op.is_a("SOFTMAX", "LOGISTIC") and not has_scale(op.output, _FIXED)]
     if wrong and (quant := wrong[0].output.quant):
         zero_point = _FIXED[wrong[0].output.dtype][1]
         yield about(

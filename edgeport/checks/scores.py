@@ -31,7 +31,7 @@ def shared_score_scale(subject: Subject) -> Iterator[Observation]:
     scores: set[Tensor] = set()
     after_the_last_layer = _after_the_last_layer(subject)
     for op in subject.graph.ops:
-        if op.type in ("LOGISTIC", "SOFTMAX"):
+        if op.is_a("LOGISTIC", "SOFTMAX"):
             scores.update(op.outputs)
         elif op.type in _KEEPING and not scores.isdisjoint(op.inputs):
             quant = None if not op.outputs or op.output.is_float else op.output.quant

@@ -7,7 +7,7 @@ from edgeport.checks.subject import Subject, about, count, short
 from edgeport.findings import Observation, rule
 from edgeport.graph import ABSENT, Op, Shape
 from edgeport.graph.layout import image_shape
-from edgeport.graph.shapes import BROADCASTING, CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES, UNARY, output_shapes
+from edgeport.graph.ops import BROADCASTING, CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES, UNARY, output_shapes
 from edgeport.npu import MEMORY_INPUTS, is_npu_op
 
 _FEWEST_INPUTS = {
@@ -142,7 +142,7 @@ def _operands_fit(op: Op) -> bool:
     if op.type == "CONCATENATION":
         axis = op.options.get("axis", 0) % len(x.shape)
         return len({t.shape[:axis] + t.shape[axis + 1 :] for t in op.inputs}) == 1
-    if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
+    if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
         weights, biases = op.inputs[1], [t for t in op.inputs[2:3] if t is not ABSENT]
         whole = weights.shape[3] if op.type == "DEPTHWISE_CONV_2D" else x.shape[3] if op.type == "CONV_2D" else x.size
         part = x.shape[3] if op.type == "DEPTHWISE_CONV_2D" else weights.shape[-1]

@@ -9,7 +9,7 @@ from edgeport.checks.scales import changes_scale, has_scale
 from edgeport.checks.subject import Subject, about, kinds, operands
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.npu import Compiled, has_one_type
 
 CUSTOM_KERNELS = frozenset({
@@ -77,7 +77,7 @@ def tflm_needs_npu(on_npu: Sequence[Op]) -> Iterator[Observation]:
     # A model that is uint8 throughout has a finding of its own.
     judged = [op for op in on_npu if not op.inputs or op.inputs[0].dtype != "uint8"]
     # `convert --activations int16` writes these itself, and there is no other form to advise.
-    judged = [op for op in judged if op.type not in ("EXP", "LOG") or op.output.dtype != "int16"]
+    judged = [op for op in judged if not op.is_a("EXP", "LOG") or op.output.dtype != "int16"]
     for problem, ops in _by_problem(judged).items():
         # Quantizing again mends a scale, but cannot supply a kernel.
         cure = "convert it from its float source" if all(map(_quantization_problem, ops)) else "replace the layer"
@@ -130,7 +130,7 @@ def _quantization_problem(op: Op) -> str | None:
         return "needs one scale and zero point for all its inputs and its output"
     if op.type == "PADV2" and op.output.dtype == "int8" and _parameters(op.inputs[-1]) != _parameters(op.output):
         return "needs the padding value to have the output's scale and zero point"
-    if op.type in ("AVERAGE_POOL_2D", "MAXIMUM", "MINIMUM", "PACK") and changes_scale(op):
+    if op.is_a("AVERAGE_POOL_2D", "MAXIMUM", "MINIMUM", "PACK") and changes_scale(op):
         return "ignores the change of scale from its input to its output"
     if op.type == "TANH" and not has_scale(op.output, _TANH_OUTPUT):
         return "ignores an output scale other than 1/128"
@@ -144,7 +144,7 @@ def _limit_problem(op: Op) -> str | None:
         return f"joins at most {_MOST_CONCATENATED} tensors"
     if op.type == "STRIDED_SLICE" and len(op.inputs[0].shape) > 4:
         return "slices at most 4 dimensions"
-    if op.type in ("ARG_MAX", "ARG_MIN") and op.output.dtype != "int32":
+    if op.is_a("ARG_MAX", "ARG_MIN") and op.output.dtype != "int32":
         return "writes only int32 indices"
     return None
 

@@ -54,6 +54,6 @@ def _ranking(output: Array, model: Model) -> list[int]:
         return list(np.argsort(-values.astype(np.float64), kind="stable").tolist())
     if values.dtype.kind != "f":
         return [int(values[0])]
-    last = next((op for op in reversed(model.graph.ops) if op.type not in ("RESHAPE", "QUANTIZE", "DEQUANTIZE")), None)
-    is_logit = last is not None and last.type in ("FULLY_CONNECTED", "CONV_2D") and last.activation == "NONE"
+    last = next((op for op in reversed(model.graph.ops) if not op.is_a("RESHAPE", "QUANTIZE", "DEQUANTIZE")), None)
+    is_logit = last is not None and last.is_a("FULLY_CONNECTED", "CONV_2D") and last.activation == "NONE"
     return [int(values[0] > (0 if is_logit else 0.5))]

@@ -121,4 +121,4 @@ def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
         op = producers.get(op.inputs[0])
     if op and op.type == "CONCATENATION":
         return all(_is_probability(part, producers) for part in op.inputs)
-    return op is not None and op.type in ("SOFTMAX", "LOGISTIC")
+    return op is not None and op.is_a("SOFTMAX", "LOGISTIC")

@@ -7,17 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeport.graph.model import Array, Graph, Op, Quant, Shape, Tensor
-from edgeport.graph.shapes import COMPARISONS, output_shapes
+from edgeport.graph.ops import COMPARISONS, data_input, output_shapes
 
 Operand = Tensor | Array | float
 Pair = int | Sequence[int]
-
-_DATA_INPUT = {"SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
-
-
-def data_input(op: Op) -> Tensor:
-    """The tensor that an operator works on, which for a few types is not its first input."""
-    return op.inputs[_DATA_INPUT.get(op.type, 0)]
 
 
 class Builder:

@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgeport.graph.schema import OpType
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-OPAQUE = "OPAQUE"
+OPAQUE: Final = "OPAQUE"
 """The type of a source node that has no TFLite form. Its options hold `kind` (the source's type) and `reason`."""
 
 
@@ -135,7 +137,7 @@ class Op:
     `padding` and `fused_activation_function` are names, such as "SAME" and "RELU6".
     """
 
-    type: str
+    type: OpType
     inputs: list[Tensor]
     outputs: list[Tensor]
     options: dict[str, Any] = field(default_factory=dict)
@@ -149,6 +151,10 @@ class Op:
     """Schema fields that pass through untouched."""
     padding_rule: PaddingRule | None = None
     """For `rewrites.resize`. Files do not store it."""
+
+    def is_a(self, *types: OpType) -> bool:
+        """Use this in place of `op.type in (...)`, whose names mypy does not check."""
+        return self.type in types
 
     @property
     def output(self) -> Tensor:

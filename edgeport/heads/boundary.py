@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
-from edgeport.graph.shapes import COMPARISONS
+from edgeport.graph.ops import COMPARISONS
 from edgeport.heads.ssd import CAFFE, TFLITE
 from edgeport.heads.tail import ARITHMETIC, CLIPS, LOOPS, MOVES, body, holds_reals, inside, is_learned
 from edgeport.runtime import Runner
@@ -31,7 +31,7 @@ def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str
     if not network or any(_hides_layers(op, graph) for op in after):
         return [], []
     split = _following(after, [op for op in after if op.type in _SPLITS or _has_constant_operand(op)])
-    joined = _leading_to(after, [op for op in after if op.type in ("CONCATENATION", "PACK")])
+    joined = _leading_to(after, [op for op in after if op.is_a("CONCATENATION", "PACK")])
     causes = [op for op in after if _selects(op, graph) or (op.type == "EXP" and op in joined and op in split)]
     causes += _mixed_concatenations(graph, after, inputs)
     if not causes:

@@ -16,7 +16,7 @@ def narrowed(op: Op, channels: Array) -> Op:
 
 
 def can_narrow(op: Op | None) -> bool:
-    if op is None or op.type not in ("CONV_2D", "FULLY_CONNECTED") or not all(t.is_constant for t in op.inputs[1:]):
+    if op is None or not op.is_a("CONV_2D", "FULLY_CONNECTED") or not all(t.is_constant for t in op.inputs[1:]):
         return False
     return op.type == "FULLY_CONNECTED" or op.inputs[0].shape[3] == op.inputs[1].shape[3]
 

@@ -66,9 +66,9 @@ def recognise_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifie
     if head is None or last is None:
         return None
     named = len(recorded_names(metadata)) == len(head.names)
-    if named or last.type in ("SOFTMAX", "LOG_SOFTMAX") or (last.kind == "ethos-u" and head.function == "none"):
+    if named or last.is_a("SOFTMAX", "LOG_SOFTMAX") or (last.kind == "ethos-u" and head.function == "none"):
         return head
-    linear = last.type in ("FULLY_CONNECTED", "CONV_2D", "MEAN", "AVERAGE_POOL_2D") and last.activation == "NONE"
+    linear = last.is_a("FULLY_CONNECTED", "CONV_2D", "MEAN", "AVERAGE_POOL_2D") and last.activation == "NONE"
     of_picture = len(graph.inputs) == 1 and image_shape(graph.inputs[0].shape) is not None
     if len(head.names) % _EMBEDDING_MULTIPLE and (last.kind == "ethos-u" or (linear and of_picture)):
         return replace(head, guessed=True)
@@ -104,7 +104,7 @@ def _as_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifier | No
     if not (graph.outputs[0].is_float or quant):
         return None
     compiled_scores = last.kind == "ethos-u" and quant is not None and quant.scale == 1 / 256
-    probabilities = compiled_scores or last.type in ("SOFTMAX", "LOGISTIC")
+    probabilities = compiled_scores or last.is_a("SOFTMAX", "LOGISTIC")
     return Classifier(names=class_names(metadata, count), function="none" if probabilities else "softmax")
 
 

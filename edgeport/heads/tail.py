@@ -6,7 +6,7 @@ body: layers with learned weights -> maps -> tail: reshapes and arithmetic -> en
 import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Tensor, data_input
-from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.graph.ops import CONVOLUTIONS
 
 MOVES = frozenset({
     "BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE",
@@ -32,7 +32,7 @@ def is_learned(op: Op) -> bool:
     """
     if op.kind == "MatMul":
         return any(tensor.is_constant for tensor in op.inputs)
-    if op.type not in ("CONV_2D", "FULLY_CONNECTED"):
+    if not op.is_a("CONV_2D", "FULLY_CONNECTED"):
         return op.kind in _LAYERS
     weights = op.inputs[1]
     if weights.is_constant and weights.size == 16 and weights.shape[0] == weights.shape[-1] == 4:

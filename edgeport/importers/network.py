@@ -116,7 +116,7 @@ def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) ->
     if outputs != graph.outputs:
         read = {tensor for op in cut.ops for tensor in op.inputs}
         cut.inputs, cut.signatures = [tensor for tensor in cut.inputs if tensor in read], []
-        if not any(op.type in ("CALL_ONCE", "IF", "WHILE") for op in cut.ops):
+        if not any(op.is_a("CALL_ONCE", "IF", "WHILE") for op in cut.ops):
             cut.subgraphs = []
     simplified = simplify(channels_last(cut))
     fed = [

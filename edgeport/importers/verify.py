@@ -13,7 +13,7 @@ import numpy as np
 
 from edgeport.errors import ImportMismatch, NonFiniteWeights
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.graph.ops import CONVOLUTIONS
 from edgeport.importers.source import Source
 from edgeport.runtime import Runner
 
@@ -121,7 +121,7 @@ def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results
 def _term_size(op: Op, known: Mapping[Tensor, float]) -> float:
     """How large the values are whose rounding reaches an operator's result. It is never above the largest input."""
     largest = max((known.get(tensor, 0.0) for tensor in op.inputs), default=0.0)
-    if op.type in ("LOGISTIC", "SOFTMAX", "TANH"):
+    if op.is_a("LOGISTIC", "SOFTMAX", "TANH"):
         return min(largest, 1.0)
     if op.type in CONVOLUTIONS | {"FULLY_CONNECTED", "MUL"} and (factor := op.inputs[1]).is_constant:
         depth = 1 if op.type == "MUL" else factor.size / op.output.shape[-1]

@@ -60,10 +60,10 @@ def _scratch_bytes(op: Op) -> int:
     if is_npu_op(op):
         # An address and a size for each of its tensors.
         return _aligned(8 * len(op.inputs + op.outputs)) + _aligned(4 * len(op.inputs + op.outputs))
-    if op.type in ("TRANSPOSE_CONV", "MEAN", "SUM"):
+    if op.is_a("TRANSPOSE_CONV", "MEAN", "SUM"):
         # An accumulator for each result.
         return op.output.size * (8 if op.output.dtype == "int16" else 4)
-    if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D") and op.inputs[1].size and op.inputs[1].shape:
+    if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D") and op.inputs[1].size and op.inputs[1].shape:
         # CMSIS-NN unrolls up to four patches of the input.
         return 4 * _aligned(op.inputs[1].size // op.inputs[1].shape[0])
     if op.type == "BATCH_MATMUL":

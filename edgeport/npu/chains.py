@@ -8,7 +8,7 @@ import heapq
 
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import Chain, is_uniform
-from edgeport.graph.shapes import BROADCASTING, UNARY
+from edgeport.graph.ops import BROADCASTING, UNARY
 
 _OPERANDS = dict.fromkeys(UNARY, 1) | dict.fromkeys(BROADCASTING, 2) | {"SELECT": 3, "SELECT_V2": 3}
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}

@@ -150,7 +150,7 @@ def _predict(op: Op) -> Array | None:
     x, y = op.inputs[0], op.output
     if x.dtype not in ("int8", "uint8") or y.dtype != x.dtype or x.quant is None or y.quant is None:
         return None
-    if op.type in ("ELU", "LOG") and x.dtype == "uint8":
+    if op.is_a("ELU", "LOG") and x.dtype == "uint8":
         return None
     if op.type not in _FUNCTIONS:
         return reference_table(Chain(x, (op,))) if all(t.is_constant for t in op.inputs[1:]) else None

@@ -46,7 +46,7 @@ def _is_safe_to_run(probe: Graph) -> bool:
 
 def _can_rescale(op: Op) -> bool:
     """These kernels widen their operands by some bits, and abort unless the step to the output's scale narrows them."""
-    if op.type not in ("ADD", "SUB", "SQUARED_DIFFERENCE") or "int" not in op.output.dtype:
+    if not op.is_a("ADD", "SUB", "SQUARED_DIFFERENCE") or "int" not in op.output.dtype:
         return True
     *inputs, output = (tensor.quant.scale for tensor in (*op.inputs, op.output) if tensor.quant)
     wide = op.output.dtype == "int16"

@@ -26,4 +26,4 @@ def with_int8_fallback(choice: Choice, in_int8: set[tuple[str, str]], recompile:
 
 
 def _reads_int16(op: Op) -> bool:
-    return op.type not in ("QUANTIZE", "DEQUANTIZE") and any(tensor.dtype == "int16" for tensor in op.inputs)
+    return not op.is_a("QUANTIZE", "DEQUANTIZE") and any(tensor.dtype == "int16" for tensor in op.inputs)

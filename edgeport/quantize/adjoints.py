@@ -237,7 +237,7 @@ def _reshape(op: Op) -> Adjoint:
 def _moved(op: Op) -> Adjoint | None:
     """The operator is run on its input's indices, which shows where each result came from."""
     source = data_input(op)
-    moves = op.type not in ("PADV2", "REDUCE_MAX", "REDUCE_MIN") and activations_of(op.inputs) == [source]
+    moves = not op.is_a("PADV2", "REDUCE_MAX", "REDUCE_MIN") and activations_of(op.inputs) == [source]
     if not moves or source.size >= _EXACT_INDICES or not all(t is source or t.is_constant for t in op.inputs):
         return None
     (origins,) = Runner(Graph([source], [op.output], [op]), kernels="reference")(np.arange(1, source.size + 1))

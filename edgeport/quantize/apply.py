@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
 from edgeport.graph.chains import is_uniform
-from edgeport.graph.shapes import COMPARISONS, ELEMENTWISE
+from edgeport.graph.ops import COMPARISONS, ELEMENTWISE
 from edgeport.quantize.curves import curves_of
 from edgeport.quantize.expansions import expand, wide_softmax
 from edgeport.quantize.limits import can_compare
@@ -85,7 +85,7 @@ class _Application:
             inputs = self._weighted_inputs(op, dtype)
         else:
             inputs = [self._in_format(tensor, self._wanted(op, tensor, dtype), op.sources) for tensor in op.inputs]
-        if dtype == "int16" and op.type in ("ADD", "SUB"):
+        if dtype == "int16" and op.is_a("ADD", "SUB"):
             options["pot_scale_int16"] = False
         outputs = [self._define(tensor, formats.get(tensor) if dtype else None) for tensor in op.outputs]
         built = replace(op, inputs=inputs, outputs=outputs, options=options)

@@ -4,7 +4,7 @@ from collections import ChainMap
 
 from edgeport.graph import Graph, Op
 from edgeport.graph.chains import Chain, chain_from
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.quantize.operators import activations_of
 
 

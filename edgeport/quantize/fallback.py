@@ -8,7 +8,7 @@ import numpy as np
 from edgeport.errors import CannotRun
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import Chain, is_uniform
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.quantize.apply import Int16Plan, apply
 from edgeport.quantize.curves import curves_of
 from edgeport.quantize.gradients import chain_results
@@ -53,7 +53,7 @@ def _lacks_int16(op: Op, lowest: Mapping[str, float]) -> bool:
 
 def _selects(op: Op) -> bool:
     """Only the Ethos-U85 selects, so on the others it has to be part of a table."""
-    return op.type in ("SELECT", "SELECT_V2")
+    return op.is_a("SELECT", "SELECT_V2")
 
 
 def _table_ending_at(last: Op, producers: Mapping[Tensor, Op], positions: Mapping[Op, int]) -> list[Op]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.graph.chains import Chain, chain_from
-from edgeport.graph.shapes import UNARY
+from edgeport.graph.ops import UNARY
 from edgeport.quantize.adjoints import Adjoint, Values, adjoint_of
 from edgeport.quantize.histogram import BIN_WIDTH, CENTRES, bins_of
 from edgeport.quantize.operators import activations_of, has_weights, only_moves

@@ -22,9 +22,9 @@ def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> 
     """The operator's tensors that have a least scale when it computes in `dtype`, each with that scale."""
     if {op.type, op.activation} & {"RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}:
         yield op.output, _CLIP_STEP
-    if op.type in ("SOFTMAX", "LOG_SOFTMAX"):
+    if op.is_a("SOFTMAX", "LOG_SOFTMAX"):
         yield op.inputs[0], _SOFTMAX_STEP / (abs(op.options.get("beta", 1.0)) or 1.0)
-    elif op.type in ("ADD", "SUB"):
+    elif op.is_a("ADD", "SUB"):
         yield op.output, smallest_sum_scale(max(map(scale_of, op.inputs)), dtype)
     elif op.type == "SQUARED_DIFFERENCE" and dtype == "int8":
         yield op.output, _MARGIN * (2 * max(map(scale_of, op.inputs))) ** 2 / 2**14

@@ -1,7 +1,7 @@
 """What TFLite's int8 specification and TFLite Micro's kernels ask of each operator."""
 
 from edgeport.graph import Op, Quant, Tensor, data_input
-from edgeport.graph.shapes import COMPARISONS, CONVOLUTIONS
+from edgeport.graph.ops import COMPARISONS, CONVOLUTIONS
 from edgeport.rewrites import is_selection
 
 WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED"}

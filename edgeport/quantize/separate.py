@@ -15,7 +15,7 @@ import numpy as np
 
 from edgeport.graph import Array, Builder, Graph, Op, Tensor
 from edgeport.graph.chains import chain_from
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.statistics import Samples, some_of
 from edgeport.quantize.weights import bias_of

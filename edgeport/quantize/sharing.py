@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
-from edgeport.graph.shapes import COMPARISONS
+from edgeport.graph.ops import COMPARISONS
 from edgeport.quantize.histogram import Distribution
 from edgeport.quantize.limits import smallest_scales
 from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
@@ -195,7 +195,7 @@ class _Groups:
 
     def _demand(self, tensor: Tensor, seen: Distribution) -> Demand:
         is_output = tensor in self._outputs
-        ranked = any(op.type in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
+        ranked = any(op.is_a("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
         chain = chain if chain and chain.output.is_float else None
         # Near zero these are so steep that least error would clip all the usual values to serve a few tiny ones.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from edgeport.errors import ModelError
 from edgeport.graph import Graph, Op, Tensor
-from edgeport.graph.shapes import is_static
+from edgeport.graph.ops import is_static
 from edgeport.rewrites.editor import Editor
 
 Rule = Callable[[Op, Editor], Tensor | list[Tensor] | None]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from edgeport.graph import Builder, Graph, Op, Shape, Tensor
-from edgeport.graph.shapes import output_shapes
+from edgeport.graph.ops import output_shapes
 
 MOVES = ("RESHAPE", "TRANSPOSE")
 

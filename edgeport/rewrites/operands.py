@@ -52,7 +52,7 @@ def affine(op: Op) -> Affine | None:
 
 def clamp(op: Op) -> tuple[Tensor, float, float] | None:
     """The tensor that one of `CLAMPS` limits, and its bounds."""
-    if op.type not in ("MAXIMUM", "MINIMUM"):
+    if not op.is_a("MAXIMUM", "MINIMUM"):
         return (op.inputs[0], *ACTIVATION_RANGES.get(op.type, (0.0, 1.0)))
     if not (found := with_constant(op)) or found[1].min() != found[1].max():
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from edgeport.graph import Builder, Graph, Op, Tensor, data_input
 from edgeport.graph.layout import image_shape
-from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, is_static
+from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, is_static
 from edgeport.rewrites import simplifications, views
 from edgeport.rewrites.driver import run
 from edgeport.rewrites.editor import MOVES, inherit

@@ -14,7 +14,8 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Builder, Graph, Op, Quant, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.graph.shapes import is_static, slice_ranges
+from edgeport.graph.ops import is_static
+from edgeport.graph.shapes import slice_ranges
 from edgeport.manifest import Preprocessing
 from edgeport.rewrites import lowerings, simplifications
 from edgeport.rewrites.driver import run

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.graph import Graph, Op, data_input
-from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.graph.ops import CONVOLUTIONS
 
 # Vela keeps 31 bits of a scale for 8-bit layers, of which float32 has 24, and 15 bits for 16-bit layers.
 _LEAST_CHANGE = {"int8": 2**-22, "uint8": 2**-22, "int16": 2**-14}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.weights import is_grouped, parameters, relayer, take
 

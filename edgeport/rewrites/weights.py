@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeport.graph import ABSENT, Array, Op, Quant, Tensor, data_input
-from edgeport.graph.shapes import CONVOLUTIONS
+from edgeport.graph.ops import CONVOLUTIONS
 from edgeport.rewrites.editor import Editor
 
 LAYERS = (*sorted(CONVOLUTIONS), "FULLY_CONNECTED")

@@ -112,7 +112,7 @@ class InputSpec:
             return min(height, width) >= 8
         if height < 16 or not np.isclose(width / height, _GREY_PROPORTIONS, rtol=0.01).any():
             return False
-        first = next((op for op in self.graph.ops if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D")), None)
+        first = next((op for op in self.graph.ops if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D")), None)
         kernel = first.inputs[1] if first else None
         return kernel is None or kernel.shape[1] == kernel.shape[2]
 

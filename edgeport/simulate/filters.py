@@ -64,7 +64,7 @@ def _key(channel: Array) -> tuple[Shape, int]:
 
 
 def _filters(op: Op) -> Iterator[Filter]:
-    if op.type not in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
+    if not op.is_a("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"):
         return
     source, tensor, result = data_input(op).quant, op.inputs[1], op.output.quant
     bias = next(iter(op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]), ABSENT)

@@ -31,7 +31,7 @@ class Tables:
         self._ops, self._readers = graph.ops, graph.consumers()
         self._positions = {op: position for position, op in enumerate(graph.ops)}
         self._scalars = {
-            op.output: op for op in graph.ops if op.type in ("QUANTIZE", "DEQUANTIZE") and _is_uniform(op.inputs[0])
+            op.output: op for op in graph.ops if op.is_a("QUANTIZE", "DEQUANTIZE") and _is_uniform(op.inputs[0])
         }
         self.chains: dict[Tensor, list[Op]] = {}
         inner: set[Tensor] = set()

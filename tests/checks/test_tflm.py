@@ -6,7 +6,7 @@ from tflite_micro.python.tflite_micro import runtime
 
 from edgeport.checks.tflm import KERNEL_TYPES, tflm_problem
 from edgeport.graph import write_tflite
-from edgeport.graph.shapes import BROADCASTING, POOLS, REDUCTIONS, RESIZES, UNARY
+from edgeport.graph.ops import BROADCASTING, POOLS, REDUCTIONS, RESIZES, UNARY
 from tests.npu.models import Net, q
 
 SHAPE = (1, 4, 4, 4)

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeport.graph import Array, Builder, Quant, Shape, Tensor
 from edgeport.graph.builder import Operand
-from edgeport.graph.shapes import BROADCASTING
+from edgeport.graph.ops import BROADCASTING
 from edgeport.importers.onnx.history import History
 
 _COPIES_AT_ONCE = 8

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeport.errors import ImportMismatch
 from edgeport.graph import Array, Builder, Graph, Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, REDUCTIONS
+from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, REDUCTIONS
 from edgeport.importers.tflite.opaque import computable
 from edgeport.importers.tflite.unwrap import signed
 from edgeport.runtime import Runner
@@ -55,7 +55,7 @@ def _retype(graph: Graph) -> None:
             if tensor.is_constant and tensor not in readable:
                 readable[tensor] = _float_constant(tensor, ops)
         op.inputs = [readable.get(tensor, tensor) for tensor in op.inputs]
-        if op.type in ("QUANTIZE", "DEQUANTIZE"):
+        if op.is_a("QUANTIZE", "DEQUANTIZE"):
             op.type = "CAST"
         op.version, op.intermediates = 2 if op.type == "BROADCAST_TO" else 1, []
         ops.append(op)

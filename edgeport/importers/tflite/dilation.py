@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgeport.graph import Builder, Graph, Op, Tensor
-from edgeport.graph.shapes import ELEMENTWISE, same_padding, window
+from edgeport.graph.ops import ELEMENTWISE
+from edgeport.graph.shapes import same_padding, window
 from edgeport.importers.tflite.opaque import make_opaque
 
 _BLOCK_MOVES = ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
@@ -70,6 +71,6 @@ def _works_on_blocks(op: Op) -> bool:
     """Whether an operator treats each block as it would the whole."""
     if op.type == "RESHAPE":
         return [size for size in op.inputs[0].shape if size > 1] == [size for size in op.output.shape if size > 1]
-    if op.type in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+    if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D"):
         return op.options.get("padding") == "VALID" and window(op)[1:] == ((1, 1), (1, 1))
     return op.type in ELEMENTWISE and all(t.is_constant and t.size == (t.shape or (1,))[-1] for t in op.inputs[1:])

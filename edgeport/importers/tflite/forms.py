@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from edgeport.graph import ABSENT, Op, Quant, Tensor, data_input
+from edgeport.graph.ops import ELEMENTWISE, POOLS, REDUCTIONS, RESIZES, output_shapes
 from edgeport.graph.schema import DTYPE_CODES
-from edgeport.graph.shapes import ELEMENTWISE, POOLS, REDUCTIONS, RESIZES, output_shapes
 from edgeport.importers.tflite.recurrent import unroll_lstm
 from edgeport.importers.tflite.sequences import SequenceBuilder
 
@@ -28,7 +28,7 @@ _SHAPED_BY_LATER_INPUTS = REDUCTIONS | RESIZES | {
 
 def shape_parameters(op: Op) -> list[Tensor]:
     """The inputs whose values decide the shape of an operator's output."""
-    if op.type in ("SPLIT", "TRANSPOSE_CONV"):
+    if op.is_a("SPLIT", "TRANSPOSE_CONV"):
         return op.inputs[:1]
     return op.inputs[1:] if op.type in _SHAPED_BY_LATER_INPUTS else []
 

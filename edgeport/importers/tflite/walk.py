@@ -102,7 +102,7 @@ class _Walk:
     def _apply(self, stored: Op, op: Op) -> list[Tensor]:
         try:
             if not self._unsized.isdisjoint(op.inputs):
-                raise NotImplementedError(_FOLLOWS if op.type in FORMS or op.type in ("FILL", "RANGE") else "")
+                raise NotImplementedError(_FOLLOWS if op.type in FORMS or op.is_a("FILL", "RANGE") else "")
             if op.inputs and op.outputs and op.type not in _NEVER_FOLDED and all(t.is_constant for t in op.inputs):
                 if (key := (stored, *op.inputs)) not in self._folded:
                     self._folded[key] = _fold(op)
@@ -118,7 +118,7 @@ class _Walk:
             return opaque.outputs
 
     def _convert(self, op: Op) -> list[Tensor]:
-        if self.unroll and op.type in ("WHILE", "IF"):
+        if self.unroll and op.is_a("WHILE", "IF"):
             return self._loop(op) if op.type == "WHILE" else self._branch(op)
         if self.unroll and op.custom_code.startswith("FlexTensorList"):
             return [self.lists.apply(op)]
@@ -185,6 +185,6 @@ def _fold(op: Op) -> list[Tensor]:
         Tensor(port.name, value.shape, port.dtype, value, None if port.is_float else port.quant)
         for port, value in zip(op.outputs, values, strict=True)
     ]
-    if op.type in ("CAST", "DEQUANTIZE") and results[0].is_float and first.dtype in ("int8", "float32"):
+    if op.is_a("CAST", "DEQUANTIZE") and results[0].is_float and first.dtype in ("int8", "float32"):
         results[0].quant = first.quant if first.quant and not any(first.quant.zero_points) else None
     return results

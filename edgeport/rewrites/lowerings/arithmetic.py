@@ -15,7 +15,7 @@ from functools import partial, reduce
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 

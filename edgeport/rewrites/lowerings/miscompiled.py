@@ -16,7 +16,7 @@ output, and forgets then that either may be part of a larger tensor (`DecomposeR
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import CONVOLUTIONS, ELEMENTWISE, POOLS, UNARY
+from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, UNARY
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.gather import is_movable, select

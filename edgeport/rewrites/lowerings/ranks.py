@@ -11,7 +11,8 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Op, Shape, Tensor
-from edgeport.graph.shapes import ELEMENTWISE, REDUCTIONS, slice_ranges
+from edgeport.graph.ops import ELEMENTWISE, REDUCTIONS
+from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.simplifications import axis_order
@@ -24,7 +25,7 @@ _PADS = ("MIRROR_PAD", "PAD", "PADV2")
 
 @rewrite(*sorted(ELEMENTWISE | REDUCTIONS), *_PADS, *SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
 def merge_axes(op: Op, edit: Editor) -> Tensor | None:
-    is_free = op.type in ("BATCH_MATMUL", "SOFTMAX")
+    is_free = op.is_a("BATCH_MATMUL", "SOFTMAX")
     inputs = op.inputs if is_free else axis_order.data_inputs(op)
     rank = max(len(x.shape) for x in inputs)
     if rank <= MAX_RANK or not (is_free or axis_order.takes_any_order(op)):

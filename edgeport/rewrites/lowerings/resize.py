@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
-from edgeport.graph.shapes import RESIZES
+from edgeport.graph.ops import RESIZES
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.lowerings.gather import select_all

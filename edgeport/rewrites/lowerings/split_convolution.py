@@ -8,7 +8,8 @@ This is C2f's split. Vela copies a slice that feeds a concatenation, but lets a 
 from itertools import pairwise
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import is_static, slice_ranges
+from edgeport.graph.ops import is_static
+from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges

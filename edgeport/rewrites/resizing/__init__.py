@@ -7,7 +7,7 @@ from edgeport import limits
 from edgeport.errors import UsageError
 from edgeport.graph import Graph, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.graph.shapes import RESIZES, is_static
+from edgeport.graph.ops import RESIZES, is_static
 from edgeport.rewrites.resizing.factors import Factor, Misfit
 from edgeport.rewrites.resizing.operators import Sizes, resize_operator
 from edgeport.rewrites.resizing.padding import repad

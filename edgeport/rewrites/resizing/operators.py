@@ -7,7 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from edgeport.graph import Builder, Op, Shape, Tensor, data_input
-from edgeport.graph.shapes import BROADCASTING, POOLS, RESIZES, has_shape_rule, output_shapes, window
+from edgeport.graph.ops import BROADCASTING, POOLS, RESIZES, has_shape_rule, output_shapes
+from edgeport.graph.shapes import window
 from edgeport.rewrites import views
 from edgeport.rewrites.resizing.factors import Axis, Factor, Misfit, regroup, total
 from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.graph import Builder, Op
-from edgeport.graph.shapes import POOLS, window
+from edgeport.graph.ops import POOLS
+from edgeport.graph.shapes import window
 from edgeport.rewrites.resizing.factors import Factor, Misfit
 from edgeport.rewrites.resizing.operators import Sizes
 
@@ -26,7 +27,7 @@ def repad(op: Op, writer: Op | None, sizes: Sizes) -> list[Op]:
     if not change.any():
         return []
     source, amounts = x, change
-    if writer and writer.type in ("PAD", "PADV2") and np.any(rule.margins_at(rule.size)):
+    if writer and writer.is_a("PAD", "PADV2") and np.any(rule.margins_at(rule.size)):
         source, amounts = writer.inputs[0], writer.inputs[1].value + change
     if rule.fill is None or amounts.min() < 0:
         raise Misfit("would need other padding than it has")

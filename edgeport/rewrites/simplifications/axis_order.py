@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from edgeport.graph import Op, Shape, Tensor
-from edgeport.graph.shapes import ELEMENTWISE, REDUCTIONS, is_static, slice_ranges
+from edgeport.graph.ops import ELEMENTWISE, REDUCTIONS, is_static
+from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
 from edgeport.rewrites.views import inverse
@@ -52,6 +53,6 @@ def reorder(op: Op, inputs: Sequence[Tensor], order: Shape, edit: Editor) -> Ten
         axes = op.inputs[1]
         moved = edit.indices(sorted(place[axis] for axis in axes.value.ravel()))
         return edit.redo(op, *inputs, edit.reshaped(moved, axes.shape))
-    if op.type in ("CONCATENATION", "GATHER"):
+    if op.is_a("CONCATENATION", "GATHER"):
         return edit.redo(op, *inputs, axis=place[op.options.get("axis", 0)])
     return edit.redo(op, *inputs)

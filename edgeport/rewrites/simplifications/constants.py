@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
-from edgeport.graph.shapes import is_static
+from edgeport.graph.ops import is_static
 from edgeport.runtime import Runner
 
 _IMPURE = (OPAQUE, "CUSTOM", "BUILTIN_", "CALL", "IF", "WHILE", "RANDOM", "MULTINOMIAL", "STABLEHLO", "HASHTABLE")

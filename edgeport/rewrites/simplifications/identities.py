@@ -4,7 +4,8 @@ x -> MUL by 1, a slice of everything, a RESHAPE to the same shape, ... -> y   =>
 """
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.shapes import RESIZES, window
+from edgeport.graph.ops import RESIZES
+from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.operands import ARITHMETIC, affine

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from edgeport.graph import Graph, Op, Shape, Tensor
-from edgeport.graph.shapes import is_static
+from edgeport.graph.ops import is_static
 from edgeport.rewrites import views
 from edgeport.rewrites.editor import MOVES, Editor, inherit
 from edgeport.rewrites.simplifications import axis_order

@@ -6,7 +6,7 @@ CONV_2D -> RESHAPE -> ADD -> RELU   =>   CONV_2D -> ADD -> RELU -> RESHAPE
 from math import prod
 
 from edgeport.graph import Op, Shape, Tensor
-from edgeport.graph.shapes import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE
 from edgeport.rewrites.driver import rewrite
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.views import keeps_values

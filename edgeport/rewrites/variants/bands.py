@@ -10,7 +10,8 @@ from math import ceil, gcd
 
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import chain_from
-from edgeport.graph.shapes import is_static, window
+from edgeport.graph.ops import is_static
+from edgeport.graph.shapes import window
 from edgeport.rewrites.editor import Editor
 from edgeport.rewrites.variants.copies import copied
 from edgeport.rewrites.weights import parameters
