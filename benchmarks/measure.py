@@ -14,8 +14,8 @@ from pathlib import Path
 
 import edgeport
 from edgeport.graph.read import load_tflite
+from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
-from edgeport.pipeline.target_options import parse_target
 
 HERE = Path(__file__).resolve().parent
 SHARED = HERE.parent.parent / "shared"
@@ -124,7 +124,7 @@ def vela(file, target, fuse=False):
     """Vela's estimates for an int8 file: plain Vela's, unless edgeport is to `fuse` its tables."""
 
     def make(_):
-        chosen = parse_target({"target": target})
+        chosen = find_target(target)
         return compile_graph(load_tflite(file), chosen, fuse=fuse, repair=fuse).summary(chosen)
 
     return cached("vela", (file.read_bytes(), target, fuse and code_digest()), make)[0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.measure import HERE, Skip, cached, complaint, in_sequence, shortened, timed
 from benchmarks.pages import table
-from edgeport.pipeline.target_options import parse_target
+from edgeport.hardware import find_target
 
 ROUTES = {
     "direct": "onnx2tf's default back end (`-tb flatbuffer_direct -oiqt -cind`)",
@@ -89,7 +89,7 @@ def _commands(model, route, samples, options, folder):
 
 def vela_command(file, target, folder):
     """Plain Vela as a user runs it, with the target's settings."""
-    chosen = parse_target({"target": target})
+    chosen = find_target(target)
     (folder / "target.ini").write_text(chosen.vela_config, encoding="utf-8")
     settings = f"--system-config={chosen.system_config}", f"--memory-mode={chosen.memory_mode}"
     return [

@@ -8,16 +8,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from edgeport.api import check, compile, convert
+    from edgeport.api import evaluate_model as eval
+    from edgeport.api import run_model as run
     from edgeport.build import Build
     from edgeport.emit.report.regressions import diff
     from edgeport.errors import EdgeportError, ModelError, UsageError
-    from edgeport.evaluate import evaluate_model as eval
-    from edgeport.evaluate import run_model as run
+    from edgeport.explaining import explain
     from edgeport.findings import Finding
     from edgeport.hardware import all_targets as targets
-    from edgeport.pipeline.checking import check
-    from edgeport.pipeline.explaining import explain
-    from edgeport.pipeline.verbs import compile, convert
 
 __all__ = [
     "Build",
@@ -42,13 +41,13 @@ _LATE = {
     "Finding": "findings:Finding",
     "ModelError": "errors:ModelError",
     "UsageError": "errors:UsageError",
-    "check": "pipeline.checking:check",
-    "compile": "pipeline.verbs:compile",
-    "convert": "pipeline.verbs:convert",
-    "diff": "report.regressions:diff",
-    "eval": "evaluate:evaluate_model",
-    "explain": "pipeline.explaining:explain",
-    "run": "evaluate:run_model",
+    "check": "api:check",
+    "compile": "api:compile",
+    "convert": "api:convert",
+    "diff": "emit.report.regressions:diff",
+    "eval": "api:evaluate_model",
+    "explain": "explaining:explain",
+    "run": "api:run_model",
     "targets": "hardware:all_targets",
 }
 

@@ -20,9 +20,9 @@ from benchmarks.cases import CASES, float_outputs, real_outputs, worst_snr
 from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, require_shared, score, vela
 from benchmarks.pages import NOT_RUN, Goal, figure, kib, loss, number, table
 from edgeport import EdgeportError, importers
-from edgeport.evaluate import ModelOptions
 from edgeport.graph.read import load_tflite
 from edgeport.heads import Detector
+from edgeport.options import Options
 from edgeport.runtime import Runner
 from edgeport.samples import input_values
 
@@ -104,7 +104,7 @@ def _stock_route(case, route):
 
 def _source_outputs(case):
     def make(folder):
-        source = importers.load(case.path, ModelOptions.parse(**case.options).importing)
+        source = importers.load(case.path, Options.parse("eval", case.options))
         inputs, names = source.graph.inputs, [tensor.name for tensor in source.graph.outputs]
         results = [source.reference(_laid_out(sample, inputs), names) for sample in _judging(case)]
         np.savez(folder / "outputs.npz", *map(np.stack, zip(*results, strict=True)))

@@ -9,7 +9,6 @@ networks alone.
 """
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
@@ -31,14 +30,15 @@ from benchmarks.measure import (
 )
 from benchmarks.pages import cycles, kib, measured, number, table
 from benchmarks.sections.yolo import stock_row
-from edgeport import heads, importers, rewrites, samples
+from edgeport import samples, stages
 from edgeport.graph import write_tflite
 from edgeport.graph.read import load_tflite
-from edgeport.importers.network import load_network
-from edgeport.pipeline.draft import with_usage
-from edgeport.pipeline.target_options import parse_target
-from edgeport.quantize import Recipe, quantize
+from edgeport.job import Job
+from edgeport.options import Options
+from edgeport.progress import silent
+from edgeport.quantize import Recipe
 from edgeport.runtime import Runner
+from edgeport.search import Evaluator, Plan
 
 TITLE = "What each technique contributes"
 JUDGING = 128
@@ -60,13 +60,13 @@ STEPS = {
     "+ bias correction for activations": "drift_samples",
 }
 YOLOV8N = YOLO / "yolov8n_192.onnx"
-IMAGENET = samples.PreprocessingOptions((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
+IMAGENET = (("mean", (123.675, 116.28, 103.53)), ("std", (58.395, 57.12, 57.375)))
 
 
 def measure():
     require_shared()
     detectors = YOLOV8N, YOLO / "yolov5n_320.onnx", SHARED / "models" / "onnx" / "FastestDet.onnx"
-    ladders = {model.stem: functools.partial(_ladder, model, samples.PreprocessingOptions()) for model in detectors}
+    ladders = {model.stem: functools.partial(_ladder, model, ()) for model in detectors}
     ladders["resnet18"] = lambda: _ladder(resnet18.model_file(), IMAGENET)
     return {"cycles": _cycles(), "accuracy": each(ladders)}
 
@@ -83,17 +83,14 @@ def _cycles():
 
 @functools.lru_cache(1)
 def _prepared(model, overrides):
-    """The float graph as `convert` hands it to the quantizer, its samples, and others with its outputs for them."""
-    source = importers.load(model, importers.ImportOptions())
-    network = load_network(source)
-    graph, head = heads.arrange(network.graph, network.head, "raw")
-    found = samples.calibration(CALIB, model.stem, graph, source.metadata, overrides, head.family)
-    preprocessing = replace(found.preprocessing, built_in=True)
-    graph = rewrites.lower(rewrites.build_in_preprocessing(graph, preprocessing), parse_target({"target": U55}))
-    pictures = pixels(VAL, graph.inputs[0].shape[1:], preprocessing, JUDGING)
-    judging = [[samples.input_values(x, preprocessing, graph.inputs[0])] for x in pictures]
-    expected = float_outputs(graph, judging)
-    return with_usage(graph, preprocessing, head), list(found.inputs(graph)), judging, expected
+    """The evaluator that `convert` would use, and pictures to judge by with the float graph's outputs for them."""
+    job = Job.of(model, Options.parse("convert", {"calib": CALIB, "target": U55, **dict(overrides)}), silent)
+    evaluate = Evaluator(stages.cut(stages.load(model, job), job), job)
+    lowered = evaluate.lowered(Plan())
+    port = lowered.graph.inputs[0]
+    pictures = pixels(VAL, port.shape[1:], lowered.preprocessing, JUDGING)
+    judging = [[samples.input_values(picture, lowered.preprocessing, port)] for picture in pictures]
+    return evaluate, judging, float_outputs(lowered.graph, judging)
 
 
 def _ladder(model, overrides):
@@ -108,8 +105,8 @@ def _ladder(model, overrides):
 
 def _rung(model, overrides, recipe, is_detector):
     def make(folder):
-        graph, calibrating, *_ = _prepared(model, overrides)
-        (folder / "model_int8.tflite").write_bytes(write_tflite(quantize(graph, calibrating, recipe)))
+        quantized = _prepared(model, overrides)[0].quantized(Plan(recipe=recipe))
+        (folder / "model_int8.tflite").write_bytes(write_tflite(quantized.graph))
 
     def compare(_):
         *_, judging, expected = _prepared(model, overrides)

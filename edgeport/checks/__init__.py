@@ -6,7 +6,7 @@ from edgeport.checks.checker import (
     check_file,
     check_graph,
     check_vendor_build,
-    promote_warnings,
+    require_no_errors,
 )
 
-__all__ = ["CheckResult", "check_compiled", "check_file", "check_graph", "check_vendor_build", "promote_warnings"]
+__all__ = ["CheckResult", "check_compiled", "check_file", "check_graph", "check_vendor_build", "require_no_errors"]

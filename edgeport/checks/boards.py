@@ -116,7 +116,7 @@ def memory_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observat
     in flash, where the board has some, at a cost in cycles.
     """
     limit, total = subject.target.total_limit, footprint.arena_bytes + footprint.flash_bytes
-    if limit is not None and total > limit:
+    if limit is not None and "total" in footprint.violations(subject.target.constraints):
         yield Observation(
             f"The model does not fit: its arena of {kib(footprint.arena_bytes)} and its file of "
             f"{kib(footprint.flash_bytes)} share one memory on {subject.target.name}, which has {kib(limit)}.",

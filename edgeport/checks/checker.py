@@ -21,11 +21,11 @@ from edgeport.checks import (
     tflm,
 )
 from edgeport.checks.subject import Subject
-from edgeport.errors import FusionFailed, ModelError, VelaFailed
+from edgeport.errors import FusionFailed, ModelError, Rejected, VelaFailed
 from edgeport.findings import Finding, Severity
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
-from edgeport.hardware import DEFAULT_TARGET, Target, all_targets, find_target, resolve
+from edgeport.hardware import DEFAULT_TARGET, Target, all_targets, target_for
 from edgeport.npu import (
     Compiled,
     Footprint,
@@ -37,6 +37,7 @@ from edgeport.npu import (
     footprint_of,
     is_npu_op,
 )
+from edgeport.options import TargetOptions
 from edgeport.rewrites import lower
 
 
@@ -67,13 +68,10 @@ class CheckResult:
         return {"target": self.target.name, "findings": [f.to_json() for f in self.findings], "npu": self.npu}
 
 
-def check_file(path: Path, target: Target | None = None, strict: bool = False, **overrides: Any) -> CheckResult:
-    """Check anyone's `.tflite`. Without a `target`, a compiled file is checked for the NPU that it was compiled for.
-
-    `overrides` are the keywords of `hardware.resolve`.
-    """
-    graph = load_tflite(path, resolve(target, **overrides).options if target else ())
-    subject = Subject(graph, resolve(target or _implied_target(graph), **overrides), str(path))
+def check_file(path: Path, options: TargetOptions, strict: bool = False) -> CheckResult:
+    """Check anyone's `.tflite`. Without a target, a compiled file is checked for the NPU that it was compiled for."""
+    graph = load_tflite(path, target_for(options).options if options.target else ())
+    subject = Subject(graph, target_for(options, _implied_target(graph)), str(path))
     findings, fatal = _check_graph(subject)
     footprint = None
     if not fatal and any(map(is_npu_op, subject.ops)):
@@ -108,6 +106,13 @@ def check_vendor_build(
 ) -> list[Finding]:
     """For a board whose vendor runs Vela: `unfused` is the same graph under plain Vela."""
     return boards.check_vendor_build(Subject(graph, target, path, built=True), fused, unfused)
+
+
+def require_no_errors(findings: Sequence[Finding], strict: bool = False) -> None:
+    """Raises Rejected, with the errors and the warnings."""
+    findings = promote_warnings(findings) if strict else findings
+    if any(finding.severity == "error" for finding in findings):
+        raise Rejected([finding for finding in _by_severity(findings) if finding.severity != "info"])
 
 
 def promote_warnings(findings: Sequence[Finding]) -> list[Finding]:
@@ -202,9 +207,9 @@ def _has_chains(graph: Graph) -> bool:
     return any(len(chain.ops) > 1 for chain in find_chains(graph))
 
 
-def _implied_target(graph: Graph) -> Target:
+def _implied_target(graph: Graph) -> str:
     npus = {compiled_for(op) for op in all_ops(graph) if is_npu_op(op)}
-    return next((target for target in all_targets() if target.name in npus), find_target(DEFAULT_TARGET))
+    return next((target.name for target in all_targets() if target.name in npus), DEFAULT_TARGET)
 
 
 def _by_severity(findings: Sequence[Finding]) -> list[Finding]:

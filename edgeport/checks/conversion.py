@@ -1,17 +1,19 @@
 """Rules about how a conversion went: its samples, its cut, its accuracy and its verification."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgeport.checks.subject import kib, listed
-from edgeport.findings import Observation, rule
+from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.states import Pair, state_pairs, states_are_guessed
 from edgeport.heads import Classifier, Head
+from edgeport.importers.remainder import Remainder
 from edgeport.manifest import Preprocessing
 from edgeport.quantize import LayerError
 from edgeport.quantize.operators import has_weights
+from edgeport.simulate import Verification
 
 
 @dataclass(frozen=True)
@@ -145,9 +147,7 @@ def assumed_no_state(unlike: Sequence[Pair]) -> Iterator[Observation]:
 
 
 @rule("warning")
-def post_processing_cut(
-    tensors: Sequence[str], ops: Mapping[str, int], causes: Sequence[str], file: str | None, unrecognised: str
-) -> Iterator[Observation]:
+def post_processing_cut(remainder: Remainder | None, name: str) -> Iterator[Observation]:
     """The model was cut before operators that the NPU cannot run or that int8 would ruin.
 
     Its outputs are not the source's: they are the last tensors before those operators. The rest is written as a model
@@ -156,14 +156,15 @@ def post_processing_cut(
 
     `--cut-at` chooses another place, and `--outputs original` forbids the cut.
     """
-    if causes:
+    if remainder and remainder.causes:
+        file, reason = remainder.file_name(name), remainder.unrecognised
         yield Observation(
-            f"The model was cut before {listed(causes)}, which the NPU cannot run or int8 would ruin. "
-            f"Its outputs are now {listed(tensors)}.",
+            f"The model was cut before {listed(remainder.causes)}, which the NPU cannot run or int8 would ruin. "
+            f"Its outputs are now {listed(remainder.tensors)}.",
             (f"{file} holds the rest: run it" if file else "Do the rest") + " on the dequantized outputs, "
             "or choose another place with --cut-at TENSOR.",
-            dict(ops),
-            details=(f"No detection head was recognised: {unrecognised}.",) if unrecognised else (),
+            dict(remainder.ops),
+            details=(f"No detection head was recognised: {reason}.",) if reason else (),
         )
 
 
@@ -247,6 +248,12 @@ def not_verified(reason: str) -> Iterator[Observation]:
         f"The compiled model is not verified: {reason}.",
         "Compare the board's outputs with those of `edgeport run` on the int8 file.",
     )
+
+
+def verification_findings(verification: Verification) -> list[Finding]:
+    if verification.status == "differs":
+        return verification_failed(verification.reason, verification.layer or "")
+    return not_verified(verification.reason) if verification.status == "not verified" else []
 
 
 def _state_flags(pairs: Sequence[Pair]) -> str:

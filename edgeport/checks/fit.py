@@ -22,7 +22,7 @@ def arena_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observati
     SOFTMAX, and `--optimise size` trades cycles for memory.
     """
     limit = subject.target.arena_limit
-    if limit is None or footprint.arena_bytes <= limit:
+    if limit is None or "arena" not in footprint.violations(subject.target.constraints):
         return
     peak = footprint.peak
     fix = "Try --optimise size, or make the model's largest tensors smaller."
@@ -46,7 +46,7 @@ def flash_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observati
     coarser weights: `edgeport convert --flash-budget SIZE` coarsens the layers that suffer least until the file fits.
     """
     limit = subject.target.flash_limit
-    if limit is not None and footprint.flash_bytes > limit:
+    if limit is not None and "flash" in footprint.violations(subject.target.constraints):
         yield Observation(
             f"The model does not fit: it takes {kib(footprint.flash_bytes)} of flash, and {subject.target.name} has "
             f"{kib(limit)}.",

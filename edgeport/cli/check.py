@@ -2,52 +2,38 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from edgeport.cli import options
 from edgeport.cli.failures import as_failure, print_as_check_result
+from edgeport.cli.options import Verbose, with_options
 
 if TYPE_CHECKING:
     from edgeport.checks import CheckResult
 
 
+@with_options("check")
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL.tflite", help="Anyone's TFLite file.", readable=False)],
-    target: options.Target = None,
-    vela_ini: options.VelaIni = None,
-    system_config: options.SystemConfig = None,
-    memory_mode: options.MemoryMode = None,
-    arena_limit: options.ArenaLimit = None,
-    flash_limit: options.FlashLimit = None,
-    strict: options.Strict = False,
+    *,
     report: Annotated[bool, typer.Option("--report", help="Also write NAME.html and NAME_layers.csv.")] = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="Where the report goes; by default output.", readable=False),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object, whatever the outcome.")] = False,
-    verbose: options.Verbose = False,
+    verbose: Verbose = False,
+    **options: Any,
 ) -> None:
     """Say what keeps a model off the NPU, why, and how to fix it."""
-    from edgeport.pipeline.checking import check
+    from edgeport.api import check
 
     try:
-        result = check(
-            model,
-            strict=strict,
-            report=output or ("output" if report else None),
-            target=target,
-            vela_ini=vela_ini,
-            system_config=system_config,
-            memory_mode=memory_mode,
-            arena_limit=arena_limit,
-            flash_limit=flash_limit,
-        )
+        result = check(model, report=output or ("output" if report else None), **options)
     except Exception as error:
         if as_json:
-            print_as_check_result(as_failure(error), target)
+            print_as_check_result(as_failure(error), options["target"])
         raise
     if as_json:
         typer.echo(json.dumps(result.to_json(), indent=2))
@@ -72,12 +58,13 @@ def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
         console.print("As it was compiled:")
     if footprint:
         console.print(f"  operators  {footprint.npu_ops:,} on the NPU, {footprint.cpu_ops:,} on the CPU")
+        violations = footprint.violations(target.constraints)
         for name, size, limit in (
             ("SRAM", footprint.sram_bytes, None),
             ("arena", footprint.arena_bytes, target.arena_limit),
             ("flash", footprint.flash_bytes, target.flash_limit),
         ):
-            fit = "" if limit is None else f" of {kib(limit)}: {'fits' if size <= limit else 'does not fit'}"
+            fit = "" if limit is None else f" of {kib(limit)}: {'does not fit' if name in violations else 'fits'}"
             console.print(f"  {name:<11}{kib(size)}{fit}")
         console.print()
     if result.files:

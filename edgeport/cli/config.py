@@ -7,13 +7,10 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from edgeport.config_keys import is_path
 from edgeport.errors import UsageError
+from edgeport.options import DECLARATIONS, names_a_path
 
 DEFAULT = Path("edgeport.toml")
-
-_NUMBER_LISTS = ("classes", "mean", "std")
-_REPEATED = ("cut_at", "fix_input", "input_shape", "state")
 
 
 def _load(context: Context, path: Path | None) -> Path | None:
@@ -38,14 +35,15 @@ def _load(context: Context, path: Path | None) -> Path | None:
 
 
 def _as_flag(key: str, value: Any, folder: Path) -> Any:
-    if is_path(key, value):
+    if names_a_path(key, value):
         return str(folder / str(value))
-    if key in _REPEATED:
+    declared = DECLARATIONS.get(key)
+    if declared and declared.repeated:
         pairs = (
             [f"{name}={_text(setting, 'x')}" for name, setting in value.items()] if isinstance(value, dict) else None
         )
         return pairs or (value if isinstance(value, list) else [value])
-    return value if isinstance(value, bool) else _text(value, "," if key in _NUMBER_LISTS else "x")
+    return value if isinstance(value, bool) else _text(value, declared.separator if declared else "x")
 
 
 def _text(value: Any, separator: str) -> str:

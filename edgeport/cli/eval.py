@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, echo
 
-from edgeport.cli.model_options import model_options
 from edgeport.cli.options import Verbose, with_options
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ _WIDEST_MATRIX = 16
 _MISTAKES_SHOWN = 10
 
 
-@with_options(model_options)
+@with_options("eval")
 def command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     data: Annotated[
@@ -37,13 +36,14 @@ def command(
         Literal["fast", "reference"], Option(help="LiteRT's int8 kernels; reference ones round as the NPU does.")
     ] = "fast",
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    *,
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
     """Score a model on labelled data, by mAP or top-1."""
+    from edgeport.api import evaluate_model
     from edgeport.cli.findings import print_findings, printable
     from edgeport.cli.terminal import console, progress_bar
-    from edgeport.evaluate import evaluate_model
 
     with progress_bar() as progress:
         result = evaluate_model(

@@ -10,7 +10,7 @@ def command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print every page, as Markdown.")] = False,
 ) -> None:
     """Print a finding's cause, consequence and fix."""
-    from edgeport.pipeline import explaining
+    from edgeport import explaining
 
     if markdown:
         typer.echo(explaining.markdown(), nl=False)

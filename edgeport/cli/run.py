@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
-from edgeport.cli.model_options import model_options
-from edgeport.cli.options import Folder, Verbose, with_options
+from edgeport.cli.options import Verbose, with_options
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -17,14 +16,17 @@ if TYPE_CHECKING:
 _SHOWN = 10
 
 
-@with_options(model_options)
+@with_options("run")
 def command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
-    output: Folder = Path("output"),
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the files go.", readable=False)] = Path(
+        "output"
+    ),
     score: Annotated[float | None, Option(min=0, max=1, help="The least score to report.")] = None,
     iou: Annotated[float | None, Option(min=0, max=1, help="Boxes that overlap more are one object.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    *,
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
@@ -32,9 +34,9 @@ def command(
 
     Writes its outputs, its detections and annotated pictures.
     """
+    from edgeport.api import run_model
     from edgeport.cli.findings import print_findings, printable
     from edgeport.cli.terminal import console, progress_bar
-    from edgeport.evaluate import run_model
 
     with progress_bar() as progress:
         result = run_model(model, input, output, score=score, iou=iou, progress=progress, **options)

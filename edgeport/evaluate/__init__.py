@@ -3,24 +3,19 @@
 from edgeport.evaluate.agreement import Agreement, agreement
 from edgeport.evaluate.drawing import draw
 from edgeport.evaluate.found import Found
-from edgeport.evaluate.model import Model
-from edgeport.evaluate.options import ModelArguments, ModelOptions
-from edgeport.evaluate.running import Run, run_model
+from edgeport.evaluate.predictor import Predictor
+from edgeport.evaluate.running import Run
 from edgeport.evaluate.scores import Evaluation, Scores
-from edgeport.evaluate.scoring import evaluate_model, score_graph
+from edgeport.evaluate.scoring import score_graph
 
 __all__ = [
     "Agreement",
     "Evaluation",
     "Found",
-    "Model",
-    "ModelArguments",
-    "ModelOptions",
+    "Predictor",
     "Run",
     "Scores",
     "agreement",
     "draw",
-    "evaluate_model",
-    "run_model",
     "score_graph",
 ]

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeport.evaluate.model import Model
+from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.scores import ClassScore, Scores
 from edgeport.graph import Array
 from edgeport.progress import Progress
 from edgeport.samples.labels import match_classes, read_examples
 
 
-def score_classifier(model: Model, names: Sequence[str], data: Path, limit: int | None, progress: Progress) -> Scores:
+def score_classifier(
+    model: Predictor, names: Sequence[str], data: Path, limit: int | None, progress: Progress
+) -> Scores:
     examples = read_examples(data, model.input_spec, limit)
     class_ids = model.head.class_ids if model.head else None
     classes, doubts = match_classes(set(examples.labels), examples.names, examples.numbering, names, class_ids)
@@ -47,7 +49,7 @@ def score_classifier(model: Model, names: Sequence[str], data: Path, limit: int 
     )
 
 
-def _ranking(output: Array, model: Model) -> list[int]:
+def _ranking(output: Array, model: Predictor) -> list[int]:
     """Classes from the likeliest down. A single value says yes or no, or is a class's number if it is an integer."""
     values = np.ravel(output)
     if values.size > 1:

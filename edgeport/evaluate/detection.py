@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.evaluate.model import Model
 from edgeport.evaluate.placing import corners, mask_in_picture, to_picture, without_masks
+from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.scores import ClassScore, Scores
 from edgeport.findings import Observation, rule
 from edgeport.graph import Array
@@ -34,7 +34,7 @@ def boxes_only(task: str) -> Iterator[Observation]:
     yield Observation(f"The labels have no {what}, so only boxes are scored.", "Give --data labels that have them.")
 
 
-def score_detector(model: Model, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
+def score_detector(model: Predictor, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
     shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
     extra, first = head.extra, head.levels[0].extra

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgeport.evaluate.model import Model
+from edgeport.evaluate.predictor import Predictor
 from edgeport.findings import Finding
 from edgeport.graph import Array
 from edgeport.samples import (
@@ -33,11 +33,11 @@ class Input(NamedTuple):
     picture: Array | None = None
 
 
-def read_inputs(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[Finding]]:
+def read_inputs(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     return (_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _pictures)(files, model)
 
 
-def _pictures(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[Finding]]:
+def _pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
     readable, skipped = readable_pictures(files)
@@ -52,7 +52,7 @@ def _pictures(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], lis
     return Lazy(list(readable), read), [*doubts.about_pictures(readable, skipped), *feeding.findings]
 
 
-def _arrays(files: Sequence[Path], model: Model) -> tuple[Sequence[Input], list[Finding]]:
+def _arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
     samples, tensors = arrays.read_samples(files, model.graph.inputs), model.graph.inputs
     own = (a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True))

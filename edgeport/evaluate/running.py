@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 
@@ -14,18 +13,16 @@ from edgeport.errors import BadSamples
 from edgeport.evaluate.drawing import draw
 from edgeport.evaluate.found import Found, describe
 from edgeport.evaluate.inputs import read_inputs
-from edgeport.evaluate.loading import load_model
-from edgeport.evaluate.options import ModelArguments, ModelOptions
-from edgeport.files import check_destination, write_files
+from edgeport.evaluate.predictor import Predictor
+from edgeport.files import write_files
 from edgeport.findings import Finding
 from edgeport.graph import Array
 from edgeport.manifest import Json
-from edgeport.progress import Progress, silent
+from edgeport.progress import Progress
 from edgeport.samples import (
     Placement,
 )
 from edgeport.samples.calibration import sample_files
-from edgeport.samples.files import require_exists
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
 _ANNOTATED = "_annotated"
@@ -53,21 +50,10 @@ class Run:
         }
 
 
-def run_model(
-    model: Path | str,
-    input: Path | str,
-    output: Path | str | None = None,
-    *,
-    score: float | None = None,
-    iou: float | None = None,
-    progress: Progress = silent,
-    **options: Unpack[ModelArguments],
+def run_on(
+    loaded: Predictor, path: Path, output: Path | None, score: float | None, iou: float | None, progress: Progress
 ) -> Run:
     """Run on a picture, a folder of them, or an `.npy` or `.npz` file; write files if there is an `output` folder."""
-    path = require_exists(Path(input))
-    if output is not None:
-        check_destination(Path(output), [Path(output, OUTPUTS)], [path])
-    loaded = load_model(Path(model), ModelOptions.parse(**options), "reference", must_decode=False)
     files = [file for file in sample_files(path, loaded.input_spec) if file == path or not _is_result(file)]
     if not files:
         raise BadSamples(
@@ -92,7 +78,7 @@ def run_model(
     contents = dict(zip(_picture_names(list(contents)), contents.values(), strict=True))
     if loaded.head:
         contents = {DETECTIONS: (json.dumps(_results(names, found), indent=1) + "\n").encode(), **contents}
-    written = write_files(Path(output), {OUTPUTS: _npz(outputs), **contents}, files) if output is not None else []
+    written = write_files(output, {OUTPUTS: _npz(outputs), **contents}, files) if output is not None else []
     return Run(
         outputs, loaded.output_names, names, found if loaded.head else None, written, [*findings, *loaded.findings]
     )

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Unpack
 
 from edgeport.errors import UsageError
 from edgeport.evaluate.classification import score_classifier
 from edgeport.evaluate.detection import score_detector
-from edgeport.evaluate.loading import load_model, load_source_of
-from edgeport.evaluate.model import Model
-from edgeport.evaluate.options import ModelArguments, ModelOptions
-from edgeport.evaluate.scores import Evaluation, Scores
+from edgeport.evaluate.predictor import Predictor
+from edgeport.evaluate.scores import Scores
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
@@ -18,7 +15,6 @@ from edgeport.heads import Detector, Head
 from edgeport.manifest import Preprocessing
 from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
-from edgeport.samples.files import require_exists
 
 _MOST_CLASSES = 2**16
 _ENOUGH_SAMPLES = 20
@@ -48,35 +44,6 @@ def picture_channels(graph: Graph, takes_pictures: bool) -> int:
     return shape.channels if shape else 0
 
 
-def evaluate_model(
-    model: Path | str,
-    data: Path | str,
-    *,
-    float_model: Path | str | None = None,
-    limit: int | None = None,
-    kernels: Kernels = "fast",
-    progress: Progress = silent,
-    **arguments: Unpack[ModelArguments],
-) -> Evaluation:
-    """Score a source model, or a float, integer or compiled `.tflite` file, on at most `limit` labelled samples.
-
-    `float_model` is its source, to score beside it at the same input size and with the same preprocessing.
-    """
-    options, data = ModelOptions.parse(**arguments), require_exists(Path(data))
-    if limit is not None and limit < 1:
-        raise UsageError(f"A limit of {limit} leaves nothing to score.", "Give --limit a number from 1.")
-    loaded = load_model(Path(model), options, kernels)
-    source = None if float_model is None else load_source_of(loaded, Path(float_model), options)
-    scores = score_model(loaded, data, limit, progress)
-    scores.findings.extend(
-        no_better_than_chance(scores, picture_channels(loaded.graph, loaded.input_spec.takes_pictures))
-    )
-    if source is None:
-        return Evaluation(**vars(scores))
-    float_scores = score_model(source, data, limit, lambda _, *steps: progress("Scoring the float model", *steps))
-    return Evaluation(**vars(scores), float_scores=float_scores)
-
-
 def score_graph(
     graph: Graph,
     head: Head | None,
@@ -88,10 +55,10 @@ def score_graph(
     progress: Progress = silent,
 ) -> Scores:
     """Score a float, integer or compiled graph in memory. `preprocessing` says whether the graph has it built in."""
-    return score_model(Model.of(graph, head, preprocessing, kernels), Path(data), limit, progress)
+    return score_model(Predictor.of(graph, head, preprocessing, kernels), Path(data), limit, progress)
 
 
-def score_model(model: Model, data: Path, limit: int | None, progress: Progress) -> Scores:
+def score_model(model: Predictor, data: Path, limit: int | None, progress: Progress) -> Scores:
     if isinstance(model.head, Detector):
         return score_detector(model, model.head, data, limit, progress)
     if model.head:

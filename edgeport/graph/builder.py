@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from edgeport.graph.model import Array, Graph, Op, Quant, Shape, Tensor
 from edgeport.graph.ops import COMPARISONS, data_input, output_shapes
+from edgeport.graph.schema import OpType
 
 Operand = Tensor | Array | float
 Pair = int | Sequence[int]
@@ -40,13 +41,13 @@ class Builder:
     def indices(self, values: ArrayLike) -> Tensor:
         return self.constant(np.asarray(values, np.int32), name="indices")
 
-    def op(self, type: str, *inputs: Operand, **options: Any) -> Tensor:
+    def op(self, type: OpType, *inputs: Operand, **options: Any) -> Tensor:
         """Add an operator with one output. Takes the arguments of `multi`."""
         return self.multi(type, *inputs, **options)[0]
 
     def multi(
         self,
-        type: str,
+        type: OpType,
         *inputs: Operand,
         name: str | None = None,
         shapes: Sequence[Shape] | None = None,
@@ -95,7 +96,7 @@ class Builder:
         return self.op("FULLY_CONNECTED", x, weights, bias, keep_num_dims=len(x.shape) != 2, **options)
 
     def pool(
-        self, type: str, x: Tensor, kernel: Pair, stride: Pair = 1, padding: str = "VALID", **options: Any
+        self, type: OpType, x: Tensor, kernel: Pair, stride: Pair = 1, padding: str = "VALID", **options: Any
     ) -> Tensor:
         options["filter_height"], options["filter_width"] = _pair(kernel)
         options["stride_h"], options["stride_w"] = _pair(stride)
@@ -135,7 +136,7 @@ class Builder:
         """Zeros, with (before, after) for each axis."""
         return self.op("PAD", x, self.indices(amounts), **options)
 
-    def reduce(self, type: str, x: Tensor, axes: Sequence[int], keep_dims: bool = True, **options: Any) -> Tensor:
+    def reduce(self, type: OpType, x: Tensor, axes: Sequence[int], keep_dims: bool = True, **options: Any) -> Tensor:
         return self.op(type, x, self.indices([axis % len(x.shape) for axis in axes]), keep_dims=keep_dims, **options)
 
     def _name(self, role: str) -> str:

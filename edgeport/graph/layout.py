@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from edgeport.graph.model import Shape
+from edgeport.graph.model import Graph, Shape
 
 _CHANNELS = (1, 3)
 
@@ -23,3 +23,8 @@ def image_shape(shape: Shape) -> ImageShape | None:
     if shape[1] in _CHANNELS and min(shape[2:]) > 3:
         return ImageShape(shape[2], shape[3], shape[1], channels_first=True)
     return None
+
+
+def picture_input(graph: Graph) -> ImageShape | None:
+    """The first input that has a picture's shape."""
+    return next(filter(None, (image_shape(tensor.shape) for tensor in graph.inputs)), None)

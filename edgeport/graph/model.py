@@ -198,6 +198,11 @@ class Graph:
     metadata: dict[str, bytes] = field(default_factory=dict)
     description: str = "edgeport"
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether any activations are; int8 weights alone do not count."""
+        return any(tensor.quant and not tensor.is_float for tensor in self.tensors() if not tensor.is_constant)
+
     def tensors(self) -> list[Tensor]:
         """Every tensor once, in order of first use."""
         used = (tensor for op in self.ops for tensor in (*op.inputs, *op.intermediates, *op.outputs))

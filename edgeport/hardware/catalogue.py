@@ -1,11 +1,13 @@
 """The targets that edgeport knows by name."""
 
 import difflib
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
+from edgeport.hardware.overrides import resolve
 from edgeport.hardware.target import Target
+from edgeport.options import TargetOptions
 
 DEFAULT_TARGET = "ethos-u65-256"
 
@@ -54,3 +56,10 @@ def _preset(path: Path) -> Target:
     from edgeport.hardware.presets import read_preset  # It brings in TFLite's schema, which takes a while.
 
     return read_preset(path, _by_name)
+
+
+def target_for(options: TargetOptions, default: str = DEFAULT_TARGET) -> Target:
+    """The target that the options name, with the user's own Vela configuration and limits."""
+    named = default if options.target is None else options.target
+    overrides = {field.name: getattr(options, field.name) for field in fields(TargetOptions) if field.name != "target"}
+    return resolve(named if isinstance(named, Target) else find_target(str(named)), **overrides)

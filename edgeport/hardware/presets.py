@@ -11,8 +11,8 @@ from edgeport.errors import UsageError
 from edgeport.graph import schema
 from edgeport.hardware.ini import MEMORY, SYSTEM, vela_key
 from edgeport.hardware.overrides import check_settings, resolve
-from edgeport.hardware.sizes import parse_size
 from edgeport.hardware.target import Target
+from edgeport.options import parse_size
 
 _LIMITS = ("arena_limit", "flash_limit", "total_limit")
 _PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool}

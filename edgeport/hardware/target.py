@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from edgeport.hardware.constraints import Constraints
 from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, settings
 
 
@@ -24,8 +25,7 @@ class StockFirmware:
 
     def lacks(self, kinds: Iterable[str]) -> list[str]:
         """Those of a compiled model's operators that it cannot run."""
-        known = self.operators
-        return [] if known is None else [kind for kind in dict.fromkeys(kinds) if kind not in (*known, "ethos-u")]
+        return Constraints(operators=self.operators).missing_operators(kinds)
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,12 @@ class Target:
             for section, values in self._vela_settings().items()
         )
 
+    @property
+    def constraints(self) -> Constraints:
+        return Constraints(self.arena_limit, self.flash_limit, self.total_limit, operators=self.stock.operators)
+
     def holds(self, arena_bytes: int, flash_bytes: int) -> bool:
-        needs = (arena_bytes, flash_bytes, arena_bytes + flash_bytes)
-        limits = (self.arena_limit, self.flash_limit, self.total_limit)
-        return all(limit is None or need <= limit for need, limit in zip(needs, limits, strict=True))
+        return not self.constraints.violations(arena_bytes, flash_bytes)
 
     def with_own_firmware(self) -> "Target":
         """The same board under `--firmware`, whose sources take the place of the stock firmware's."""

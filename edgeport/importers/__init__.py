@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 
 from edgeport.errors import UnreadableModel, UsageError
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
+from edgeport.options import ImportOptions
 
-__all__ = ["ImportOptions", "Source", "load"]
+__all__ = ["Source", "load"]
 
 # onnxruntime reads this when it is imported. Otherwise it keeps telemetry files, and edgeport uses no network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -22,8 +23,6 @@ _EXPORTS = {
 def load(model: object, options: ImportOptions | None = None) -> Source:
     """Read a model by its path, or take a live `keras.Model`."""
     options = options or ImportOptions()
-    if options.frontend not in ("native", "onnx2tf"):
-        raise UsageError(f"There is no front end named {options.frontend!r}.", "Use native or onnx2tf.")
     if not isinstance(model, str | os.PathLike):
         return _keras(model, options)
     path = Path(model)

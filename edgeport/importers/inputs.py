@@ -8,16 +8,16 @@ import numpy as np
 from edgeport import limits
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Shape, Tensor
-from edgeport.importers.source import ImportOptions
+from edgeport.options import ImportOptions
 
 
 def static_shapes(declared: Mapping[str, Shape | None], options: ImportOptions) -> list[Shape]:
     """`declared` has -1 for an open dimension, and None for an open rank. An open batch becomes 1."""
-    for option, names in (("--input-shape", options.input_shapes), ("--fix-input", options.fixed_inputs)):
+    for option, names in (("--input-shape", options.input_shape), ("--fix-input", options.fix_input)):
         if unknown := [name for name in names if name not in declared]:
             known = ", ".join(declared)
             raise UsageError(f"{option} names {unknown[0]}, which is not an input of the model.", f"It has: {known}.")
-    if declared.keys() <= options.fixed_inputs.keys():
+    if declared.keys() <= options.fix_input.keys():
         raise UsageError("The model has no input left to feed.", "Leave at least one input out of --fix-input.")
     shapes = [_static_shape(name, shape, options) for name, shape in declared.items()]
     for name, shape in zip(declared, shapes, strict=True):
@@ -29,12 +29,12 @@ def static_shapes(declared: Mapping[str, Shape | None], options: ImportOptions) 
 
 def with_fixed_inputs(ports: Sequence[Tensor], values: Sequence[Array], options: ImportOptions) -> list[Array]:
     """Values for all of a source's inputs, from those for the inputs that did not become constants."""
-    free, fixed = iter(values), options.fixed_inputs
+    free, fixed = iter(values), options.fix_input
     return [np.full(port.shape, fixed[port.name]) if port.name in fixed else next(free) for port in ports]
 
 
 def _static_shape(name: str, declared: Shape | None, options: ImportOptions) -> Shape:
-    given = options.input_shapes.get(name)
+    given = options.input_shape.get(name)
     if declared is None:
         if given is None:
             raise UsageError(f"Input {name} has no shape.", f"Give it with --input-shape {name}=1x2x3.")

@@ -20,8 +20,9 @@ from edgeport.importers.onnx import prepare_model
 from edgeport.importers.onnx.opaque import computed_type
 from edgeport.importers.onnx.proto import metadata, numpy_type, static_shape
 from edgeport.importers.onnx.reference import OnnxReference
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
 from edgeport.importers.tflite import import_graph
+from edgeport.options import ImportOptions
 
 _INSTALL = "uv tool install --python 3.12 onnx2tf"
 _LOG_LINES = 12

@@ -30,6 +30,9 @@ class Remainder:
     unrecognised: str = ""
     """Why no head was recognised, as a clause about the model."""
 
+    def file_name(self, stem: str) -> str | None:
+        return f"{stem}_remainder{self.suffix}" if self.content else None
+
 
 def remainder_of(
     source: Source, outputs: list[Tensor], causes: Sequence[Op], unrecognised: str = ""

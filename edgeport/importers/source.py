@@ -1,6 +1,6 @@
-"""What every front end returns, and what it may be told."""
+"""What every front end returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from edgeport.graph import Array, Graph
@@ -10,20 +10,6 @@ Reference = Callable[[Sequence[Array], Sequence[str]], list[Array]]
 
 Remainder = Callable[[Sequence[str]], bytes]
 """Names of source tensors -> a model file that computes the source's outputs from them."""
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    input_size: tuple[int, int] | None = None
-    """(height, width) for an image input whose size the source leaves open. A static input keeps its own."""
-    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """Whole shapes, by input name, for other open dimensions."""
-    fixed_inputs: Mapping[str, float] = field(default_factory=dict)
-    """Inputs that become constants, filled with a value."""
-    frontend: str = "native"
-    """"onnx2tf" sends an ONNX model through that tool."""
-    allow_code: bool = False
-    """Whether a Keras model's Lambda and custom layers may run."""
 
 
 @dataclass

@@ -4,14 +4,12 @@ from edgeport.npu.chains import chain_name, find_chains, has_one_type
 from edgeport.npu.compiled import Compiled, Footprint, Layer, footprint_of
 from edgeport.npu.compiler import compile_graph, without_memory_plan
 from edgeport.npu.payload import MEMORY_INPUTS, all_ops, compiled_for, is_npu_op
-from edgeport.npu.vela import Optimise
 
 __all__ = [
     "MEMORY_INPUTS",
     "Compiled",
     "Footprint",
     "Layer",
-    "Optimise",
     "all_ops",
     "chain_name",
     "compile_graph",

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from edgeport.graph import Graph, Op
 from edgeport.graph.chains import Chain
-from edgeport.hardware import Target
+from edgeport.hardware import Constraints, Limit, Target
 from edgeport.npu.arena import arena_bytes
 from edgeport.npu.payload import all_ops, is_npu_op
 
@@ -61,9 +61,11 @@ class Footprint:
         """The first layer at which SRAM use is highest, if that is known."""
         return None
 
+    def violations(self, constraints: Constraints) -> set[Limit]:
+        return constraints.violations(self.arena_bytes, self.flash_bytes, (op.kind for op in all_ops(self.graph)))
+
     def fits(self, target: Target) -> bool:
-        lacking = target.stock.lacks(op.kind for op in all_ops(self.graph))
-        return target.holds(self.arena_bytes, self.flash_bytes) and not lacking
+        return not self.violations(target.constraints)
 
     def summary(self, target: Target) -> dict[str, Any]:
         """The `npu` object of `NAME.json` and of `check --json`."""

@@ -16,7 +16,8 @@ from edgeport.npu.payload import all_ops, constant_regions, is_npu_op
 from edgeport.npu.spacers import with_spacers, without_spacers
 from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
 from edgeport.npu.tables import reference_table
-from edgeport.npu.vela import Optimise, VelaRun, run_vela
+from edgeport.npu.vela import VelaRun, run_vela
+from edgeport.options import Optimise
 
 _NO_CHAINING = "--disable-chaining"
 

@@ -13,13 +13,11 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Literal
 
 from edgeport.errors import VelaFailed
 from edgeport.files import scratch_folder
 from edgeport.hardware import Target
-
-Optimise = Literal["speed", "size"]
+from edgeport.options import Optimise
 
 _EXECUTABLE_VARIABLE = "EDGEPORT_VELA"
 _OLDEST, _TOO_NEW = (5, 2), (6, 0)

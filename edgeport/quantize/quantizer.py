@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from edgeport.graph import Array, Graph, Op, Tensor, unique_names
+from numpy.typing import ArrayLike
+
+from edgeport.graph import Graph, Op, Tensor, unique_names
 from edgeport.graph.states import state_pairs
+from edgeport.options import Effort
 from edgeport.progress import Progress, silent
 from edgeport.quantize.apply import apply
 from edgeport.quantize.drift import correct_drift
@@ -19,8 +21,6 @@ from edgeport.quantize.sharing import choose_formats, measured_tensors, needs_sa
 from edgeport.quantize.statistics import Samples, gather
 from edgeport.quantize.weights import Layer, lies_on_grid
 from edgeport.rewrites import without_bias_clashes
-
-Effort = Literal["fast", "default", "max"]
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,8 @@ class Recipe:
     """How many samples show what an error in each value costs at the outputs. With none, all values count alike."""
 
     @classmethod
-    def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False, generated: bool = False) -> "Recipe":
+    def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
         recipe = cls(activations, coarse=coarse)
-        if generated:
-            # They reach less far than real pictures do.
-            recipe = replace(recipe, caution=4.0)
         if effort == "max":
             return replace(recipe, compensated_depth=4608, rows=16384, drift_samples=128, gradient_samples=128)
         if coarse:
@@ -59,6 +56,10 @@ class Recipe:
         if effort == "fast":
             return replace(recipe, compensated_depth=0, rows=1024, drift_samples=0, gradient_samples=0)
         return recipe
+
+    def for_generated_samples(self) -> "Recipe":
+        """Generated pictures reach less far than real ones do, so clipping counts for more."""
+        return replace(self, caution=self.caution and 4.0)
 
 
 class Quantizer:
@@ -96,18 +97,22 @@ class Quantizer:
 
     def quantize(
         self,
-        steps: Mapping[Layer, Array] | None = None,
+        steps: Mapping[str, ArrayLike] | None = None,
         one_scale: Collection[str] = (),
         in_int8: Collection[tuple[str, str]] = (),
     ) -> Graph:
-        """`steps` makes layers' weights coarser. `one_scale` names dense layers that must not be per-channel.
+        """`steps` makes layers' weights coarser: by layer name, a step for each output channel.
+
+        `one_scale` names dense layers that must not be per-channel.
 
         `in_int8` has the type and label of further operators that an int16 model must compute in int8.
         """
         narrowed = {op for op in self.graph.ops if (op.type, op.label) in in_int8}
         plan = self._plan and replace(self._plan, in_int8=self._plan.in_int8 | narrowed)
         weights = {
-            layer.tensor: layer.quantize((steps or {}).get(layer, 0.0), any(op.label in one_scale for op in layer.ops))
+            layer.tensor: layer.quantize(
+                (steps or {}).get(layer.name, 0.0), any(op.label in one_scale for op in layer.ops)
+            )
             for layer in self.layers
         }
         return without_bias_clashes(apply(self.graph, self.formats, weights, self.recipe.activations, plan))

@@ -20,8 +20,8 @@ _PROBE_STEP = 0.7
 """In units of a channel's mean weight: coarse enough to show, and near where budgets end up."""
 
 
-def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) -> dict[Layer, Array]:
-    """For each layer, [groups, outputs]: the error at the model's outputs, over the square of a channel's step.
+def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) -> dict[str, Array]:
+    """By layer name, [groups, outputs]: the error at the model's outputs, over the square of a channel's step.
 
     It is measured by rounding one layer at a time in the float graph, each channel in proportion to its weights.
     """
@@ -34,7 +34,7 @@ def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) ->
     for layer in layers:
         steps = np.maximum(layer.spread, 1e-12) * _PROBE_STEP
         error = _distance(graph.outputs, wanted, _outputs(_with_steps(graph, layer, steps), chosen))
-        found[layer] = max(error, 1e-12) / steps**2
+        found[layer.name] = max(error, 1e-12) / steps**2
         progress("Weighing layers", len(found), len(layers))
     return found
 

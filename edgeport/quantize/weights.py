@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from edgeport.graph import ABSENT, Array, Op, Quant, Tensor, data_input
 from edgeport.quantize.moments import Moments, as_matrix, from_matrix
@@ -46,6 +47,7 @@ class Layer:
     def __init__(self, ops: Sequence[Op], formats: Mapping[Tensor, Format], moments: Moments | None) -> None:
         self.ops = ops
         self.tensor = ops[0].inputs[1]
+        self.name = self.tensor.name
         self.matrix = as_matrix(ops[0], self.tensor.value)
         self.biases = {op: bias_of(op) for op in ops}
         self._floor = np.max([_smallest_scales(op, formats) for op in ops], axis=0).reshape(self.matrix.shape[:2])
@@ -69,10 +71,11 @@ class Layer:
                 return np.where(scales > 0, scales, self._floor)
         return np.asarray(np.maximum(largest / 127, self._floor))
 
-    def quantize(self, steps: Array | float = 0.0, one_scale: bool = False) -> Weights:
+    def quantize(self, steps: ArrayLike = 0.0, one_scale: bool = False) -> Weights:
         """With scales of at least `steps`: coarser weights take less flash."""
         op = self.ops[0]
-        scales = np.maximum(self.finest_scales, steps).astype(np.float32)
+        finest = self.finest_scales
+        scales = np.maximum(finest.ravel(), np.ravel(steps)).reshape(finest.shape).astype(np.float32)
         # Older releases of Vela and TFLite Micro get per-channel dense layers wrong, so those are a last resort.
         one_scale = op.type == "FULLY_CONNECTED" and (one_scale or scales.max() < _EVEN_CHANNELS * np.median(scales))
         if one_scale:

@@ -5,6 +5,8 @@ and pass over operators that they do not know. On a quantized graph they do only
 but for `without_bias_clashes`.
 """
 
+from collections.abc import Callable
+
 from edgeport.graph import Graph
 from edgeport.hardware import Target
 from edgeport.rewrites import lowerings, simplifications
@@ -15,7 +17,8 @@ from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize
 from edgeport.rewrites.shared_weights import bias_clashes, without_bias_clashes
 from edgeport.rewrites.spacers import with_table_reloads
-from edgeport.rewrites.variants import VARIANTS, stage_inputs, stage_outputs
+from edgeport.rewrites.variants import copies, first_layer
+from edgeport.rewrites.variants.staging import stage_inputs, stage_outputs
 
 __all__ = [
     "VARIANTS",
@@ -45,3 +48,16 @@ def lower(graph: Graph, target: Target) -> Graph:
     for rewrites in (lowerings.FIRST, lowerings.for_target(target)):
         graph = run(graph, simplifications.PASSES, (*simplifications.REWRITES, *rewrites))
     return graph
+
+
+VARIANTS: dict[str, Callable[[Graph, Target], Graph]] = {
+    "lowered": lower,
+    "copies as convolutions": lambda graph, _: run(
+        graph, rewrites=(copies.copy_by_convolution, copies.rescale_by_convolution)
+    ),
+    "wider first layer": lambda graph, _: run(graph, rewrites=(first_layer.widen_first_layer,)),
+    "staged inputs": lambda graph, target: stage_inputs(graph, target.cache_bytes) if target.cache_bytes else graph,
+    "staged outputs": lambda graph, target: stage_outputs(graph, target.cache_bytes) if target.cache_bytes else graph,
+    "table reloads": lambda graph, _: with_table_reloads(graph),
+}
+"""The rewrites of an integer graph that a plan can name."""

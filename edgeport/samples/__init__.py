@@ -1,7 +1,7 @@
 """Find, read and preprocess calibration and labelled data."""
 
 from edgeport.samples.calibration import Calibration, calibration
-from edgeport.samples.input_spec import InputSpec, PreprocessingOptions
+from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, kind_doubts, picture_shape
@@ -11,7 +11,6 @@ __all__ = [
     "InputSpec",
     "Lazy",
     "Placement",
-    "PreprocessingOptions",
     "Sample",
     "SampleSet",
     "calibration",

@@ -9,9 +9,10 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
 from edgeport.graph import Graph
+from edgeport.options import PreprocessingOptions
 from edgeport.samples import arrays, data_yaml, doubts, pictures, screening, synthetic
 from edgeport.samples.files import find_files, readable_pictures, require_exists
-from edgeport.samples.input_spec import InputSpec, PreprocessingOptions
+from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, T, spread
 from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, kind_doubts, picture_shape
 

@@ -1,9 +1,8 @@
 """What a model takes, from what the user, the exporter and the model itself say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from edgeport.errors import UsageError
 from edgeport.graph import Graph
 from edgeport.graph.layout import ImageShape, image_shape
 from edgeport.manifest import ModelMetadata, Preprocessing
+from edgeport.options import PreprocessingOptions
 from edgeport.samples.scaling import (
     IMAGENET,
     RAW,
@@ -34,30 +34,6 @@ _CONVENTIONS = {
 _GREY_PROPORTIONS = (1, 4 / 3, 5 / 3, 16 / 9)
 """Width to height of square crops and of camera frames."""
 _WIDEST_PHOTOGRAPH = 4
-
-
-@dataclass(frozen=True)
-class PreprocessingOptions:
-    """What the user said about the input and its samples; None leaves a choice to edgeport."""
-
-    mean: tuple[float, ...] | None = None
-    """In pixel units, as `std` is."""
-    std: tuple[float, ...] | None = None
-    bgr: bool | None = None
-    resize: Literal["letterbox", "stretch"] | None = None
-    input_kind: Literal["picture", "data"] | None = None
-    force_scaling: bool = False
-    """Use `mean` and `std` even if they look like 0..1 units."""
-    keep_samples: bool = False
-    """Calibrate on blank pictures and wild readings too."""
-
-    def __post_init__(self) -> None:
-        if self.input_kind not in (None, "picture", "data"):
-            raise UsageError(f"--input-kind cannot be {self.input_kind!r}.", "Use picture or data.")
-        if not np.isfinite([*(self.mean or ()), *(self.std or ())]).all() or min(self.std or (1,)) <= 0:
-            raise UsageError(
-                "--mean must be finite, and --std above zero.", "Both are in pixel units: 0..1 is --mean 0 --std 255."
-            )
 
 
 class InputSpec:

@@ -1,17 +1,19 @@
-"""Loops over the stages below: equivalent graphs, a schedule or an input size that fits, and a flash budget."""
+"""Plans, the memoised route from a plan to a build, and one file for each strategy that proposes plans."""
 
-from edgeport.search.equivalent import Candidate, Choice, best_of, same_operators, variants
-from edgeport.search.fit import input_size_that_fits, overflows, with_less_memory
-from edgeport.search.flash import within_flash
+from edgeport.search.best import best_build
+from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.input_size import with_size_advice
+from edgeport.search.plan import Plan
+from edgeport.search.remedies import accuracy_findings
+from edgeport.search.schedule import overflows_arena, schedule_findings
 
 __all__ = [
     "Candidate",
-    "Choice",
-    "best_of",
-    "input_size_that_fits",
-    "overflows",
-    "same_operators",
-    "variants",
-    "with_less_memory",
-    "within_flash",
+    "Evaluator",
+    "Plan",
+    "accuracy_findings",
+    "best_build",
+    "overflows_arena",
+    "schedule_findings",
+    "with_size_advice",
 ]

@@ -1,96 +1,70 @@
-"""Let Vela choose among graphs that compute the same."""
+"""Strategy: compile several graphs that compute the same bytes, and keep the one that Vela does best with."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from threading import Event
+from collections.abc import Sequence
+from dataclasses import replace
 
-from edgeport.errors import FusionFailed, VelaFailed
+import numpy as np
+
+from edgeport.errors import ModelError
 from edgeport.graph import Graph
-from edgeport.hardware import Target
-from edgeport.npu import Compiled, Optimise, compile_graph
-from edgeport.rewrites import VARIANTS, stage_inputs, stage_outputs
+from edgeport.options import Effort
+from edgeport.runtime import Runner
+from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.plan import Plan
+from edgeport.search.schedule import best_schedule
+
+_SLOW_IN_VELA = 2_000_000
+"""With more weights than this, the default effort tries only two variants of a model."""
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A graph and how to compile it."""
-
-    graph: Graph
-    fuse: bool = True
-    optimise: Optimise = "speed"
-    vela_options: tuple[str, ...] = ()
+def best_variant(evaluate: Evaluator, plan: Plan, effort: Effort) -> Candidate:
+    """For a model that edgeport quantizes."""
+    quantizer = evaluate.calibrated(plan).quantizer
+    assert quantizer is not None
+    only_two = effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA
+    return best_schedule(evaluate, [plan] if effort == "fast" else _variants(evaluate, plan, only_two))
 
 
-@dataclass(frozen=True)
-class Choice:
-    candidate: Candidate
-    compiled: Compiled
-    fastest: Compiled | None = None
-    """The schedule that overflowed the arena, where `compiled` is a leaner one."""
+def best_variant_of_quantized(evaluate: Evaluator, plan: Plan) -> Candidate:
+    """For a source that is quantized already. Its own graph competes too, so the result is never worse than Vela's."""
+    rewritten = _exact_variants(evaluate, plan)
+    best = best_schedule(evaluate, [*rewritten, plan, *[replace(plan, fuse=False)] * plan.fuse])
+    # Some rewrites cost cycles, and are there because Vela gets the plain form wrong.
+    if rewritten and not best.plan.variant and evaluate.verification(best.plan).status == "differs":
+        return best_schedule(evaluate, rewritten)
+    return best
 
 
-def variants(graph: Graph, target: Target, only_two: bool = False) -> list[Graph]:
-    """The graph, and it with more and more of the exact rewrites that help on some networks and NPUs."""
-    forms = _in_steps(graph, VARIANTS.values())
-    staged = forms[-1:]
-    if cache := target.cache_bytes:
-        staged = _in_steps(forms[-1], [partial(stage, cache_bytes=cache) for stage in (stage_inputs, stage_outputs)])
+def _variants(evaluate: Evaluator, plan: Plan, only_two: bool = False) -> list[Plan]:
+    """The plan, and it with more and more of the rewrites that help on some networks and NPUs."""
+    plans = _step_by_step(evaluate, plan, ["copies as convolutions", "wider first layer"])
+    staged = _step_by_step(evaluate, plans[-1], ["staged inputs", "staged outputs"])
     if only_two:
-        return [forms[-2], staged[-1]] if len(forms) > 1 else staged[:1] + staged[1:][-1:]
-    return forms[:-1] + staged
+        return [plans[-2], staged[-1]] if len(plans) > 1 else staged[:1] + staged[1:][-1:]
+    return plans[:-1] + staged
 
 
-def _in_steps(graph: Graph, steps: Iterable[Callable[[Graph], Graph]]) -> list[Graph]:
-    forms = [graph]
-    for step in steps:
-        if not same_operators(following := step(forms[-1]), forms[-1]):
-            forms.append(following)
-    return forms
+def _step_by_step(evaluate: Evaluator, plan: Plan, rewrites: Sequence[str]) -> list[Plan]:
+    """Each plan has one rewrite more than the one before it. A rewrite that changes nothing is left out."""
+    plans = [plan]
+    for name in rewrites:
+        following = plans[-1].with_rewrite(name)
+        if _outline(evaluate.rewritten(following).graph) != _outline(evaluate.rewritten(plans[-1]).graph):
+            plans.append(following)
+    return plans
 
 
-def same_operators(first: Graph, second: Graph) -> bool:
-    return _outline(first) == _outline(second)
-
-
-def best_of(candidates: Sequence[Candidate], target: Target, goal: Optimise) -> Choice:
-    """Fewest operators on the CPU, then one that fits, then fewest cycles or least memory. The first wins a tie."""
-
-    cancel = Event()
-
-    def attempt(candidate: Candidate) -> Choice | VelaFailed | FusionFailed:
-        try:
-            compiled = compile_graph(
-                candidate.graph,
-                target,
-                fuse=candidate.fuse,
-                optimise=candidate.optimise,
-                options=candidate.vela_options,
-                cancel=cancel,
-            )
-        except (VelaFailed, FusionFailed) as error:
-            return error
-        return Choice(candidate, compiled)
-
-    with ThreadPoolExecutor(min(len(candidates), os.cpu_count() or 1)) as pool:
-        try:
-            results = list(pool.map(attempt, candidates))
-        finally:
-            cancel.set()
-    choices = [result for result in results if isinstance(result, Choice)]
-    if not choices:
-        raise next(result for result in results if not isinstance(result, Choice))
-    return min(choices, key=lambda choice: _cost(choice.compiled, target, goal))
-
-
-def _cost(compiled: Compiled, target: Target, goal: Optimise) -> tuple[int, ...]:
-    fits = compiled.fits(target)
-    if goal == "speed" and fits:
-        return compiled.cpu_ops, 0, compiled.cycles, compiled.arena_bytes
-    # Under a KiB of memory is not worth any cycles.
-    return compiled.cpu_ops, not fits, compiled.arena_bytes // 1024, compiled.sram_bytes // 1024, compiled.cycles
+def _exact_variants(evaluate: Evaluator, plan: Plan) -> list[Plan]:
+    """Lowering an integer graph can change its rounding, so LiteRT's reference kernels must show the same bytes."""
+    try:
+        if (lowered := _step_by_step(evaluate, plan, ["lowered"])[-1]) == plan:
+            return _variants(evaluate, plan)[1:]
+        model = evaluate.rewritten(plan)
+        stored = model.graph.stored(model.samples[0])
+        before, after = (Runner(evaluate.rewritten(one).graph, kernels="reference")(*stored) for one in (plan, lowered))
+    except ModelError:
+        return []
+    return _variants(evaluate, lowered) if all(map(np.array_equal, before, after)) else []
 
 
 def _outline(graph: Graph) -> list[tuple[object, ...]]:

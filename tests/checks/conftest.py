@@ -1,6 +1,6 @@
 import pytest
 
-from edgeport.checks import check_file
+import edgeport
 from edgeport.graph import write_tflite
 from tests.npu.models import U55
 
@@ -12,6 +12,6 @@ def check(tmp_path):
     def run(model, target=U55, strict=False):
         path = tmp_path / "my model.tflite"
         path.write_bytes(model if isinstance(model, bytes) else write_tflite(model))
-        return check_file(path, target, strict)
+        return edgeport.check(path, target=target, strict=strict)
 
     return run

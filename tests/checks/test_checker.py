@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from edgeport.checks import check_compiled, check_file
+from edgeport.api import check
+from edgeport.checks import check_compiled
 from edgeport.errors import EdgeportError
 from edgeport.graph import Quant, write_tflite
 from edgeport.graph.schema import MEMORY_PLAN
@@ -177,9 +178,9 @@ def test_an_unquantized_custom_operator_still_gets_velas_placement(check):
     ],
 )
 def test_real_files(shared, name, expected):
-    assert codes(check_file(shared(f"models/{name}.tflite")).findings) == expected
+    assert codes(check(shared(f"models/{name}.tflite")).findings) == expected
 
 
 def test_himaxs_own_file_fits_the_arena_of_himaxs_own_firmware(shared):
     board = replace(find_target("ethos-u55-64"), arena_limit=1053 * 1024)
-    assert check_file(shared("models/yolo/himax_yolov8n_192_vela.tflite"), board).ok
+    assert check(shared("models/yolo/himax_yolov8n_192_vela.tflite"), target=board).ok

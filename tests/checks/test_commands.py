@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from edgeport import explaining
 from edgeport.cli import main
 from edgeport.graph import write_tflite
-from edgeport.pipeline import explaining
 from tests.npu.models import Net
 
 

@@ -10,16 +10,17 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from PIL import Image
 
+from edgeport.api import evaluate_model, run_model
 from edgeport.errors import BadSamples, UsageError
-from edgeport.evaluate import ModelOptions, evaluate_model, run_model
-from edgeport.evaluate.loading import load_model
 from edgeport.graph import write_tflite
 from edgeport.hardware import find_target
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import compile_graph
+from edgeport.options import Options, PreprocessingOptions
 from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, lower
-from edgeport.samples import PreprocessingOptions, calibration
+from edgeport.samples import calibration
+from edgeport.stages.predictor import load_predictor
 from tests.evaluate.harness import DEMO, DEMO_DATA, ROOT, dense
 
 PICTURE = DEMO_DATA / "images" / "000.jpg"
@@ -29,7 +30,7 @@ PICTURE = DEMO_DATA / "images" / "000.jpg"
 def converted(tmp_path_factory):
     """The demo's int8 and compiled files."""
     folder, target = tmp_path_factory.mktemp("converted"), find_target("ethos-u55-128")
-    model = load_model(DEMO, ModelOptions.parse(), "fast")
+    model = load_predictor(DEMO, Options(), "fast")
     found = calibration(DEMO_DATA, "shapes", model.graph, {}, PreprocessingOptions(), model.head.family, limit=16)
     graph = lower(build_in_preprocessing(model.graph, found.preprocessing), target)
     graph = quantize(graph, found.inputs(graph), Recipe.of("fast"))
@@ -154,13 +155,29 @@ def test_mistakes_are_explained(converted, tmp_path):
 
 
 def test_options_take_values_or_their_flags_text():
-    text = ModelOptions.parse(
-        input_size="96X128", input_shape=["a:0=1x16"], fix_input=["b=0.5"], mean="[1, 2,3]", std="255", cut_at=["t"]
+    text = Options.parse(
+        "eval",
+        {
+            "input_size": "96X128",
+            "input_shape": ["a:0=1x16"],
+            "fix_input": ["b=0.5"],
+            "mean": "[1, 2,3]",
+            "std": "255",
+            "cut_at": ["t"],
+        },
     )
-    plain = ModelOptions.parse(
-        input_size=(96, 128), input_shape={"a:0": (1, 16)}, fix_input={"b": 0.5}, mean=(1, 2, 3), std=255, cut_at="t"
+    plain = Options.parse(
+        "eval",
+        {
+            "input_size": (96, 128),
+            "input_shape": {"a:0": (1, 16)},
+            "fix_input": {"b": 0.5},
+            "mean": (1, 2, 3),
+            "std": 255,
+            "cut_at": "t",
+        },
     )
-    assert text == plain and plain.importing.input_size == (96, 128) and plain.preprocessing.std == (255,)
+    assert text == plain and plain.input_size == (96, 128) and plain.std == (255,)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +185,7 @@ def test_options_take_values_or_their_flags_text():
 )
 def test_senseless_options_name_their_flag(given):
     with pytest.raises(UsageError, match="--" + next(iter(given)).replace("_", "-")):
-        ModelOptions.parse(**given)
+        Options.parse("eval", given)
 
 
 @pytest.mark.parametrize(

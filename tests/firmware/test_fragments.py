@@ -4,10 +4,10 @@ import os
 import shlex
 
 import pytest
+from edgeport.config_keys import PATH_KEYS
 from typer.main import get_command
 
 from edgeport.cli import app
-from edgeport.config_keys import PATH_KEYS
 from edgeport.emit.firmware.fingerprint import fingerprint
 from tests.firmware.harness import EXAMPLE, require, run
 from tests.pipeline.harness import save_convolutions, save_pixels

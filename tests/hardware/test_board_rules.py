@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 import edgeport
-from edgeport.checks import boards, check_file
+from edgeport.api import check
+from edgeport.checks import boards
 from edgeport.checks.subject import Subject
 from edgeport.graph import write_tflite
 from edgeport.hardware import find_target
@@ -20,7 +21,7 @@ HIMAX = find_target("himax-we2")
 
 def checked(graph, target, folder):
     (folder / "m.tflite").write_bytes(write_tflite(graph))
-    result = check_file(folder / "m.tflite", target)
+    result = check(folder / "m.tflite", target=target)
     return {finding.code: finding for finding in result.findings}, result.npu["fits"]
 
 
@@ -65,7 +66,7 @@ def test_a_layout_suits_only_the_firmware_that_reads_it(layout, detector):
 def test_a_published_detector_suits_seeeds_firmware_and_not_himaxs(shared):
     path = shared("models/yolo/himax_yolov8n_192_vela.tflite")
     messages = {
-        board: [f.message for f in check_file(path, find_target(board)).findings if f.code.startswith("firmware")]
+        board: [f.message for f in check(path, target=find_target(board)).findings if f.code.startswith("firmware")]
         for board in ("himax-we2", "grove-vision-ai-v2")
     }
     assert "reads [1,4,756], [1,756,80], and this model gives [1,84,756]" in messages["himax-we2"][0]

@@ -6,10 +6,11 @@ from typer.testing import CliRunner
 
 from edgeport.cli import app
 from edgeport.errors import UsageError
-from edgeport.hardware import all_targets, find_target, parse_size, resolve
+from edgeport.hardware import all_targets, find_target, resolve
 from edgeport.hardware.presets import LAYOUT_NAMES
 from edgeport.heads import LAYOUTS
 from edgeport.npu import compile_graph
+from edgeport.options import parse_size
 from tests.npu.models import Net
 
 BOARDS = [target for target in all_targets() if target.name != target.accelerator]

@@ -12,8 +12,8 @@ from edgeport.errors import ImportMismatch, UnsupportedOperator, UsageError
 from edgeport.graph import Builder, Op, Tensor, read_tflite, write_tflite
 from edgeport.heads import Classifier, Detector
 from edgeport.importers import load, network
-from edgeport.importers.network import load_network
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 from tests.heads import zoo
 from tests.heads.zoo import SIZE, network_of, own_outputs, picture, pyramid
 
@@ -72,7 +72,7 @@ def test_a_tflite_model_leaves_a_tflite_remainder(tmp_path):
     best = [Tensor("best", (1, 4)), Tensor("where", (1, 4), "int32")]
     build.ops.append(Op("TOPK_V2", [build.op("LOGISTIC", build.reshape(x, (1, -1))), build.indices(4)], best))
     (tmp_path / "peaks.tflite").write_bytes(write_tflite(build.graph(*best)))
-    cut = load_network(load(tmp_path / "peaks.tflite"))
+    cut = cut_network(load(tmp_path / "peaks.tflite"))
     finished = Runner(read_tflite(cut.remainder.content))(*Runner(cut.graph)(picture()))
     np.testing.assert_array_equal(finished[1], Runner(build.graph(*best))(picture())[1])
 

@@ -8,9 +8,10 @@ from PIL import Image
 
 from edgeport.graph.read import load_tflite
 from edgeport.heads import recognise_outputs
-from edgeport.importers import ImportOptions, load
-from edgeport.importers.network import load_network
+from edgeport.importers import load
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 
 
 @pytest.mark.parametrize(
@@ -21,9 +22,9 @@ from edgeport.runtime import Runner
     ],
 )
 def test_assumed_priors_are_those_of_the_export_that_has_them(shared, undecoded, decoded):
-    assumed, measured = (load_network(load(shared(f"models/{name}"))) for name in (undecoded, decoded))
-    assert assumed.assumed
-    assert not measured.assumed
+    assumed, measured = (cut_network(load(shared(f"models/{name}"))) for name in (undecoded, decoded))
+    assert "assumes" in assumed.findings[0].message
+    assert not measured.findings
     for field in ("boxes", "scores", "extra", "levels"):
         assert getattr(assumed.head, field) == getattr(measured.head, field)
 
@@ -31,7 +32,7 @@ def test_assumed_priors_are_those_of_the_export_that_has_them(shared, undecoded,
 def test_yunet_finds_the_faces_that_opencv_finds(shared, tmp_path):
     cv2 = pytest.importorskip("cv2")
     path = shared("models/onnx/yunet_n_dynamic.onnx")
-    network = load_network(load(path, ImportOptions(input_size=(256, 320))))
+    network = cut_network(load(path, ImportOptions(input_size=(256, 320))))
     # OpenCV takes no open dimensions, so onnxruntime folds them away for it.
     model, options = onnx.load(path), onnxruntime.SessionOptions()
     for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 256, 320), strict=True):
@@ -53,7 +54,7 @@ def test_yunet_finds_the_faces_that_opencv_finds(shared, tmp_path):
 
 def test_an_int8_files_rounded_anchors_and_strides_come_out_exact(shared):
     path = shared("models/yolo/himax_yolov8n_192_int8.tflite")
-    network = load_network(load(path))
+    network = cut_network(load(path))
     assert [(level.stride, level.priors) for level in network.head.levels] == [
         ((stride, stride), ((stride / 2, stride / 2, *[stride] * 4),)) for stride in (8, 16, 32)
     ]

@@ -10,8 +10,8 @@ from edgeport.errors import UsageError
 from edgeport.graph import Builder, Op, Tensor, write_tflite
 from edgeport.heads import arrange, recognise_outputs
 from edgeport.importers import load
-from edgeport.importers.network import load_network
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 from tests.heads import zoo
 from tests.heads.zoo import SIZE, assert_same_rows, network_of, own_outputs, picture, rows_of
 
@@ -89,7 +89,7 @@ def test_tflite_detection_postprocess(tmp_path):
     )
     graph, image = build.graph(*outputs), picture()
     (tmp_path / "ssd.tflite").write_bytes(write_tflite(graph))
-    network = load_network(load(tmp_path / "ssd.tflite"))
+    network = cut_network(load(tmp_path / "ssd.tflite"))
     theirs = Runner(graph)(image)
     found = network.head.decode(Runner(network.graph)(image), SIZE, every_class=True)
     ours = np.c_[(found.boxes / PIXELS)[:, [1, 0, 3, 2]], found.classes, found.scores]

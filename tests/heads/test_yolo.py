@@ -36,7 +36,7 @@ def test_normalised_boxes_give_the_same_head(tmp_path):
 
 def test_an_export_that_stops_at_its_maps_is_read_by_convention(tmp_path):
     network = network_of(zoo.yolov8(ending="maps"), tmp_path)
-    assert "YOLOv8" in network.assumed
+    assert "YOLOv8" in network.findings[0].message
     assert network.head == network_of(zoo.yolov8(), tmp_path).head
 
 
@@ -84,14 +84,14 @@ def test_selection_is_cut_off_and_reproduced(tmp_path, ending, family):
 )
 def test_heads_with_objectness(tmp_path, model, family):
     network, image = network_of(model(), tmp_path), picture()
-    assert (network.head.family, network.assumed) == (family, "")
+    assert (network.head.family, network.findings) == (family, [])
     table, rows = own_outputs(model(), image)[0][0], rows_of(network.graph, network.head, image)
     assert_same_rows(np.c_[rows.boxes, rows.scores], np.c_[corners_of(table), table[:, 4:5] * table[:, 5:]], 5e-3)
 
 
 def test_undecoded_yolox_reads_as_the_decoded_one(tmp_path):
     network = network_of(zoo.yolox(decoded=False), tmp_path)
-    assert "YOLOX" in network.assumed
+    assert "YOLOX" in network.findings[0].message
     assert network.head == network_of(zoo.yolox(), tmp_path).head
 
 
@@ -125,7 +125,7 @@ def test_raw_yolov5_takes_recorded_anchors_or_says_that_it_assumes_them(tmp_path
     assert (
         network_of(zoo.yolov5(raw=rank, anchors=str(anchors)), tmp_path).head == network_of(zoo.yolov5(), tmp_path).head
     )
-    assert "default anchors" in network_of(zoo.yolov5(raw=rank), tmp_path).assumed
+    assert "default anchors" in network_of(zoo.yolov5(raw=rank), tmp_path).findings[0].message
 
 
 def test_a_feature_pyramid_is_no_detector(tmp_path):

@@ -7,8 +7,8 @@ import onnxruntime
 from benchmarks import ssd_models
 from benchmarks.ssd_models import Net
 from edgeport.importers import load
-from edgeport.importers.network import load_network
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 
 SIZE = (64, 96)
 
@@ -183,7 +183,7 @@ def source_of(model, folder):
 
 
 def network_of(model, folder, **options):
-    return load_network(source_of(model, folder), **options)
+    return cut_network(source_of(model, folder), **options)
 
 
 def rows_of(graph, head, image):

@@ -9,10 +9,11 @@ from edgeport.graph.read import load_tflite
 from edgeport.hardware import find_target
 from edgeport.importers import load
 from edgeport.npu import compile_graph
+from edgeport.options import PreprocessingOptions
 from edgeport.quantize import Recipe, quantize
 from edgeport.rewrites import build_in_preprocessing, channels_last, lower, simplify
 from edgeport.runtime import Runner
-from edgeport.samples import PreprocessingOptions, calibration
+from edgeport.samples import calibration
 from edgeport.simulate import Simulator
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES
 from tests.quantize.harness import conv, normal, samples_for

@@ -10,10 +10,11 @@ import pytest
 from onnx import helper, numpy_helper
 
 import edgeport
+from edgeport import rewrites, stages
 from edgeport.graph.read import load_tflite
 from edgeport.graph.states import state_pairs
-from edgeport.pipeline import quantizing
 from edgeport.rewrites.driver import RewriteFailed
+from edgeport.runtime import Runner
 from tests.pipeline.harness import edgeport_command, save_convolutions, save_onnx, save_pixels
 
 RNG = np.random.default_rng(0)
@@ -133,7 +134,7 @@ def test_a_sensor_model_that_nothing_cures_hears_nothing_of_pictures():
 
 
 def test_a_rewrite_that_gives_nan_is_caught(tmp_path, monkeypatch):
-    lowered = quantizing.lowered
+    lowered = rewrites.lower
 
     def spoilt(*arguments):
         graph = lowered(*arguments).copy()
@@ -142,8 +143,8 @@ def test_a_rewrite_that_gives_nan_is_caught(tmp_path, monkeypatch):
         last.options.pop("fused_activation_function", None)
         return graph
 
-    monkeypatch.setattr(quantizing, "lowered", spoilt)
-    monkeypatch.setattr(quantizing, "Runner", lambda graph, run=quantizing.Runner: run(graph, kernels="reference"))
+    monkeypatch.setattr(rewrites, "lower", spoilt)
+    monkeypatch.setitem(stages.lower.__globals__, "Runner", lambda graph: Runner(graph, kernels="reference"))
     with pytest.raises(RewriteFailed):
         edgeport.convert(save_convolutions(tmp_path / "m.onnx"), calib=save_pixels(tmp_path / "p.npy"), std=255)
 

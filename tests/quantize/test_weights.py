@@ -26,7 +26,7 @@ def coarse_decibels(recipe, offset=0.0):
     samples = [[x.cumsum(1).cumsum(2) / 12 + offset] for (x,) in samples_for(graph, 40)]
     quantizer = Quantizer(graph, samples[:32], recipe)
     (layer,) = quantizer.layers
-    return decibels(graph, quantizer.quantize({layer: layer.finest_scales * 127 / 7}), samples[32:])
+    return decibels(graph, quantizer.quantize({layer.name: layer.finest_scales * 127 / 7}), samples[32:])
 
 
 def test_compensated_rounding_beats_nearest_on_unseen_samples():

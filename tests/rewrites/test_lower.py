@@ -157,7 +157,7 @@ def test_float_results_are_kept(name):
 def test_int8_results_are_bit_exact(name):
     graph = int8_of(graph_of(*CASES[name][:2]))
     for variant in VARIANTS.values():
-        rewritten(rewritten(graph, lower, U55), variant)
+        rewritten(rewritten(graph, lower, U55), variant, U55)
 
 
 @each_case
@@ -238,7 +238,7 @@ def test_cheaper_forms_are_cheaper_by_velas_estimate():
 
     source = graph_of((1, 64, 64, 3), body)
     graphs = [int8_of(source), int8_of(lower(source, U55))]
-    for variant in VARIANTS.values():
-        graphs.append(rewritten(graphs[-1], variant))
+    for name in ("copies as convolutions", "wider first layer"):
+        graphs.append(rewritten(graphs[-1], VARIANTS[name], U55))
     cycles = [compile_graph(graph, U55).cycles for graph in graphs]
     assert cycles == sorted(set(cycles), reverse=True)

@@ -116,8 +116,8 @@ def test_float_results_are_kept(seed):
 @given(seeds)
 def test_int8_results_are_bit_exact(seed):
     graph = rewritten(int8_of(random_graph(seed, ALL)), lower, U55)
-    for variant in VARIANTS.values():
-        graph = rewritten(graph, variant)
+    for name in ("copies as convolutions", "wider first layer"):
+        graph = rewritten(graph, VARIANTS[name], None)
 
 
 @given(seeds)

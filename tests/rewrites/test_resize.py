@@ -5,10 +5,10 @@ import pytest
 
 from edgeport.errors import TooLarge, UsageError
 from edgeport.importers import load
-from edgeport.importers.network import load_network
-from edgeport.importers.source import ImportOptions
+from edgeport.options import ImportOptions
 from edgeport.rewrites import lower, resize, simplify
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 from tests.rewrites.harness import TO_NCHW, TO_NHWC, U55, assert_close, graph_of, noise, run
 
 
@@ -142,7 +142,7 @@ def test_absurd_requests_are_refused():
 
 
 def test_a_static_yolov8_equals_its_dynamic_export(shared):
-    static = load_network(load(shared("models/yolo/yolov8n_320.onnx"))).graph
-    dynamic = load_network(load(shared("models/yolo/yolov8n_dynamic.onnx"), ImportOptions(input_size=(96, 160)))).graph
+    static = cut_network(load(shared("models/yolo/yolov8n_320.onnx"))).graph
+    dynamic = cut_network(load(shared("models/yolo/yolov8n_dynamic.onnx"), ImportOptions(input_size=(96, 160)))).graph
     inputs = noise(dynamic)
     assert_close(Runner(resize(static, (96, 160)))(*inputs), Runner(dynamic)(*inputs))

@@ -48,6 +48,6 @@ def test_bands_of_any_convolution_give_the_same_bytes(height, kernel, stride, pa
         return n.layer(n.silu(n.layer(x, 8, kernel, stride=stride, padding=padding)), 48, 3)
 
     graph = int8_of(graph_of((1, height, 32, 3), body))
-    graph = VARIANTS["wider first layer"](graph) if widened else graph
+    graph = VARIANTS["wider first layer"](graph, None) if widened else graph
     banded = rewritten(rewritten(graph, stage_inputs, cache), stage_outputs, cache)
     assert types(banded)["CONCATENATION"] == (1 if types(graph)["STRIDED_SLICE"] else 2)

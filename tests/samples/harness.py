@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from edgeport.graph import Builder
-from edgeport.samples import PreprocessingOptions, calibration
+from edgeport.options import PreprocessingOptions
+from edgeport.samples import calibration
 from edgeport.samples.synthetic import generated_picture
 
 

@@ -7,11 +7,12 @@ import pytest
 from PIL import Image
 
 from edgeport import compile, convert
+from edgeport.api import run_model
 from edgeport.cli.rerun import rerun_command
 from edgeport.errors import BadSamples, UsageError
-from edgeport.evaluate import ModelOptions, run_model
 from edgeport.graph import Builder
 from edgeport.graph.write import write_tflite
+from edgeport.options import Options
 from edgeport.quantize import Recipe, quantize
 from edgeport.samples import calibration
 from edgeport.samples.scaling import IMAGENET
@@ -26,7 +27,7 @@ def scaling_in(text):
 
 
 def with_options(graph, **options):
-    return calibration("synthetic", "net", graph, {}, ModelOptions.parse(**options).preprocessing)
+    return calibration("synthetic", "net", graph, {}, Options.parse("eval", options).preprocessing)
 
 
 def network(shape, kernel=(3, 3)):

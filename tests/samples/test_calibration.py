@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from edgeport.errors import BadSamples
-from edgeport.samples import PreprocessingOptions, calibration
+from edgeport.options import PreprocessingOptions
+from edgeport.samples import calibration
 from tests.samples.harness import calibrate, codes, pixels, save_pictures, stacked, taking
 
 

@@ -4,7 +4,8 @@ import pytest
 from edgeport.errors import UsageError
 from edgeport.graph import Builder, Quant
 from edgeport.manifest import Preprocessing
-from edgeport.samples import InputSpec, PreprocessingOptions
+from edgeport.options import PreprocessingOptions
+from edgeport.samples import InputSpec
 from tests.samples.harness import calibrate, codes, taking, trained_on
 
 

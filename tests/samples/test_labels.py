@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from edgeport.errors import BadSamples
-from edgeport.samples import InputSpec, PreprocessingOptions
+from edgeport.options import PreprocessingOptions
+from edgeport.samples import InputSpec
 from edgeport.samples.labels import match_classes, read_examples, read_scenes
 from tests.samples.harness import codes, pixels, save_pictures, stacked, taking
 

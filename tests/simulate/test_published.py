@@ -6,13 +6,13 @@ from PIL import Image
 
 from edgeport.graph.read import load_tflite
 from edgeport.hardware import find_target
-from edgeport.importers.network import load_network
 from edgeport.importers.onnx import import_onnx
-from edgeport.importers.source import ImportOptions
 from edgeport.npu import compile_graph
+from edgeport.options import ImportOptions
 from edgeport.quantize import Recipe, quantize
 from edgeport.runtime import Runner
 from edgeport.simulate import Simulator, verify
+from edgeport.stages.cut import cut_network
 from tests.simulate.harness import compiled, noise
 
 
@@ -48,7 +48,7 @@ def test_state_tensors_and_outputs_that_size_themselves(shared, name, target):
 
 @pytest.fixture(scope="module")
 def yolo(shared):
-    network = load_network(import_onnx(shared("models/yolo/yolov8n_192.onnx"), ImportOptions()))
+    network = cut_network(import_onnx(shared("models/yolo/yolov8n_192.onnx"), ImportOptions()))
     paths = sorted(shared("data/coco/calib").rglob("*.jpg"))[:2]
     images = [np.asarray(Image.open(path).convert("RGB").resize((192, 192)), np.float32)[None] / 255 for path in paths]
     graph = quantize(network.graph, [[image] for image in images], Recipe.of("fast"))

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from itertools import pairwise
 from pathlib import Path
 
-from edgeport.config_keys import is_path
 from edgeport.errors import BadSamples
+from edgeport.options import names_a_path
 
 
 def fingerprint(arguments: Sequence[str], output: Path) -> str:
@@ -82,7 +82,7 @@ def _kept_apart(data: Path, output: Path) -> list[Path]:
 def _inputs(path: Path) -> dict[str, Path]:
     """The paths that an edgeport.toml or a preset names, by key."""
     settings = {key.replace("-", "_"): value for key, value in _settings(path).items() if key != "output"}
-    return {key: path.parent / str(value) for key, value in settings.items() if is_path(key, value)}
+    return {key: path.parent / str(value) for key, value in settings.items() if names_a_path(key, value)}
 
 
 def _settings(path: Path) -> dict[str, object]:

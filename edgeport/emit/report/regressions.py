@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from edgeport.emit.report.changes import Change, Figure, Record, changes, figures, moved_layers
 from edgeport.errors import UsageError
-from edgeport.hardware import parse_size
 from edgeport.manifest import Json
+from edgeport.options import parse_size
 
 SIZES = ("sram", "arena", "flash")
 SCORES = ("accuracy", "agreement")

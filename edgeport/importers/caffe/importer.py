@@ -18,7 +18,8 @@ from edgeport.importers.caffe.translate import translate
 from edgeport.importers.caffe.weights import read_weights
 from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.inputs import static_shapes
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
+from edgeport.options import ImportOptions
 
 
 def import_caffe(path: Path, options: ImportOptions) -> Source:
@@ -30,7 +31,7 @@ def import_caffe(path: Path, options: ImportOptions) -> Source:
         weights = read_weights(content)
     except DecodeError as error:
         raise UnreadableModel(*not_a_model(weights_path.name, content, "a Caffe weights file")) from error
-    if options.fixed_inputs:
+    if options.fix_input:
         raise UsageError("--fix-input does not apply to a Caffe network.", "Leave it out.")
     inputs = [Tensor(name, shape) for name, shape in zip(net.inputs, static_shapes(net.inputs, options), strict=True)]
     try:

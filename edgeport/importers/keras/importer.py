@@ -17,8 +17,9 @@ from edgeport.importers.keras.files import Staged, stage
 from edgeport.importers.keras.live import save_live
 from edgeport.importers.keras.names import name_after_keras
 from edgeport.importers.keras.session import Session, TensorFlowError
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
 from edgeport.importers.tflite import import_graph
+from edgeport.options import ImportOptions
 
 _FAKE_QUANTIZED_TOLERANCE = 0.1
 _EXPORT = 'export a SavedModel with model.export("folder"), which needs no code'
@@ -36,7 +37,7 @@ def import_keras(model: object, options: ImportOptions) -> Source:
             _refuse_state(staged)
             _settle_code(path, staged, session, options.allow_code)
         file = _convert(path, staged, session, options)
-        source = import_graph(file, replace(options, input_shapes={}), other_reference=True)
+        source = import_graph(file, replace(options, input_shape={}), other_reference=True)
     except BaseException:
         session.close()
         raise

@@ -10,7 +10,8 @@ from edgeport.importers.onnx.load import load_model
 from edgeport.importers.onnx.proto import metadata
 from edgeport.importers.onnx.reference import OnnxReference
 from edgeport.importers.onnx.translate import translate
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
+from edgeport.options import ImportOptions
 
 __all__ = ["import_onnx", "prepare_model"]
 

@@ -11,7 +11,7 @@ from edgeport.errors import UsageError
 from edgeport.graph import Shape
 from edgeport.importers.inputs import static_shapes
 from edgeport.importers.onnx.proto import all_graphs, dimensions, metadata, numpy_type
-from edgeport.importers.source import ImportOptions
+from edgeport.options import ImportOptions
 
 
 def settle_inputs(model: ModelProto, options: ImportOptions) -> None:
@@ -29,8 +29,8 @@ def settle_inputs(model: ModelProto, options: ImportOptions) -> None:
     )
     settled = []
     for value, shape in zip(fed, shapes, strict=True):
-        if value.name in options.fixed_inputs:
-            graph.initializer.append(_filled(value, shape, options.fixed_inputs[value.name]))
+        if value.name in options.fix_input:
+            graph.initializer.append(_filled(value, shape, options.fix_input[value.name]))
         else:
             settled.append(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
     graph.ClearField("input")
@@ -60,7 +60,7 @@ def _settled_symbols(inputs: Sequence[ValueInfoProto], options: ImportOptions) -
         batches = [symbol for symbol in symbols if "batch" in symbol.lower()]
         sizes |= dict.fromkeys(batches or symbols[:1], 1)
     for value in inputs:
-        sizes |= dict(zip(_symbols(value), options.input_shapes.get(value.name, ()), strict=False))
+        sizes |= dict(zip(_symbols(value), options.input_shape.get(value.name, ()), strict=False))
     sizes.pop("", None)
     for value in inputs:
         first = "".join(_symbols(value)[:1])

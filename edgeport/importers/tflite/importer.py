@@ -11,12 +11,13 @@ from edgeport.graph import Array, Graph, unique_names
 from edgeport.graph.read import load_tflite
 from edgeport.importers.finite import require_finite_weights
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
-from edgeport.importers.source import ImportOptions, Source
+from edgeport.importers.source import Source
 from edgeport.importers.tflite.dequantize import dequantize
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.importers.tflite.opaque import computable, litert_runs
 from edgeport.importers.tflite.unwrap import is_integer, unwrap
 from edgeport.importers.tflite.walk import make_static
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
 
 _FAULTS_OF_A_DAMAGED_FILE = (IndexError, KeyError, TypeError, ValueError, ZeroDivisionError)
@@ -53,7 +54,7 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
     integer = is_integer(unwrapped)
     runnable = file if integer else dequantize(file)
     unroll = not integer and (other_reference or all(litert_runs(op, file) for op in file.ops))
-    static, constants = make_static(unwrapped if integer else runnable, options.fixed_inputs, integer, unroll)
+    static, constants = make_static(unwrapped if integer else runnable, options.fix_input, integer, unroll)
     require_finite_weights(static)
 
     tensors = computable(runnable) | {tensor.name: tensor for tensor in runnable.outputs}

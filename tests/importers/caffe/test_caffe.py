@@ -5,10 +5,11 @@ import pytest
 
 from edgeport.errors import ImportMismatch, NonFiniteWeights, UnreadableModel
 from edgeport.graph import OPAQUE
-from edgeport.importers import ImportOptions, load
-from edgeport.importers.network import load_network
+from edgeport.importers import load
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
+from edgeport.stages.cut import cut_network
 
 cv2 = pytest.importorskip("cv2")
 
@@ -223,7 +224,7 @@ def test_ssd_is_cut_at_its_convolutions(write):
     text += layer("Reshape", "reshape_param { shape { dim: [0, -1, 3] } }", "conf", "rows")
     text += layer("Softmax", "softmax_param { axis: 2 }", "rows", "shares") + layer("Flatten", "", "shares", "scores")
     settings = "detection_output_param { num_classes: 3 code_type: CENTER_SIZE keep_top_k: 9 }"
-    network = load_network(load(write(text + layer("DetectionOutput", settings, "loc scores priors"), weights)))
+    network = cut_network(load(write(text + layer("DetectionOutput", settings, "loc scores priors"), weights)))
     assert network.head.task == "detect"
     assert {tensor.shape for tensor in network.graph.outputs} == {(1, n, n, c) for n in (16, 8) for c in (12, 9)}
 

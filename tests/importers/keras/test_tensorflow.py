@@ -11,8 +11,9 @@ import pytest
 
 from edgeport.errors import ImportMismatch, UnsupportedOperator
 from edgeport.graph import OPAQUE
-from edgeport.importers import ImportOptions, load
+from edgeport.importers import load
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
 
 pytestmark = [

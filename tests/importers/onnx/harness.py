@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from edgeport.graph import OPAQUE
 from edgeport.importers.onnx import import_onnx
-from edgeport.importers.source import ImportOptions
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
 
 

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 from edgeport import limits
 from edgeport.errors import EdgeportError, NonFiniteWeights, TooLarge, UnreadableModel, UsageError
 from edgeport.importers.onnx import import_onnx
-from edgeport.importers.source import ImportOptions
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
 from tests.importers.onnx.harness import Net, imported, ints, normal, run
 

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper
 from edgeport.errors import UsageError
 from edgeport.graph import ABSENT, OPAQUE
 from edgeport.importers.onnx import import_onnx
-from edgeport.importers.source import ImportOptions
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.rewrites import channels_last, resize, simplify
 from edgeport.runtime import Runner
 from tests.importers.onnx.harness import Net, imported, ints, normal, run, types
@@ -29,7 +29,7 @@ def test_open_dimensions():
     assert shapes((1, 3, 32, 32), input_size=(8, 16)) == [(1, 3, 32, 32)]
     assert shapes((1, 3, "H", "W"), metadata={"imgsz": "[64, 32]"}) == [(1, 3, 64, 32)]
     assert shapes((1, 3, "H", "W"), metadata={"imgsz": "[64, 32]"}, input_size=(8, 8)) == [(1, 3, 8, 8)]
-    assert shapes((1, "T", 4), (1, "T"), input_shapes={"x0": (1, 9, 4)}) == [(1, 9, 4), (1, 9)]
+    assert shapes((1, "T", 4), (1, "T"), input_shape={"x0": (1, 9, 4)}) == [(1, 9, 4), (1, 9)]
 
 
 @pytest.mark.parametrize(
@@ -38,8 +38,8 @@ def test_open_dimensions():
         ((1, 3, "H", "W"), {}, "--input-size"),
         ((1, "T", 4), {}, "--input-shape x0=1xNx4"),
         (("time", "batch", 4), {}, "--input-shape x0=Nx1x4"),
-        ((1, 4), {"input_shapes": {"x0": (1, 5)}}, "cannot take"),
-        ((1, 4), {"fixed_inputs": {"y": 1}}, "It has: x0"),
+        ((1, 4), {"input_shape": {"x0": (1, 5)}}, "cannot take"),
+        ((1, 4), {"fix_input": {"y": 1}}, "It has: x0"),
     ],
 )
 def test_unsettled_inputs_name_the_option(declared, options, words):
@@ -84,7 +84,7 @@ def branching():
 @pytest.mark.parametrize(("rate", "function"), [(16000, np.tanh), (8000, np.exp)])
 def test_a_fixed_input_decides_a_branch(rate, function):
     net, y = branching()
-    source = net.source(y, fixed_inputs={"rate": rate})
+    source = net.source(y, fix_input={"rate": rate})
     x = net.samples[0]
     np.testing.assert_allclose(Runner(source.graph)(x)[0], function(np.abs(x)), rtol=1e-5)
     np.testing.assert_allclose(source.reference([x], [y])[0], function(np.abs(x)), rtol=1e-5)
@@ -96,7 +96,7 @@ def test_an_open_branch_is_opaque_and_lists_what_it_reads():
     assert (op.type, op.kind, op.inputs[1].name) == (OPAQUE, "If", "abs0_out")
     assert "--fix-input" in op.options["reason"]
     with pytest.raises(UsageError, match=r"cannot hold 0\.5"):
-        net.source(y, fixed_inputs={"rate": 0.5})
+        net.source(y, fix_input={"rate": 0.5})
 
 
 def body(net, *outputs):

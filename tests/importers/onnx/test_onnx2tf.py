@@ -9,8 +9,9 @@ import pytest
 
 from edgeport.errors import MissingExtra, ModelError
 from edgeport.graph import OPAQUE
-from edgeport.importers import ImportOptions, load
+from edgeport.importers import load
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.rewrites import channels_last, simplify
 from edgeport.runtime import Runner
 from tests.importers.onnx.harness import Net, normal, run, types
@@ -38,7 +39,7 @@ def only_on_path(monkeypatch, tmp_path):
 def test_the_real_tool_keeps_names_order_and_layout(model, capfd):
     path, net, outputs = model
     before = path.read_bytes()
-    source = load(path, ImportOptions(frontend="onnx2tf", fixed_inputs={"gain": 2}))
+    source = load(path, ImportOptions(frontend="onnx2tf", fix_input={"gain": 2}))
     assert [(tensor.name, tensor.shape) for tensor in source.graph.inputs] == [("images:0", (1, 3, 6, 6))]
     assert [tensor.name for tensor in source.graph.outputs] == list(outputs)
     assert OPAQUE not in types(source.graph)

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 
 from edgeport.graph import Builder, read_tflite, write_tflite
-from edgeport.importers import ImportOptions
 from edgeport.importers.tflite import import_graph
 from edgeport.importers.verify import verify_import
+from edgeport.options import ImportOptions
 from edgeport.runtime import Runner
 
 

@@ -72,9 +72,9 @@ def test_open_dimensions_are_fixed_and_shape_arithmetic_folds():
     [
         ({}, "--input-size"),
         ({"input_size": (1, 1)}, "does not suit"),
-        ({"input_shapes": {"y": (1,)}}, "It has: x"),
-        ({"input_shapes": {"x": (1, 8, 8, 4)}}, "cannot take the shape"),
-        ({"fixed_inputs": {"x": 1}}, "no input left"),
+        ({"input_shape": {"y": (1,)}}, "It has: x"),
+        ({"input_shape": {"x": (1, 8, 8, 4)}}, "cannot take the shape"),
+        ({"fix_input": {"x": 1}}, "no input left"),
     ],
 )
 def test_sizes_that_cannot_be_used(options, advice):
@@ -85,7 +85,7 @@ def test_sizes_that_cannot_be_used(options, advice):
 def test_fixed_inputs_and_constant_outputs():
     b, x = start(1, 4)
     gain = b.input("gain", (1,))
-    source = imported(b.graph(b.op("EXP", gain, name="k"), b.op("MUL", x, gain, name="y")), fixed_inputs={"gain": 2})
+    source = imported(b.graph(b.op("EXP", gain, name="k"), b.op("MUL", x, gain, name="y")), fix_input={"gain": 2})
     assert source.constants["k"] == pytest.approx(np.exp(2))
     assert [tensor.name for tensor in (*source.graph.inputs, *source.graph.outputs)] == ["x", "y"]
     np.testing.assert_array_equal(source.reference([normal(1, 4)], ["y"])[0], 2 * normal(1, 4))

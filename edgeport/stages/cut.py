@@ -1,18 +1,20 @@
-"""From a source model to the network that goes on the NPU: verified, simplified, and cut before its post-processing."""
+"""Stage: verify the import, simplify the graph, and cut the network off from its head or its post-processing."""
 
 import difflib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
+from edgeport.checks.conversion import assumed_decoding
 from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.heads import Head
+from edgeport.heads import Detector, Head
 from edgeport.heads.boundary import only_selection_follows, post_processing, tensors_before
-from edgeport.heads.classifier import recognise_classifier
+from edgeport.heads.classifier import recognise_classifier, with_classifier
 from edgeport.heads.cut import cut_raw
 from edgeport.heads.recognise import recognise, require_same_rows
 from edgeport.heads.ssd import CAFFE, caffe_detections, has_detections
@@ -21,29 +23,48 @@ from edgeport.heads.tail import body, ends
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
 from edgeport.importers.source import Source
 from edgeport.importers.verify import verify_import
+from edgeport.job import Job
+from edgeport.model import Model
+from edgeport.options import Options
 from edgeport.rewrites import channels_last, simplify
 from edgeport.runtime import Kernels, Runner
+from edgeport.samples.labels import read_names
 
 _EXACT = 1e-3
 _DECODING_TOLERANCE = 0.01
 _MOST_ANCHOR_VALUES = 64
 
 
-@dataclass(frozen=True)
-class Network:
-    graph: Graph
-    """Simplified, with NHWC pictures, at the source's size. A detector's outputs are raw; others are the source's."""
-    head: Head | None
-    remainder: Remainder | None = None
-    """What was cut off, where no head stands for it."""
-    assumed: str = ""
-    """What decoding takes from the family's convention, since the graph does not hold it: "YOLOX's box decoding"."""
-    unrecognised: str = ""
-    """The check that the outputs failed, as a clause about the model, if they were tried as a detector's."""
+def cut(source: Source, job: Job) -> Model:
+    options = job.options
+    network = cut_network(source, options.cut_at, keep_outputs=job.layout == "original")
+    return replace(network, head=with_classes(network.graph, network.head, source.metadata, options))
 
 
-def load_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False) -> Network:
-    """`cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut."""
+def with_classes(graph: Graph, head: Head | None, metadata: Mapping[str, str], options: Options) -> Head | None:
+    """The head after `--classifier` and `--names`."""
+    head = with_classifier(graph, head, metadata, options.classifier, named=bool(options.names or options.classes))
+    return _with_names(head, options.names) if options.names else head
+
+
+def _with_names(head: Head | None, path: Path) -> Head:
+    names = read_names(path)
+    # After NMS, a model gives its classes as numbers, and nothing shows how many there are.
+    any_count = isinstance(head, Detector) and head.levels[0].label is not None
+    if head is None or not names or (len(names) != len(head.names) and not any_count):
+        classes = f"has {len(head.names)}" if head else "has none that edgeport knows of"
+        raise UsageError(
+            f"{path} names {len(names)} classes, and the model {classes}.",
+            "List one class on each line, in the model's order, without a detector's background.",
+        )
+    return replace(head, names=names)
+
+
+def cut_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False) -> Model:
+    """The network, simplified, with NHWC pictures, at the source's size. A detector's outputs are raw.
+
+    `cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut.
+    """
     graph, inputs = source.graph, _noise(source.graph)
     if cut_at:
         outputs = _named(source, cut_at)
@@ -66,7 +87,7 @@ def load_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bo
     return replace(network, unrecognised=unrecognised)
 
 
-def _detector(source: Source, inputs: Sequence[Array]) -> Network:
+def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     outputs = ends(source.graph)
     if not any(image_shape(tensor.shape) for tensor in source.graph.inputs):
         raise Unrecognised("its input is not a picture")
@@ -94,7 +115,11 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Network:
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
         _require_same(source, outputs, inputs, simplified, fed)
-    return Network(graph, head, assumed=found.reading.assumed)
+    return _network(source, graph, head).with_findings(assumed_decoding(found.reading.assumed))
+
+
+def _network(source: Source, graph: Graph, head: Head | None) -> Model:
+    return Model(graph, head, source_metadata=source.metadata, constants=dict(source.constants))
 
 
 def _metadata(source: Source) -> dict[str, str]:
@@ -103,10 +128,10 @@ def _metadata(source: Source) -> dict[str, str]:
     return ({"anchors": anchors[0]} if anchors else {}) | source.metadata
 
 
-def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Network:
+def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Model:
     graph, fed = _simplified(source.graph, outputs, inputs)
     _require_same(source, outputs, inputs, graph, fed)
-    return Network(graph, recognise_classifier(graph, source.metadata), remainder)
+    return replace(_network(source, graph, recognise_classifier(graph, source.metadata)), remainder=remainder)
 
 
 def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:

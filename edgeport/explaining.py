@@ -45,7 +45,7 @@ def explain(code: str) -> Page:
 
 def all_pages() -> list[Page]:
     """By code. A rule registers its page on import; to import every module would load the heavy front ends."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parent
     for source in package.rglob("*.py"):
         if b"\n@rule(" in source.read_bytes():
             importlib.import_module(".".join(source.relative_to(package.parent).with_suffix("").parts))

@@ -10,14 +10,15 @@ from edgeport.graph.layout import image_shape
 from edgeport.heads import Head
 from edgeport.importers import Source
 from edgeport.manifest import ModelMetadata, Preprocessing
+from edgeport.options import PreprocessingOptions
 from edgeport.runtime import Kernels, Runner
-from edgeport.samples import InputSpec, PreprocessingOptions, Sample, input_values
+from edgeport.samples import InputSpec, Sample, input_values
 from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
 
 @dataclass
-class Model:
+class Predictor:
     graph: Graph
     head: Head | None
     input_spec: InputSpec
@@ -29,7 +30,7 @@ class Model:
     @classmethod
     def of(
         cls, graph: Graph, head: Head | None, preprocessing: Preprocessing | None, kernels: Kernels = "fast"
-    ) -> "Model":
+    ) -> "Predictor":
         """A graph in memory whose preprocessing is known."""
         described = replace(graph, metadata={**graph.metadata, **ModelMetadata(preprocessing).to_metadata()})
         return cls.inferred(described, head, {}, PreprocessingOptions(), kernels)
@@ -42,7 +43,7 @@ class Model:
         metadata: Mapping[str, str],
         overrides: PreprocessingOptions,
         kernels: Kernels,
-    ) -> "Model":
+    ) -> "Predictor":
         return cls(graph, head, InputSpec(graph, metadata, overrides, head.family if head else ""), kernels)
 
     @property
@@ -73,7 +74,7 @@ class Model:
         """Stored inputs to stored outputs."""
         if self.is_compiled:
             return Simulator(self.graph)
-        return Runner(loadable(self.graph), kernels=self.kernels if is_quantized(self.graph) else "fast")
+        return Runner(loadable(self.graph), kernels=self.kernels if self.graph.is_quantized else "fast")
 
     @property
     def output_names(self) -> list[str]:
@@ -92,8 +93,3 @@ class Model:
         ]
         names = [tensor.name for tensor in self.source.graph.outputs]
         return [*self.source.reference(values, names), *self.source.constants.values()]
-
-
-def is_quantized(graph: Graph) -> bool:
-    """Whether any activations are; int8 weights alone do not count."""
-    return any(tensor.quant and not tensor.is_float for tensor in graph.tensors() if not tensor.is_constant)

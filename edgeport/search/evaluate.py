@@ -1,0 +1,129 @@
+"""Turn a plan into a build. This is the only route from the cut network to Vela.
+
+Each stage is memoised on the fields of the plan that it and the stages before it read. So a plan that changes only the
+weights repeats no calibration, and one that changes only the schedule repeats no quantization.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields, replace
+from functools import wraps
+from threading import Event
+from typing import Any, TypeVar
+
+from edgeport import stages
+from edgeport.build import Accuracy
+from edgeport.errors import FusionFailed, VelaFailed
+from edgeport.graph import Array
+from edgeport.job import Job
+from edgeport.model import Model
+from edgeport.npu import Compiled
+from edgeport.search.plan import Plan
+from edgeport.simulate import Verification
+
+T = TypeVar("T")
+_FIELDS = [field.name for field in fields(Plan)]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A plan, its integer model, and what Vela made of that."""
+
+    plan: Plan
+    model: Model
+    compiled: Compiled
+
+
+def _reads_up_to(last_field: str) -> Callable[[Callable[["Evaluator", Plan], T]], Callable[["Evaluator", Plan], T]]:
+    """Memoise a stage on the plan's fields up to this one. It is given a plan without the later ones."""
+    names = _FIELDS[: _FIELDS.index(last_field) + 1]
+
+    def memoise(stage: Callable[["Evaluator", Plan], T]) -> Callable[["Evaluator", Plan], T]:
+        @wraps(stage)
+        def memoised(evaluator: "Evaluator", plan: Plan) -> T:
+            key = (stage, Plan(**{name: getattr(plan, name) for name in names}))
+            if key not in evaluator.memo:
+                evaluator.memo[key] = stage(evaluator, key[1])
+            result: T = evaluator.memo[key]
+            return result
+
+        return memoised
+
+    return memoise
+
+
+class Evaluator:
+    """`evaluate = Evaluator(network, job)`, and then `evaluate(plan)`."""
+
+    def __init__(self, network: Model, job: Job) -> None:
+        self.network, self.job = network, job
+        self.memo: dict[tuple[object, Plan], Any] = {}
+        self._compiled: dict[Plan, Candidate | VelaFailed | FusionFailed] = {}
+
+    def __call__(self, plan: Plan) -> Candidate:
+        return self.all([plan])[0]
+
+    def all(self, plans: Sequence[Plan]) -> list[Candidate]:
+        """Compile several plans side by side. Those on which Vela fails are left out, unless that is all of them."""
+        self.checked(plans[0])
+        models = {plan: self.rewritten(plan) for plan in plans if plan not in self._compiled}
+        cancel = Event()
+
+        def attempt(plan: Plan) -> Candidate | VelaFailed | FusionFailed:
+            try:
+                compiled = stages.compile(
+                    models[plan], self.job, plan.fuse, plan.optimise, plan.arena_cache_size, cancel
+                )
+            except (VelaFailed, FusionFailed) as error:
+                return error
+            return Candidate(plan, models[plan], compiled)
+
+        if models:
+            self.job.progress("Compiling with Vela", 0, 1)
+            with ThreadPoolExecutor(min(len(models), os.cpu_count() or 1)) as pool:
+                try:
+                    self._compiled.update(zip(models, pool.map(attempt, models), strict=True))
+                finally:
+                    cancel.set()
+        results = [self._compiled[plan] for plan in plans]
+        if candidates := [result for result in results if isinstance(result, Candidate)]:
+            return candidates
+        raise next(result for result in results if not isinstance(result, Candidate))
+
+    @_reads_up_to("input_size")
+    def lowered(self, plan: Plan) -> Model:
+        return stages.lower(stages.resize(self.network, plan.input_size, self.job), self.job)
+
+    @_reads_up_to("sample_limit")
+    def calibrated(self, plan: Plan) -> Model:
+        return stages.calibrate(self.lowered(plan), plan.recipe, plan.sample_limit, self.job)
+
+    @_reads_up_to("sample_limit")
+    def sensitivities(self, plan: Plan) -> dict[str, Array]:
+        return stages.weigh_layers(self.calibrated(plan), self.job)
+
+    @_reads_up_to("int8_operators")
+    def quantized(self, plan: Plan) -> Model:
+        steps = dict(plan.weight_steps)
+        return stages.quantize(self.calibrated(plan), steps, plan.per_tensor_layers, plan.int8_operators)
+
+    @_reads_up_to("variant")
+    def rewritten(self, plan: Plan) -> Model:
+        if not plan.variant:
+            return self.quantized(plan)
+        return stages.rewrite(self.rewritten(replace(plan, variant=plan.variant[:-1])), plan.variant[-1], self.job)
+
+    @_reads_up_to("variant")
+    def checked(self, plan: Plan) -> None:
+        """Nothing reaches Vela before it has passed the pre-flight check. One variant stands for the others."""
+        stages.check_before_vela(self.rewritten(plan), self.job)
+
+    @_reads_up_to("variant")
+    def accuracy(self, plan: Plan) -> Accuracy | None:
+        return stages.measure_accuracy(self.rewritten(plan), self.job)
+
+    @_reads_up_to("arena_cache_size")
+    def verification(self, plan: Plan) -> Verification:
+        candidate = self(plan)
+        return stages.simulate(candidate.model, candidate.compiled, self.job)

@@ -1,0 +1,48 @@
+"""Stage: read the model's file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgeport import checks, heads, importers
+from edgeport.errors import ModelError
+from edgeport.graph import Graph
+from edgeport.graph.read import load_tflite
+from edgeport.importers import Source
+from edgeport.importers.tflite import import_tflite
+from edgeport.importers.tflite.metadata import read_metadata
+from edgeport.job import Job
+from edgeport.manifest import ModelMetadata
+from edgeport.model import Model
+from edgeport.options import ImportOptions
+from edgeport.stages.cut import cut_network
+
+
+def load(model: object, job: Job) -> Source:
+    """Any model that `convert` takes, through its front end."""
+    job.progress("Reading the model", 0, 1)
+    return importers.load(model, job.options)
+
+
+def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
+    """An int8 file for `compile`. It is taken as it is, unless its outputs or its size are `to_change`."""
+    graph = load_tflite(path, job.target.options)
+    checks.require_no_errors(checks.check_graph(graph, job.target, str(path)))
+    metadata = read_metadata(path, graph)
+    if not to_change:
+        return Model(graph, _own_head(graph, metadata), source_metadata=metadata, as_given=True)
+    model = cut_network(import_tflite(path, ImportOptions()))
+    if not model.graph.is_quantized:
+        raise ModelError(
+            f"{path.name} is not int8 throughout, so its outputs cannot be changed without quantizing it again.",
+            "Use `edgeport convert` with the same options, or leave out --outputs and --classes.",
+        )
+    return model
+
+
+def _own_head(graph: Graph, metadata: Mapping[str, str]) -> heads.Head | None:
+    if record := ModelMetadata.from_metadata(graph.metadata):
+        return heads.head_from_json(record.head) if record.head else None
+    try:
+        return heads.recognise_outputs(graph, metadata)
+    except ModelError:
+        return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
