@@ -23,7 +23,7 @@ GROUPS = [
     ["options"],
     ["manifest", "limits", "files", "progress"],
     ["errors"],
-    ["findings"],
+    ["findings", "text"],
 ]
 DEPTH = {name: depth for depth, group in enumerate(GROUPS) for name in group}
 ROOT = Path(edgeport.__file__).parent

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from edgeport.checks.subject import Subject, about, count, kib, listed, short
+from edgeport.checks.subject import Subject, about
 from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph, Op, Shape
@@ -12,6 +12,7 @@ from edgeport.graph.layout import image_shape
 from edgeport.hardware import StockFirmware
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Compiled, Footprint, all_ops
+from edgeport.text import count, kib, listed, short
 
 if TYPE_CHECKING:
     from edgeport.heads import Detector, Head

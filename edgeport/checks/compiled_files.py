@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from edgeport.checks.subject import Subject, about, count, listed
+from edgeport.checks.subject import Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.npu import compiled_for, is_npu_op
+from edgeport.text import count, listed
 
 
 @rule("info")

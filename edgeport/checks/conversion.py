@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from edgeport.checks.subject import kib, listed
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.states import Pair, state_pairs, states_are_guessed
@@ -14,6 +13,7 @@ from edgeport.manifest import Preprocessing
 from edgeport.quantize import LayerError
 from edgeport.quantize.operators import has_weights
 from edgeport.simulate import Verification
+from edgeport.text import kib, listed
 
 
 @dataclass(frozen=True)

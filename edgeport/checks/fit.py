@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 
 from edgeport.checks.placement import describe
-from edgeport.checks.subject import Subject, about, kib
+from edgeport.checks.subject import Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.graph.layout import image_shape
 from edgeport.npu import Footprint
+from edgeport.text import kib
 
 
 @rule("error")

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from edgeport.checks.advice import off_the_cpu
 from edgeport.checks.foreign import CONTROL_FLOW, is_unknown_custom
 from edgeport.checks.precision import is_float_op, wrapping_ops
-from edgeport.checks.subject import Subject, about, count, kib, kinds, listed, short
+from edgeport.checks.subject import Subject, about, kinds
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Compiled, Layer, chain_name, is_npu_op
 from edgeport.rewrites import bias_clashes
+from edgeport.text import count, kib, listed, short
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
 

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.subject import Subject, about, count, kinds, listed, operands, short
+from edgeport.checks.subject import Subject, about, kinds, operands
 from edgeport.errors import NonFiniteWeights
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Op, Tensor
 from edgeport.graph.ops import CONVOLUTIONS
 from edgeport.npu import find_chains, is_npu_op
+from edgeport.text import count, listed, short
 
 WEIGHTED = CONVOLUTIONS | {"BATCH_MATMUL", "FULLY_CONNECTED", "LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
 CONVERSIONS = frozenset({"QUANTIZE", "DEQUANTIZE", "CAST"})

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from edgeport.checks.precision import WEIGHTED
-from edgeport.checks.subject import Subject, about, count, listed, operands, short
+from edgeport.checks.subject import Subject, about, operands
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
 from edgeport.graph.ops import POOLS, REDUCTIONS, RESIZES, UNARY
+from edgeport.text import count, listed, short
 
 COPYING = RESIZES | {
     "BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MIRROR_PAD",

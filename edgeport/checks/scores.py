@@ -7,9 +7,10 @@ import numpy as np
 
 from edgeport.checks.precision import WEIGHTED
 from edgeport.checks.scales import COPYING
-from edgeport.checks.subject import Subject, about, listed, short
+from edgeport.checks.subject import Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
+from edgeport.text import listed, short
 
 _FEWEST_SCORE_STEPS = 32
 _CONFIDENT = 0.7

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from edgeport.checks.subject import Subject, about, count, short
+from edgeport.checks.subject import Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.graph import ABSENT, Op, Shape
 from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import BROADCASTING, CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES, UNARY, output_shapes
 from edgeport.npu import MEMORY_INPUTS, is_npu_op
+from edgeport.text import count, short
 
 _FEWEST_INPUTS = {
     **dict.fromkeys((*UNARY, *POOLS, "CONCATENATION", "PACK", "RESHAPE", "SOFTMAX", "SQUEEZE", "UNPACK"), 1),

@@ -10,6 +10,7 @@ from edgeport.findings import Observation
 from edgeport.graph import ABSENT, Graph, Op, Tensor
 from edgeport.hardware import Target
 from edgeport.npu import Compiled, all_ops
+from edgeport.text import listed
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,6 @@ def operands(op: Op) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys((*op.inputs, *op.outputs)) if tensor is not ABSENT]
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def kinds(ops: Iterable[Op]) -> str:
     """Such as "PAD and FLOOR"."""
     return listed(op.kind for op in ops)
-
-
-def listed(words: Iterable[str], most: int = 4) -> str:
-    """Each word once, as part of a sentence."""
-    unique = list(dict.fromkeys(words))
-    if len(unique) > most:
-        unique[most - 1 :] = [f"{len(unique) - most + 1} more"]
-    return " and ".join(filter(None, (", ".join(unique[:-1]), *unique[-1:])))
-
-
-def short(name: str) -> str:
-    """TensorFlow's converter joins the names of all that it folded into a layer; the first is the layer's own."""
-    first = name.split(";")[0]
-    return first if len(first) <= 80 else f"...{first[-77:]}"
-
-
-def kib(size: int) -> str:
-    return f"{size / 1024:,.1f} KiB"

@@ -43,9 +43,9 @@ def command(
 
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
-    from edgeport.checks.subject import count, kib
     from edgeport.cli import terminal
     from edgeport.cli.findings import print_findings, printable
+    from edgeport.text import count, kib
 
     console = terminal.console()
     target, footprint, compiled = result.target, result.footprint, result.compiled

@@ -9,13 +9,13 @@ from rich.text import Text
 
 from edgeport.build import Build
 from edgeport.checks.boards import stock_firmware_reads
-from edgeport.checks.subject import count, kib
 from edgeport.cli.findings import print_findings, printable
 from edgeport.cli.terminal import console
 from edgeport.emit.firmware import identifier
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
 from edgeport.npu import chain_name
+from edgeport.text import count, kib
 
 _OUTPUTS_SHOWN = 3
 _ALWAYS_SHOWN = ("assumed-", "compiled-for-size", "int8-in-int16", "layout-not-used", "no-head-to-cut")

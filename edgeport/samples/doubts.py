@@ -10,6 +10,7 @@ from edgeport.graph import Array
 from edgeport.samples.files import Skipped
 from edgeport.samples.pictures import narrow_bit_depths
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
+from edgeport.text import first_few
 
 _ENOUGH_SAMPLES = 8
 _ENOUGH_CONTRAST = 72
@@ -23,7 +24,7 @@ def skipped_samples(skipped: Sequence[Skipped]) -> Iterator[Observation]:
     """
     if skipped:
         count = "1 file was" if len(skipped) == 1 else f"{len(skipped)} files were"
-        names = some([file.path.name for file in skipped])
+        names = first_few([file.path.name for file in skipped])
         details = tuple(f"{file.path.name} {file.reason}" for file in skipped)
         yield Observation(f"{count} unreadable, and skipped: {names}.", "Replace or remove them.", details=details)
 
@@ -147,7 +148,7 @@ def unusable_samples(names: Sequence[str], total: int, fault: str) -> Iterator[O
     """
     if names:
         yield Observation(
-            f"Left out {len(names)} of {total} calibration samples, for {fault}: {some(names)}.",
+            f"Left out {len(names)} of {total} calibration samples, for {fault}: {first_few(names)}.",
             "Correct or remove such samples. If they are real inputs that the model must handle, add --keep-samples.",
             details=tuple(names),
         )
@@ -181,7 +182,8 @@ def dark_pictures(bit_depths: Mapping[Path, int]) -> Iterator[Observation]:
         bits = max(bit_depths.values())
         names = [path.name for path in bit_depths]
         yield Observation(
-            f"{bits}-bit data in 16-bit pictures comes out nearly black, as 65535 is taken for white: {some(names)}.",
+            f"{bits}-bit data in 16-bit pictures comes out nearly black, as 65535 is taken for white: "
+            f"{first_few(names)}.",
             f"Save them as 8-bit pictures (value >> {bits - 8}), or multiply their values by {1 << (16 - bits)}.",
             details=tuple(names),
         )
@@ -212,7 +214,7 @@ def unlabelled_pictures(pictures: Sequence[Path], total: int) -> Iterator[Observ
     if pictures:
         names = [picture.name for picture in pictures]
         yield Observation(
-            f"{len(pictures)} of {total} pictures have no label file, and count as empty: {some(names)}.",
+            f"{len(pictures)} of {total} pictures have no label file, and count as empty: {first_few(names)}.",
             "Label or remove them; an empty label file says that a picture is background.",
             details=tuple(names),
         )
@@ -230,9 +232,9 @@ def unmatched_classes(
     """
     fix = "If that is not meant, list the model's classes with --names FILE."
     if left_out:
-        yield Observation(f"The model has no class for these labels, which are not scored: {some(left_out)}.", fix)
+        yield Observation(f"The model has no class for these labels, which are not scored: {first_few(left_out)}.", fix)
     if renamed:
-        yield Observation(f"Classes with different names are matched by number: {some(renamed)}.", fix)
+        yield Observation(f"Classes with different names are matched by number: {first_few(renamed)}.", fix)
     elif counts:
         yield Observation("The data has {} classes and the model {}; they are matched by number.".format(*counts), fix)
 
@@ -240,8 +242,3 @@ def unmatched_classes(
 def about_pictures(readable: Iterable[Path], skipped: Sequence[Skipped]) -> list[Finding]:
     """What is wrong with the files that `eval` and `run` read."""
     return skipped_samples(skipped) + dark_pictures(narrow_bit_depths(readable))
-
-
-def some(names: Sequence[str]) -> str:
-    """The first few, for a message."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -11,8 +11,9 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
 from edgeport.graph import Array, Tensor
-from edgeport.samples.doubts import faint_samples, some
+from edgeport.samples.doubts import faint_samples
 from edgeport.samples.lazy import Sample
+from edgeport.text import first_few
 
 _INSIST = "If they are what the device will see, insist with --keep-samples."
 
@@ -51,12 +52,13 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
     if levels[1] and not levels[3:254].any():
         raise BadSamples(
             f"The calibration pictures hold only the values {', '.join(map(str, used))}, as 0..1 or normalised data "
-            f"does when it is cast to uint8: {some(names)}.",
+            f"does when it is cast to uint8: {first_few(names)}.",
             f"Save 0..255 pixels (multiply 0..1 by 255 before the cast), or save the floats in a .npy file. {_INSIST}",
         )
     if used[-1] <= _BLACK:
         raise BadSamples(
-            f"The calibration pictures are black or nearly so, with no pixel above {used[-1]} of 255: {some(names)}.",
+            f"The calibration pictures are black or nearly so, with no pixel above {used[-1]} of 255: "
+            f"{first_few(names)}.",
             f"Give pictures of real scenes; check the camera's exposure and how they were saved. {_INSIST}",
         )
     typical = float(np.median(contrasts))
@@ -64,7 +66,7 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
         flat = [name for name, contrast in zip(names, contrasts, strict=True) if contrast <= _FLAT]
         raise BadSamples(
             f"{len(flat)} of {len(names)} calibration pictures are black or nearly flat, so real scenes would be "
-            f"clipped: {some(flat)}.",
+            f"clipped: {first_few(flat)}.",
             f"Give pictures of real scenes, with the things that the model should find. {_INSIST}",
             details=flat,
         )
@@ -91,7 +93,7 @@ def require_not_truncated(samples: Sequence[Sample], inputs: Sequence[Tensor], n
         return
     if all(sample[0].max() <= 1 for sample in samples) and np.mean([sample[0].mean() for sample in samples]) < 0.1:
         raise BadSamples(
-            f"The uint8 samples are 0 but for a few 1s, as 0..1 data is when it is cast to uint8: {some(names)}.",
+            f"The uint8 samples are 0 but for a few 1s, as 0..1 data is when it is cast to uint8: {first_few(names)}.",
             f"Save the values that the model takes as float32. {_INSIST}",
         )
 
@@ -112,7 +114,7 @@ def wild_readings(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Se
         named = [names[index] for index in indices]
         raise BadSamples(
             f"{len(wild)} of {len(samples)} calibration samples would set the int8 scale alone, with {fault}: "
-            f"{some(named)}.",
+            f"{first_few(named)}.",
             f"Remove them, or fill in missing readings as the device will. {_INSIST}",
             details=named,
         )

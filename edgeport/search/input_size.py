@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from edgeport.checks.subject import kib
 from edgeport.errors import BadSamples, ModelError, UsageError
 from edgeport.findings import Finding
 from edgeport.graph.layout import picture_input
@@ -13,6 +12,7 @@ from edgeport.search.best import best_build
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.plan import Plan
 from edgeport.search.schedule import best_schedule, overflows_arena
+from edgeport.text import kib
 
 _MOST_SIZES = 6
 

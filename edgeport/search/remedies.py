@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from edgeport.checks import conversion as rules
 from edgeport.checks.conversion import Remedy
-from edgeport.checks.subject import kib
 from edgeport.errors import ModelError, Rejected
 from edgeport.findings import Finding
 from edgeport.hardware import Target
@@ -13,6 +12,7 @@ from edgeport.npu import Compiled
 from edgeport.options import Options
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.placement import finest_build
+from edgeport.text import kib
 
 
 def accuracy_findings(evaluate: Evaluator, candidate: Candidate) -> list[Finding]:

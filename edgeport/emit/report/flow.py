@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from edgeport.checks.subject import count, listed
 from edgeport.emit.report import text
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op, Tensor, unique_names
 from edgeport.heads import Detector
 from edgeport.npu import Compiled, is_npu_op
+from edgeport.text import count, listed
 
 _PORTS_SHOWN = 4
 

@@ -8,11 +8,11 @@ from importlib.metadata import version
 import jinja2
 from markupsafe import Markup
 
-from edgeport.checks.subject import count
 from edgeport.emit.report import plots, text, verdict
 from edgeport.emit.report.flow import stages
 from edgeport.emit.report.layers import layer_rows, to_csv
 from edgeport.emit.report.subject import Reported
+from edgeport.text import count
 
 REPORT_SUFFIXES = (".html", "_layers.csv")
 

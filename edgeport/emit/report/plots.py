@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from edgeport.checks.subject import kib
 from edgeport.emit.report import text
 from edgeport.emit.report.layers import Row
 from edgeport.hardware import Target
+from edgeport.text import kib
 
 WIDTH, HEIGHT = 1000, 100
 _TYPES_SHOWN = 8

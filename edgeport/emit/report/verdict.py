@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from edgeport.checks.subject import count, kib
 from edgeport.emit.report.subject import Reported
 from edgeport.npu import Footprint, chain_name
+from edgeport.text import count, kib
 
 if TYPE_CHECKING:
     from edgeport.build import Build

@@ -14,6 +14,7 @@ from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.labels.scenes import Numbering
 from edgeport.samples.lazy import Lazy, spread
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures
+from edgeport.text import first_few
 
 _KINDS = "Give a folder with one folder of samples for each class, or an .npz file of samples `x` and classes `y`."
 _LABEL_NAMES = ("y", "y_test", "y_val", "y_train", "labels", "label", "targets", "arr_1")
@@ -35,7 +36,7 @@ def read_examples(path: Path, input_spec: InputSpec, limit: int | None = None) -
         raise BadSamples(f"{path} is not labelled data for a classifier.", _KINDS)
     stored = {name.lower(): array for name, array in arrays.list_arrays(path).items()}
     if not (key := next((name for name in _LABEL_NAMES if name in stored), None)):
-        raise BadSamples(f"{path} has no labels `y`; it holds {doubts.some(list(stored))}.", _KINDS)
+        raise BadSamples(f"{path} has no labels `y`; it holds {first_few(list(stored))}.", _KINDS)
     samples, labels = arrays.read_samples([path], input_spec.graph.inputs), stored[key].whole()
     if labels.ndim == 0 or len(labels) != len(samples):
         raise BadSamples(f"{path} has {len(samples)} samples, and labels of shape {list(labels.shape)}.", _KINDS)

@@ -9,6 +9,7 @@ from edgeport.findings import Finding
 from edgeport.samples import data_yaml, doubts
 from edgeport.samples.files import read_text
 from edgeport.samples.labels.scenes import Numbering
+from edgeport.text import first_few
 
 
 def read_names(path: Path) -> tuple[str, ...]:
@@ -48,7 +49,7 @@ def match_classes(
     unmatched = [names.get(label, str(label)) for label in sorted(used) if label not in matched]
     if not matched:
         raise BadSamples(
-            f"None of the labels ({doubts.some(unmatched)}) is a class of the model ({doubts.some(model_names)}).",
+            f"None of the labels ({first_few(unmatched)}) is a class of the model ({first_few(model_names)}).",
             "Use the data that the model was made for, or list its classes, one on a line, with --names FILE.",
         )
     renamed = [
