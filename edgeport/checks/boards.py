@@ -238,18 +238,3 @@ def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Seq
 
 def _shapes(shapes: Sequence[Shape]) -> str:
     return ", ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
-
-
-@rule("info")
-def head_not_recognised(reason: str) -> Iterator[Observation]:
-    """The model takes a picture, and its outputs are those of no detector or classifier that edgeport knows.
-
-    The message names the check that the outputs failed. The model is still converted, but nothing decodes it:
-    `edgeport eval` has no mAP for it, no board layout applies, and `--firmware` writes no `NAME_decode`. For a model
-    that is no detector, such as a segmenter or an upscaler, that is as it should be.
-    """
-    if reason:
-        yield Observation(
-            f"No detection head was recognised: {reason}.",
-            "Nothing to do unless this is a detector. Then convert a float export that decodes its own boxes.",
-        )

@@ -11,8 +11,8 @@ from typing import Any, get_args
 from edgeport.checks import (
     boards,
     compiled_files,
+    custom_ops,
     fit,
-    foreign,
     placement,
     precision,
     scales,
@@ -124,12 +124,12 @@ def _check_graph(subject: Subject) -> tuple[list[Finding], bool]:
     """The findings, and whether they make Vela pointless."""
     if malformed := structure.malformed_graph(subject):
         return malformed, True
-    findings = foreign.flex_operator(subject) + foreign.control_flow(subject)
+    findings = custom_ops.flex_operator(subject) + custom_ops.control_flow(subject)
     fatal = structure.dynamic_shape(subject) or structure.wrong_shape(subject)
     fatal += precision.non_finite_weights(subject)
     if in_float := precision.not_quantized(subject):
-        return in_float + fatal + findings + foreign.custom_operator(subject), True
-    findings += foreign.custom_operator(subject)
+        return in_float + fatal + findings + custom_ops.custom_operator(subject), True
+    findings += custom_ops.custom_operator(subject)
     if fatal := scales.missing_scale(subject) + scales.invalid_scale(subject) + fatal:
         return fatal + findings, True
     for check in (

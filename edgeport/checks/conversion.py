@@ -250,6 +250,35 @@ def not_verified(reason: str) -> Iterator[Observation]:
     )
 
 
+@rule("info")
+def head_not_recognised(reason: str) -> Iterator[Observation]:
+    """The model takes a picture, and its outputs are those of no detector or classifier that edgeport knows.
+
+    The message names the check that the outputs failed. The model is still converted, but nothing decodes it:
+    `edgeport eval` has no mAP for it, no board layout applies, and `--firmware` writes no `NAME_decode`. For a model
+    that is no detector, such as a segmenter or an upscaler, that is as it should be.
+    """
+    if reason:
+        yield Observation(
+            f"No detection head was recognised: {reason}.",
+            "Nothing to do unless this is a detector. Then convert a float export that decodes its own boxes.",
+        )
+
+
+@rule("info")
+def raw_outputs(resized: bool) -> Iterator[Observation]:
+    """`outputs.npz` holds the outputs of the network as edgeport converts it, and not the source model's own.
+
+    A source model normally runs in its own runtime. That cannot take a size other than the one that it was exported
+    at, nor run without inputs that only its post-processing reads, such as NMS thresholds.
+    """
+    yield Observation(
+        f"The model's own runtime {'cannot take this size' if resized else 'needs more inputs'}, "
+        "so the outputs are those of the network as edgeport converts it.",
+        "Leave --input-size out for its own." if resized else "Set the others with --fix-input NAME=VALUE for its own.",
+    )
+
+
 def verification_findings(verification: Verification) -> list[Finding]:
     if verification.status == "differs":
         return verification_failed(verification.reason, verification.layer or "")

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from edgeport.checks.advice import off_the_cpu
-from edgeport.checks.foreign import CONTROL_FLOW, is_unknown_custom
+from edgeport.checks.custom_ops import CONTROL_FLOW, is_unknown_custom
 from edgeport.checks.precision import is_float_op, wrapping_ops
 from edgeport.checks.subject import Subject, about, kinds
 from edgeport.findings import Observation, rule

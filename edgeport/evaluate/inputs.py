@@ -15,7 +15,7 @@ from edgeport.samples import (
     Placement,
     Sample,
     arrays,
-    doubts,
+    checks,
     fit,
     from_arrays,
     from_pictures,
@@ -49,7 +49,7 @@ def _pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input],
         name = file.absolute().relative_to(root).as_posix()
         return Input(name, model.store([pixels], preprocessing), placement, picture)
 
-    return Lazy(list(readable), read), [*doubts.about_pictures(readable, skipped), *feeding.findings]
+    return Lazy(list(readable), read), [*checks.about_pictures(readable, skipped), *feeding.findings]
 
 
 def _arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:

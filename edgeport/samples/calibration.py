@@ -10,7 +10,7 @@ from edgeport.errors import BadSamples
 from edgeport.findings import Finding
 from edgeport.graph import Graph
 from edgeport.options import PreprocessingOptions
-from edgeport.samples import arrays, data_yaml, doubts, pictures, screening, synthetic
+from edgeport.samples import arrays, checks, data_yaml, pictures, screening, synthetic
 from edgeport.samples.files import find_files, readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, T, spread
@@ -97,7 +97,7 @@ def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int
         found = _read_pictures(spread(files, limit), input_spec)
     first = found.samples[0]
     varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
-    findings = [*found.findings, *doubts.poor_samples(len(found.samples), varied)]
+    findings = [*found.findings, *checks.poor_samples(len(found.samples), varied)]
     return Calibration(found.samples, found.preprocessing, findings, origin)
 
 
@@ -105,10 +105,10 @@ def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
     enough = 2 * max(picture_shape(input_spec)[:2])
     readable, skipped = readable_pictures(files)
     loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, enough))
-    findings = doubts.skipped_samples(skipped)
+    findings = checks.skipped_samples(skipped)
     if _needs_screening(input_spec):
         names = [file.name for file in readable]
-        dark = doubts.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
+        dark = checks.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
         if 2 * len(narrow) > len(names):
             raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
         blank, faint = screening.blank_pictures(loaded, names)
@@ -153,4 +153,4 @@ def _without(items: Sequence[T], unusable: screening.Unusable) -> Lazy[T]:
 
 
 def _left_out(unusable: screening.Unusable, names: Sequence[str]) -> list[Finding]:
-    return doubts.unusable_samples([names[index] for index in unusable.indices], len(names), unusable.fault)
+    return checks.unusable_samples([names[index] for index in unusable.indices], len(names), unusable.fault)

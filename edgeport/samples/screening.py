@@ -11,7 +11,7 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
 from edgeport.graph import Array, Tensor
-from edgeport.samples.doubts import faint_samples
+from edgeport.samples.checks import faint_samples
 from edgeport.samples.lazy import Sample
 from edgeport.text import first_few
 

@@ -10,7 +10,7 @@ from edgeport.findings import Finding
 from edgeport.graph import Array, Graph
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
-from edgeport.samples import doubts
+from edgeport.samples import checks
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import fit, input_values
@@ -54,7 +54,7 @@ def picture_shape(input_spec: InputSpec) -> ImageShape:
 def from_pictures(pictures: Sequence[Array], input_spec: InputSpec) -> SampleSet:
     shape, preprocessing = picture_shape(input_spec), input_spec.preprocessing()
     samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
-    unlikely = [] if input_spec.takes_pictures else doubts.unlikely_picture(input_spec.describe_inputs())
+    unlikely = [] if input_spec.takes_pictures else checks.unlikely_picture(input_spec.describe_inputs())
     return SampleSet(samples, preprocessing, [*unlikely, *_scaling_doubts(input_spec, None)])
 
 
@@ -65,7 +65,7 @@ def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(arrays, lambda sample: sample[0].transpose(order))
     extremes, inputs = _extremes(values), input_spec.describe_inputs()
-    unlikely = [] if input_spec.takes_pictures else doubts.unlikely_picture(inputs, from_arrays=True)
+    unlikely = [] if input_spec.takes_pictures else checks.unlikely_picture(inputs, from_arrays=True)
     if unlikely and values[0].dtype != np.uint8 and not _are_scaled_pixels(extremes, values):
         return _as_values(arrays, input_spec)
     if values[0].dtype.kind in "iu" and extremes.min() >= (-128 if values[0].dtype == np.int8 else 0):
@@ -82,20 +82,20 @@ def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
             )
         found = _as_values(arrays, input_spec)
-        guessed = doubts.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
+        guessed = checks.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
         return replace(found, findings=found.findings + guessed)
     if stated is None:
         assert seen is not None
         read_as, findings = seen, _scaling_doubts(input_spec, seen)
         if not input_spec.known_picture and not _gives_whole_pixels(seen, values):
-            findings += doubts.assumed_input_kind(inputs, True, f"its shape and samples in {seen}")
+            findings += checks.assumed_input_kind(inputs, True, f"its shape and samples in {seen}")
     elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
         read_as, findings = stated, _scaling_doubts(input_spec, None)
     else:
         read_as = seen or stated
         if seen is None and input_spec.graph.inputs[0].is_float:
             _require_mostly_within(stated, extremes, values)
-        findings = doubts.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
+        findings = checks.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
     preprocessing = input_spec.preprocessing(seen)
     return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
 
@@ -122,7 +122,7 @@ def kind_doubts(input_spec: InputSpec) -> list[Finding]:
         return []
     short, long = sorted(input_spec.shape[:2])
     if input_spec.takes_pictures or (short >= 16 and long <= 2 * short):
-        return doubts.assumed_input_kind(input_spec.describe_inputs(), input_spec.takes_pictures, "its shape alone")
+        return checks.assumed_input_kind(input_spec.describe_inputs(), input_spec.takes_pictures, "its shape alone")
     return []
 
 
@@ -138,17 +138,17 @@ def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     for position, tensor in enumerate(input_spec.graph.inputs):
         if tensor.quant and not tensor.is_float:
             values = np.concatenate([sample[position].ravel() for sample in spread(samples, _INSPECTED)])
-            findings += doubts.clipped_samples(tensor.name, values, tensor.real(tensor.stored(values)))
+            findings += checks.clipped_samples(tensor.name, values, tensor.real(tensor.stored(values)))
     return SampleSet(samples, None, findings)
 
 
 def _scaling_doubts(input_spec: InputSpec, seen: Scaling | None) -> list[Finding]:
     if used := input_spec.stated or seen:
         chosen_by_user = seen or input_spec.overrides.std
-        return doubts.suspect_preprocessing(used, input_spec.evidence) if chosen_by_user else []
+        return checks.suspect_preprocessing(used, input_spec.evidence) if chosen_by_user else []
     shape = picture_shape(input_spec)
     imagenet = is_imagenet_classifier(input_spec.graph, shape)
-    return doubts.guessed_preprocessing(
+    return checks.guessed_preprocessing(
         input_spec.guess, input_spec.evidence is not None, shape.channels == 3, imagenet
     )
 

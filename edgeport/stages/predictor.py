@@ -1,13 +1,12 @@
 """The stages that `eval` and `run` need: load and cut any model, or take anyone's `.tflite` file as it is."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from edgeport import importers
+from edgeport.checks.conversion import raw_outputs
 from edgeport.errors import ImportMismatch, UnsupportedOperator, UsageError
 from edgeport.evaluate.predictor import Predictor
-from edgeport.findings import Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
@@ -18,20 +17,6 @@ from edgeport.options import Options
 from edgeport.rewrites import resize
 from edgeport.runtime import Kernels
 from edgeport.stages.cut import cut_network, with_classes
-
-
-@rule("info")
-def raw_outputs(resized: bool) -> Iterator[Observation]:
-    """`outputs.npz` holds the outputs of the network as edgeport converts it, and not the source model's own.
-
-    A source model normally runs in its own runtime. That cannot take a size other than the one that it was exported
-    at, nor run without inputs that only its post-processing reads, such as NMS thresholds.
-    """
-    yield Observation(
-        f"The model's own runtime {'cannot take this size' if resized else 'needs more inputs'}, "
-        "so the outputs are those of the network as edgeport converts it.",
-        "Leave --input-size out for its own." if resized else "Set the others with --fix-input NAME=VALUE for its own.",
-    )
 
 
 def load_predictor(path: Path, options: Options, kernels: Kernels, must_decode: bool = True) -> Predictor:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from edgeport import heads, rewrites
 from edgeport.checks import conversion as rules
-from edgeport.checks.boards import head_not_recognised
 from edgeport.errors import UsageError
 from edgeport.graph import Graph
 from edgeport.graph.layout import picture_input
@@ -52,7 +51,7 @@ def _with_layout(model: Model, job: Job) -> Model:
         findings += rules.layout_not_used(job.target.name, reason)
         layout = None if reason else job.stock.layout
     if head is None and picture_input(graph):
-        findings += head_not_recognised(model.unrecognised)
+        findings += rules.head_not_recognised(model.unrecognised)
     if head is None and job.target.layout and model.remainder and model.remainder.causes:
         findings += rules.layout_not_used(job.target.name, f"No detection head was recognised: {model.unrecognised}.")
     if head is None and layout == "raw" and model.remainder is None:

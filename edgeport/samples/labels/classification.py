@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.samples import arrays, doubts, pictures
+from edgeport.samples import arrays, checks, pictures
 from edgeport.samples.calibration import sample_files
 from edgeport.samples.files import readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
@@ -67,7 +67,7 @@ def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examp
         return _named(found, [classes[files[number]] for number, _ in rows], list(classes.values()))
     readable, skipped = readable_pictures(spread(files, limit))
     found = from_pictures(Lazy(list(readable), pictures.read_picture), input_spec)
-    found = replace(found, findings=[*doubts.about_pictures(readable, skipped), *found.findings])
+    found = replace(found, findings=[*checks.about_pictures(readable, skipped), *found.findings])
     return _named(found, [classes[file] for file in readable], list(classes.values()))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgeport.errors import BadSamples
-from edgeport.samples import doubts, pictures
+from edgeport.samples import checks, pictures
 from edgeport.samples.files import find_files, portable_path, read_text, readable_pictures
 from edgeport.samples.labels.scenes import Scene, Scenes, Thing
 from edgeport.samples.lazy import spread
@@ -46,7 +46,7 @@ def _read(path: Path, content: dict[str, Any], limit: int | None) -> Scenes:
         entry = entries[picture]
         size = int(entry.get("width") or width), int(entry.get("height") or height)
         scenes.append(Scene(picture, size, things[str(entry["id"])]))
-    return Scenes(scenes, names, "coco", doubts.about_pictures(sizes, skipped))
+    return Scenes(scenes, names, "coco", checks.about_pictures(sizes, skipped))
 
 
 def _thing(annotation: dict[str, Any]) -> Thing:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
-from edgeport.samples import data_yaml, doubts
+from edgeport.samples import checks, data_yaml
 from edgeport.samples.files import read_text
 from edgeport.samples.labels.scenes import Numbering
 from edgeport.text import first_few
@@ -57,7 +57,7 @@ def match_classes(
         for label, index in matched.items()
         if by_name and not names.get(label, "0").isdecimal() and _plain(names[label]) != _plain(model_names[index])
     ]
-    return matched, doubts.unmatched_classes([] if model_ids else unmatched, renamed, counts)
+    return matched, checks.unmatched_classes([] if model_ids else unmatched, renamed, counts)
 
 
 def _numbers(

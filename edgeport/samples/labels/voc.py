@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from edgeport.errors import BadSamples
-from edgeport.samples import doubts
+from edgeport.samples import checks
 from edgeport.samples.files import find_files, readable_pictures
 from edgeport.samples.labels.scenes import Scene, Scenes, Thing
 
@@ -36,7 +36,7 @@ def read_voc(pictures: Sequence[Path], annotations: dict[Path, Path]) -> Scenes:
         for picture, (size, things) in read.items()
     ]
     unlabelled = [picture for picture in sizes if picture not in annotations]
-    findings = [*doubts.about_pictures(sizes, skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
+    findings = [*checks.about_pictures(sizes, skipped), *checks.unlabelled_pictures(unlabelled, len(scenes))]
     return Scenes(scenes, dict(enumerate(names)), "alphabet", findings)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.samples import doubts
+from edgeport.samples import checks
 from edgeport.samples.files import find_files, read_text, readable_pictures
 from edgeport.samples.labels.scenes import Scene, Scenes, Thing
 
@@ -38,7 +38,7 @@ def read_yolo(pictures: Sequence[Path], labels: dict[Path, Path], names: dict[in
         for picture, size in sizes.items()
     ]
     unlabelled = [picture for picture in sizes if picture not in labels]
-    findings = [*doubts.about_pictures(sizes, skipped), *doubts.unlabelled_pictures(unlabelled, len(scenes))]
+    findings = [*checks.about_pictures(sizes, skipped), *checks.unlabelled_pictures(unlabelled, len(scenes))]
     return Scenes(scenes, names, "model", findings)
 
 
