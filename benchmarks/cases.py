@@ -39,7 +39,7 @@ def real_outputs(runner, samples):
 def float_outputs(graph, samples):
     """As `real_outputs`, but a detector's logits stop at the floor below which their score counts as zero."""
     stacks = zip(graph.outputs, real_outputs(Runner(graph), samples), strict=True)
-    return [np.maximum(values, tensor.span[0]) if tensor.span else values for tensor, values in stacks]
+    return [np.maximum(values, tensor.logit_range[0]) if tensor.logit_range else values for tensor, values in stacks]
 
 
 def worst_snr(expected, got):

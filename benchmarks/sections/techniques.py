@@ -43,21 +43,21 @@ from edgeport.search import Evaluator, Plan
 TITLE = "What each technique contributes"
 JUDGING = 128
 PLAIN = {
-    "caution": None,
+    "clip_penalty": None,
     "equalise": False,
     "correct_bias": False,
     "compensated_depth": 0,
-    "drift_samples": 0,
+    "correction_samples": 0,
     "gradient_samples": 0,
 }
 STEPS = {
     "Min/max ranges, nearest weights": None,
-    "+ least-error ranges": "caution",
+    "+ least-error ranges": "clip_penalty",
     "+ errors weighed by gradients": "gradient_samples",
     "+ equalisation": "equalise",
     "+ bias correction for weights": "correct_bias",
     "+ compensated rounding": "compensated_depth",
-    "+ bias correction for activations": "drift_samples",
+    "+ bias correction for activations": "correction_samples",
 }
 YOLOV8N = YOLO / "yolov8n_192.onnx"
 IMAGENET = (("mean", (123.675, 116.28, 103.53)), ("std", (58.395, 57.12, 57.375)))

@@ -157,7 +157,7 @@ class _Comparison:
     def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None) -> None:
         producers = float_graph.producers()
         # Where a detector sees nothing, its boxes can be far outside the range that they are given.
-        clipped = any(tensor.span for tensor in float_graph.outputs)
+        clipped = any(tensor.logit_range for tensor in float_graph.outputs)
         classifier = head if isinstance(head, Classifier) else None
         pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
         self.outputs = [OutputComparison(*pair, producers, clipped, classifier) for pair in pairs]

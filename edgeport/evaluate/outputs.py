@@ -30,8 +30,8 @@ class OutputComparison:
         """If it is `clipped` on purpose, values count only as far as its range goes."""
         self.name = output.name
         self._size, self._head = output.size, head
-        self._bounds = output.span[0] if output.span else -np.inf, np.inf
-        if clipped and not output.span and quantized.quant:
+        self._bounds = output.logit_range[0] if output.logit_range else -np.inf, np.inf
+        if clipped and not output.logit_range and quantized.quant:
             limits = np.iinfo(quantized.dtype)
             self._bounds = tuple(quantized.real(np.array([limits.min, limits.max])).tolist())
         self._is_integer = not (output.is_float or output.quant)

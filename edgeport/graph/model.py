@@ -71,8 +71,8 @@ class Tensor:
     dtype: str = "float32"
     data: Array | None = None
     quant: Quant | None = None
-    span: tuple[float, float] | None = None
-    """(low, high) that a head asks quantization for: all below `low` means the same, and `high` must be reachable."""
+    logit_range: tuple[float, float] | None = None
+    """For a head's score logits, (low, high): quantization may clip values below `low`, and must reach `high`."""
     signature: Shape | None = None
     """The shape with -1 for each dynamic dimension, where a file gave one."""
     arena_offset: int | None = None
@@ -87,6 +87,20 @@ class Tensor:
     @property
     def is_constant(self) -> bool:
         return self.data is not None
+
+    @property
+    def is_score(self) -> bool:
+        """Whether it holds logits whose sigmoid is a detection's or a class's score."""
+        return self.logit_range is not None
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The name that `logit_range` was released with."""
+        return self.logit_range
+
+    @span.setter
+    def span(self, logit_range: tuple[float, float] | None) -> None:
+        self.logit_range = logit_range
 
     @property
     def is_float(self) -> bool:

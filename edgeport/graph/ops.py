@@ -37,8 +37,8 @@ class Operator:
     "reshape" keeps the order of the values. "copy", "slice", "split" and "pad" take them from one input by position,
     and "join" from several. "pick" chooses them by value, as a maximum does. "average" blends neighbours.
     """
-    widest: Literal["int8", "int16"] | None = None
-    """The widest integer activations that it has a kernel for; None if it stays in float."""
+    integer_types: tuple[str, ...] = ()
+    """The activation types that edgeport quantizes it to. In a model of another type it runs in int8, else in float."""
     fixed_scales: Mapping[str, Quant] = field(default_factory=dict)
     """For each integer type, the output scale and zero point that the kernel assumes, whatever the file says."""
     gradient: Gradient | None = None
@@ -48,6 +48,11 @@ class Operator:
     tflm: tuple[str, ...] | None = None
     """The types that TensorFlow Lite Micro's kernel takes; empty if they are not checked, None if it has no kernel."""
 
+
+_INT8 = ("int8",)
+_INT16 = ("int16",)
+"""In an int8 model these operators stay in float, and the compiler makes a lookup table of them."""
+_BOTH = (*_INT8, *_INT16)
 
 _FLOAT = ("float32",)
 _TO_INT8 = (*_FLOAT, "int8")
@@ -60,16 +65,17 @@ _UNIT_RANGE = {"int8": Quant.of(1 / 128), "int16": Quant.of(1 / 32768)}
 _LOG_PROBABILITY = {"int8": Quant.of(16 / 256, 127), "int16": Quant.of(16 / 32768)}
 
 _UNARY = Operator(shapes.unchanged, "unary", 1)
+_ACTIVATION = replace(_UNARY, integer_types=_BOTH)
 _BINARY = Operator(shapes.broadcast, "broadcasting", 2)
-_COMPARISON = Operator(shapes.broadcast, "comparison", 2, widest="int8", tflm=_NO_INT16)
+_COMPARISON = Operator(shapes.broadcast, "comparison", 2, integer_types=_INT8, tflm=_NO_INT16)
 _REDUCTION = Operator(shapes.reduced, "reduction", 2)
-_CONVOLUTION = Operator(shapes.sliding, "convolution", 2, weights=True, widest="int16", tflm=_TO_INT16)
-_POOL = Operator(shapes.sliding, "pool", 1, widest="int16", tflm=_TO_INT16)
-_COPY = Operator(movement="copy", widest="int16", gradient="move")
+_CONVOLUTION = Operator(shapes.sliding, "convolution", 2, weights=True, integer_types=_BOTH, tflm=_TO_INT16)
+_POOL = Operator(shapes.sliding, "pool", 1, integer_types=_BOTH, tflm=_TO_INT16)
+_COPY = Operator(movement="copy", integer_types=_BOTH, gradient="move")
 _PAD = replace(_COPY, shape=shapes.padded, inputs=2, movement="pad", tflm=_TO_INT32)
-_EXTREME = replace(_BINARY, movement="pick", widest="int16", gradient="extreme", tflm=_TO_INT32)
-_EXTREME_ALONG_AXES = replace(_REDUCTION, movement="pick", widest="int16", gradient="move", tflm=_TO_INT8)
-_SELECT = replace(_BINARY, inputs=3, data_input=1, movement="pick", widest="int16")
+_EXTREME = replace(_BINARY, movement="pick", integer_types=_BOTH, gradient="extreme", tflm=_TO_INT32)
+_EXTREME_ALONG_AXES = replace(_REDUCTION, movement="pick", integer_types=_BOTH, tflm=_TO_INT8)
+_SELECT = replace(_BINARY, inputs=3, data_input=1, movement="pick", integer_types=_BOTH)
 
 OPERATORS: dict[OpType, Operator] = {
     # Layers with weights
@@ -79,34 +85,34 @@ OPERATORS: dict[OpType, Operator] = {
         _CONVOLUTION, shape=shapes.transpose_conv, inputs=3, data_input=2, gradient="transpose_conv"
     ),
     "FULLY_CONNECTED": replace(_CONVOLUTION, shape=shapes.fully_connected, family=None, gradient="dense"),
-    "BATCH_MATMUL": Operator(shapes.batch_matmul, inputs=2, widest="int16", gradient="matmul", tflm=_TO_INT16),
+    "BATCH_MATMUL": Operator(shapes.batch_matmul, inputs=2, integer_types=_BOTH, gradient="matmul", tflm=_TO_INT16),
     "LSTM": Operator(family="recurrent"),
     "SVDF": Operator(family="recurrent", tflm=()),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Operator(family="recurrent", tflm=()),
     # Activation functions
-    "ELU": replace(_UNARY, widest="int16", tflm=_TO_INT8),
-    "GELU": replace(_UNARY, widest="int16"),
-    "HARD_SWISH": replace(_UNARY, widest="int16", tflm=_TO_INT8),
-    "LEAKY_RELU": replace(_UNARY, widest="int16", tflm=_TO_INT16),
-    "LOGISTIC": replace(_UNARY, widest="int16", fixed_scales=_PROBABILITY, tflm=_TO_INT16),
-    "PRELU": replace(_BINARY, widest="int16", gradient="prelu", tflm=_TO_INT8),
-    "RELU": replace(_UNARY, widest="int16", clamp=(0.0, inf), tflm=_TO_INT16),
-    "RELU6": replace(_UNARY, widest="int16", clamp=(0.0, 6.0), tflm=_TO_INT16),
-    "RELU_0_TO_1": replace(_UNARY, widest="int16", clamp=(0.0, 1.0)),
-    "RELU_N1_TO_1": replace(_UNARY, widest="int16", clamp=(-1.0, 1.0)),
-    "TANH": replace(_UNARY, widest="int16", fixed_scales=_UNIT_RANGE, tflm=_TO_INT16),
+    "ELU": replace(_ACTIVATION, tflm=_TO_INT8),
+    "GELU": _ACTIVATION,
+    "HARD_SWISH": replace(_ACTIVATION, tflm=_TO_INT8),
+    "LEAKY_RELU": replace(_ACTIVATION, tflm=_TO_INT16),
+    "LOGISTIC": replace(_ACTIVATION, fixed_scales=_PROBABILITY, tflm=_TO_INT16),
+    "PRELU": replace(_BINARY, integer_types=_BOTH, gradient="prelu", tflm=_TO_INT8),
+    "RELU": replace(_ACTIVATION, clamp=(0.0, inf), tflm=_TO_INT16),
+    "RELU6": replace(_ACTIVATION, clamp=(0.0, 6.0), tflm=_TO_INT16),
+    "RELU_0_TO_1": replace(_ACTIVATION, clamp=(0.0, 1.0)),
+    "RELU_N1_TO_1": replace(_ACTIVATION, clamp=(-1.0, 1.0)),
+    "TANH": replace(_ACTIVATION, fixed_scales=_UNIT_RANGE, tflm=_TO_INT16),
     # Other functions of one value
-    "ABS": replace(_UNARY, widest="int16", tflm=_TO_INT16),
-    "RSQRT": replace(_UNARY, widest="int16", tflm=_TO_INT16),
+    "ABS": replace(_ACTIVATION, tflm=_TO_INT16),
+    "RSQRT": replace(_ACTIVATION, tflm=_TO_INT16),
     "CEIL": replace(_UNARY, tflm=_FLOAT),
     "COS": replace(_UNARY, tflm=_FLOAT),
-    "EXP": replace(_UNARY, tflm=_FLOAT),
+    "EXP": replace(_UNARY, integer_types=_INT16, tflm=_FLOAT),
     "FLOOR": replace(_UNARY, tflm=_FLOAT),
-    "LOG": replace(_UNARY, tflm=_FLOAT),
+    "LOG": replace(_UNARY, integer_types=_INT16, tflm=_FLOAT),
     "NEG": replace(_UNARY, tflm=_FLOAT),
     "ROUND": replace(_UNARY, tflm=_FLOAT),
     "SIN": replace(_UNARY, tflm=_FLOAT),
-    "SQRT": replace(_UNARY, tflm=_FLOAT),
+    "SQRT": replace(_UNARY, integer_types=_INT16, tflm=_FLOAT),
     "SQUARE": replace(_UNARY, tflm=_FLOAT),
     "SIGN": _UNARY,
     "LOGICAL_NOT": replace(_UNARY, tflm=()),
@@ -114,14 +120,14 @@ OPERATORS: dict[OpType, Operator] = {
     "DEQUANTIZE": replace(_UNARY, tflm=("int8", "int16", "uint8")),
     "QUANTIZE": replace(_UNARY, tflm=()),
     # Arithmetic and logic
-    "ADD": replace(_BINARY, widest="int16", gradient="add", tflm=_TO_INT32),
-    "SUB": replace(_BINARY, widest="int16", gradient="add", tflm=_TO_INT32),
-    "MUL": replace(_BINARY, widest="int16", gradient="multiply", tflm=_TO_INT32),
-    "DIV": replace(_BINARY, tflm=_NO_INT16),
+    "ADD": replace(_BINARY, integer_types=_BOTH, gradient="add", tflm=_TO_INT32),
+    "SUB": replace(_BINARY, integer_types=_BOTH, gradient="add", tflm=_TO_INT32),
+    "MUL": replace(_BINARY, integer_types=_BOTH, gradient="multiply", tflm=_TO_INT32),
+    "DIV": replace(_BINARY, integer_types=_INT16, tflm=_NO_INT16),
     "FLOOR_DIV": replace(_BINARY, tflm=_FLOAT),
     "FLOOR_MOD": replace(_BINARY, tflm=_FLOAT),
     "POW": _BINARY,
-    "SQUARED_DIFFERENCE": replace(_BINARY, widest="int16", tflm=_TO_INT32),
+    "SQUARED_DIFFERENCE": replace(_BINARY, integer_types=_BOTH, tflm=_TO_INT32),
     "ADD_N": Operator(shapes.broadcast, tflm=_TO_INT8),
     "MAXIMUM": _EXTREME,
     "MINIMUM": _EXTREME,
@@ -137,27 +143,27 @@ OPERATORS: dict[OpType, Operator] = {
     "LESS_EQUAL": _COMPARISON,
     # Along an axis
     "SOFTMAX": Operator(
-        shapes.unchanged, inputs=1, widest="int16", fixed_scales=_PROBABILITY, gradient="softmax", tflm=_TO_INT16
+        shapes.unchanged, inputs=1, integer_types=_BOTH, fixed_scales=_PROBABILITY, gradient="softmax", tflm=_TO_INT16
     ),
-    "LOG_SOFTMAX": Operator(shapes.unchanged, widest="int8", fixed_scales=_LOG_PROBABILITY, tflm=_TO_INT8),
-    "L2_NORMALIZATION": Operator(shapes.unchanged, widest="int8", fixed_scales=_UNIT_RANGE, tflm=_TO_INT8),
+    "LOG_SOFTMAX": Operator(shapes.unchanged, integer_types=_INT8, fixed_scales=_LOG_PROBABILITY, tflm=_TO_INT8),
+    "L2_NORMALIZATION": Operator(shapes.unchanged, integer_types=_INT8, fixed_scales=_UNIT_RANGE, tflm=_TO_INT8),
     "LOCAL_RESPONSE_NORMALIZATION": Operator(shapes.unchanged),
     "CUMSUM": Operator(shapes.unchanged, tflm=_TO_INT8),
-    "MEAN": replace(_REDUCTION, widest="int16", gradient="reduction", tflm=_TO_INT16),
-    "SUM": replace(_REDUCTION, widest="int16", gradient="reduction", tflm=_TO_INT16),
+    "MEAN": replace(_REDUCTION, integer_types=_BOTH, gradient="reduction", tflm=_TO_INT16),
+    "SUM": replace(_REDUCTION, integer_types=_BOTH, gradient="reduction", tflm=_TO_INT16),
     "REDUCE_MAX": _EXTREME_ALONG_AXES,
     "REDUCE_MIN": _EXTREME_ALONG_AXES,
     "REDUCE_ALL": replace(_REDUCTION, tflm=()),
     "REDUCE_ANY": _REDUCTION,
     "REDUCE_PROD": _REDUCTION,
-    "ARG_MAX": Operator(shapes.reduced, inputs=2, widest="int8", tflm=_TO_INT8),
-    "ARG_MIN": Operator(shapes.reduced, widest="int8", tflm=_TO_INT8),
+    "ARG_MAX": Operator(shapes.reduced, inputs=2, integer_types=_INT8, tflm=_TO_INT8),
+    "ARG_MIN": Operator(shapes.reduced, integer_types=_INT8, tflm=_TO_INT8),
     # Pools and resizes
     "AVERAGE_POOL_2D": replace(_POOL, movement="average", gradient="average_pool"),
     "MAX_POOL_2D": replace(_POOL, movement="pick", gradient="max_pool"),
-    "L2_POOL_2D": replace(_POOL, widest=None, tflm=_FLOAT),
+    "L2_POOL_2D": replace(_POOL, integer_types=(), tflm=_FLOAT),
     "RESIZE_BILINEAR": Operator(
-        shapes.resized, "resize", 2, movement="average", widest="int16", gradient="bilinear", tflm=_TO_INT8
+        shapes.resized, "resize", 2, movement="average", integer_types=_BOTH, gradient="bilinear", tflm=_TO_INT8
     ),
     "RESIZE_NEAREST_NEIGHBOR": replace(_COPY, shape=shapes.resized, family="resize", inputs=2, tflm=_TO_INT16),
     # Data movement
@@ -180,12 +186,12 @@ OPERATORS: dict[OpType, Operator] = {
     "SPLIT_V": replace(_COPY, shape=shapes.split_v, inputs=3, movement="split", tflm=_TO_INT32),
     "UNPACK": replace(_COPY, inputs=1, movement="split", tflm=_TO_INT32),
     "PAD": _PAD,
-    "PADV2": _PAD,
+    "PADV2": replace(_PAD, gradient=None),
     "MIRROR_PAD": replace(_PAD, tflm=_TO_INT8),
     "CONCATENATION": Operator(
-        shapes.concatenated, inputs=1, movement="join", widest="int16", gradient="concatenation", tflm=_TO_INT32
+        shapes.concatenated, inputs=1, movement="join", integer_types=_BOTH, gradient="concatenation", tflm=_TO_INT32
     ),
-    "PACK": Operator(inputs=1, movement="join", widest="int16", tflm=_TO_INT32),
+    "PACK": Operator(inputs=1, movement="join", integer_types=_BOTH, tflm=_TO_INT32),
     # Operators that edgeport only passes on to TensorFlow Lite Micro
     "ZEROS_LIKE": Operator(tflm=_NO_INT16),
     "ASSIGN_VARIABLE": Operator(tflm=()),

@@ -46,4 +46,4 @@ def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> No
         "classes": head.scores.classes == "sigmoid",
     }
     if output.is_float and all(squashed.get(part) for part in parts):
-        output.span = _LOGITS
+        output.logit_range = _LOGITS

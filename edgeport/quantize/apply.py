@@ -1,4 +1,4 @@
-"""Build the integer graph from decided formats and weights."""
+"""Build the integer graph from decided specs and weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,60 +8,59 @@ import numpy as np
 from edgeport.graph import ABSENT, Graph, Op, Quant, Tensor, data_input
 from edgeport.graph.chains import is_uniform
 from edgeport.graph.ops import COMPARISONS, ELEMENTWISE
-from edgeport.quantize.curves import curves_of
+from edgeport.quantize.activation_functions import table_chains
 from edgeport.quantize.expansions import expand, wide_softmax
-from edgeport.quantize.limits import can_compare
-from edgeport.quantize.operators import SAME_SCALE, fixed_output, has_weights, integer_type
-from edgeport.quantize.sharing import Format, format_for, shared_format
+from edgeport.quantize.operators import SAME_SCALE, can_compare, fixed_output, has_weights, integer_type
+from edgeport.quantize.sharing import QuantSpec, shared_spec, spec_for
 from edgeport.quantize.weights import Weights
 
 
 @dataclass(frozen=True)
 class Int16Plan:
-    """What an int16 model needs beside its formats."""
+    """What an int16 model needs beside its specs."""
 
     in_int8: frozenset[Op] = frozenset()
     """These operators are built as in the int8 model, with a requantization on either side."""
-    int8_formats: Mapping[Tensor, Format] = field(default_factory=dict)
+    int8_specs: Mapping[Tensor, QuantSpec] = field(default_factory=dict)
     lowest: Mapping[str, float] = field(default_factory=dict)
     """Each tensor's least calibrated value, by name."""
 
 
 def apply(
     graph: Graph,
-    formats: Mapping[Tensor, Format],
+    specs: Mapping[Tensor, QuantSpec],
     weights: Mapping[Tensor, Weights],
     activations: str,
     plan: Int16Plan | None = None,
 ) -> Graph:
     """Tensors keep their names. An operator without an integer kernel stays in float, between conversions."""
-    return _Application(graph, formats, weights, activations, plan or Int16Plan()).build()
+    return _Application(graph, specs, weights, activations, plan or Int16Plan()).build()
 
 
 class _Application:
     def __init__(
         self,
         graph: Graph,
-        formats: Mapping[Tensor, Format],
+        specs: Mapping[Tensor, QuantSpec],
         weights: Mapping[Tensor, Weights],
         activations: str,
         plan: Int16Plan,
     ) -> None:
-        self.graph, self.formats, self.activations, self.plan = graph, formats, activations, plan
+        self.graph, self.specs, self.activations, self.plan = graph, specs, activations, plan
         self.weights = {
             tensor: Tensor(tensor.name, tensor.shape, "int8", chosen.values, chosen.quant)
             for tensor, chosen in weights.items()
         }
         self.chosen = weights
         self.ops: list[Op] = []
-        self.forms: dict[Tensor, dict[Format | None, Tensor]] = {}
+        self.forms: dict[Tensor, dict[QuantSpec | None, Tensor]] = {}
         """Each activation as it exists so far, by format (None for float). Its producer writes the first."""
         self.producers = graph.producers()
         self.private = {t for t, ops in graph.consumers().items() if len(set(ops)) == 1} - set(graph.outputs)
         """Tensors that only one operator, or one chain, reads."""
         self.in_float: set[Op] = set()
         """A chain with one float operator becomes a table anyway, so rounding inside it would only lose accuracy."""
-        for chain in curves_of(graph):
+        for chain in table_chains(graph):
             inner = [op.output for op in chain.ops[:-1]]
             self.private.update(inner)
             is_int8 = activations == "int8" or plan.in_int8.issuperset(chain.ops)
@@ -70,24 +69,24 @@ class _Application:
 
     def build(self) -> Graph:
         graph = self.graph
-        inputs = [self._define(tensor, self.formats.get(tensor)) for tensor in graph.inputs]
+        inputs = [self._define(tensor, self.specs.get(tensor)) for tensor in graph.inputs]
         for op in graph.ops:
             self._add(op)
-        outputs = [self._in_format(tensor, self.formats.get(tensor), ()) for tensor in graph.outputs]
+        outputs = [self._in_spec(tensor, self.specs.get(tensor), ()) for tensor in graph.outputs]
         return Graph(inputs, outputs, self.ops, metadata=dict(graph.metadata))
 
     def _add(self, op: Op) -> None:
-        dtype, formats = self._type(op), self._formats(op)
+        dtype, specs = self._type(op), self._specs(op)
         options = dict(op.options)
         if dtype is None:
             inputs = [self._float_input(op, tensor) for tensor in op.inputs]
         elif has_weights(op):
             inputs = self._weighted_inputs(op, dtype)
         else:
-            inputs = [self._in_format(tensor, self._wanted(op, tensor, dtype), op.sources) for tensor in op.inputs]
+            inputs = [self._in_spec(tensor, self._wanted(op, tensor, dtype), op.sources) for tensor in op.inputs]
         if dtype == "int16" and op.is_a("ADD", "SUB"):
             options["pot_scale_int16"] = False
-        outputs = [self._define(tensor, formats.get(tensor) if dtype else None) for tensor in op.outputs]
+        outputs = [self._define(tensor, specs.get(tensor) if dtype else None) for tensor in op.outputs]
         built = replace(op, inputs=inputs, outputs=outputs, options=options)
         if dtype == "int16" and outputs[0].dtype == "int16":
             lowest = self.plan.lowest
@@ -98,8 +97,8 @@ class _Application:
         else:
             self.ops.append(built)
 
-    def _formats(self, op: Op | None) -> Mapping[Tensor, Format]:
-        return self.plan.int8_formats if op in self.plan.in_int8 else self.formats
+    def _specs(self, op: Op | None) -> Mapping[Tensor, QuantSpec]:
+        return self.plan.int8_specs if op in self.plan.in_int8 else self.specs
 
     def _type(self, op: Op) -> str | None:
         if op in self.in_float:
@@ -110,31 +109,31 @@ class _Application:
             return dtype if can_compare(scales) else None
         return dtype
 
-    def _wanted(self, op: Op, tensor: Tensor, dtype: str) -> Format | None:
+    def _wanted(self, op: Op, tensor: Tensor, dtype: str) -> QuantSpec | None:
         """The format in which `op` must read `tensor`."""
         if not tensor.is_float or tensor is ABSENT:
             return None
-        formats = self._formats(op)
+        specs = self._specs(op)
         if op.type in COMPARISONS and not any(map(is_uniform, op.inputs)):
             # Across two scales, Vela and LiteRT decide near ties differently.
-            return shared_format([format_for(operand, formats, dtype) for operand in op.inputs])
-        return formats[op.output] if op.type in SAME_SCALE else format_for(tensor, formats, dtype)
+            return shared_spec([spec_for(operand, specs, dtype) for operand in op.inputs])
+        return specs[op.output] if op.type in SAME_SCALE else spec_for(tensor, specs, dtype)
 
     def _float_input(self, op: Op, tensor: Tensor) -> Tensor:
         """An elementwise operator shares no float tensor with others, since that would keep it out of a table."""
-        if op.type not in ELEMENTWISE or tensor not in self.formats:
-            return self._in_format(tensor, None, op.sources)
+        if op.type not in ELEMENTWISE or tensor not in self.specs:
+            return self._in_spec(tensor, None, op.sources)
         written = next(iter(self.forms[tensor].values()))
         if written.is_float and tensor in self.private:
             return written
-        stored = self._in_format(tensor, self._formats(op)[tensor], op.sources)
+        stored = self._in_spec(tensor, self._specs(op)[tensor], op.sources)
         real = Tensor(f"{tensor.name}/float", tensor.shape)
         self.ops.append(Op("DEQUANTIZE", [stored], [real], sources=op.sources))
         return real
 
     def _weighted_inputs(self, op: Op, dtype: str) -> list[Tensor]:
         source = data_input(op)
-        data = self._in_format(source, self._wanted(op, source, dtype), op.sources)
+        data = self._in_spec(source, self._wanted(op, source, dtype), op.sources)
         weights = self.weights[op.inputs[1]]
         assert data.quant and weights.quant
         quant = Quant.of(data.quant.scale * np.array(weights.quant.scales))
@@ -143,14 +142,14 @@ class _Application:
         bias = Tensor(f"{op.output.name}/bias", values.shape, bias_type, values, quant)
         return [op.inputs[0], weights, data, bias] if op.type == "TRANSPOSE_CONV" else [data, weights, bias]
 
-    def _define(self, tensor: Tensor, stored: Format | None, suffix: str = "") -> Tensor:
+    def _define(self, tensor: Tensor, stored: QuantSpec | None, suffix: str = "") -> Tensor:
         dtype, quant = (stored.dtype, stored.quant) if stored else (tensor.dtype, None)
         data = tensor.data if tensor.data is None or quant is None else quant.quantize(tensor.data, dtype)
         twin = Tensor(tensor.name + suffix, tensor.shape, dtype, data, quant)
         self.forms.setdefault(tensor, {})[stored] = twin
         return twin
 
-    def _in_format(self, tensor: Tensor, stored: Format | None, sources: tuple[str, ...]) -> Tensor:
+    def _in_spec(self, tensor: Tensor, stored: QuantSpec | None, sources: tuple[str, ...]) -> Tensor:
         if tensor is ABSENT:
             return tensor
         forms = self.forms.get(tensor, {})
@@ -159,11 +158,11 @@ class _Application:
         if tensor.is_constant:
             return self._define(tensor, stored)
         written, producer = next(iter(forms.values())), self.producers.get(tensor)
-        own = self._formats(producer).get(tensor)
+        own = self._specs(producer).get(tensor)
         if written.is_float and stored != own:
             # Only one conversion reads a float result, so that a table can end there.
-            written = self._in_format(tensor, own, producer.sources if producer else sources)
-        own_name = stored == self.formats.get(tensor)
+            written = self._in_spec(tensor, own, producer.sources if producer else sources)
+        own_name = stored == self.specs.get(tensor)
         for form in forms.values() if own_name else ():
             if form.name == tensor.name:
                 form.name += "/float" if form.is_float else f"/{form.dtype}"

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.quantize.calibration import Samples, some_of
 from edgeport.quantize.operators import has_weights
-from edgeport.quantize.statistics import Samples, some_of
 from edgeport.quantize.weights import bias_of
 from edgeport.runtime import Runner
 
@@ -53,7 +53,7 @@ def _links(graph: Graph) -> list[_Link]:
 
     def layers_behind(tensor: Tensor) -> list[Op] | None:
         """The layers that read `tensor`, if nothing else does but operators that commute with a positive gain."""
-        if tensor in graph.outputs or tensor.quant or tensor.span:
+        if tensor in graph.outputs or tensor.quant or tensor.is_score:
             return None
         layers = []
         for op in readers[tensor]:

@@ -23,8 +23,7 @@ from typing import Any
 import numpy as np
 
 from edgeport.graph import Array, Builder, Op, Quant, Tensor
-from edgeport.quantize.limits import smallest_sum_scale
-from edgeport.quantize.operators import fixed_output
+from edgeport.quantize.operators import fixed_output, smallest_sum_scale
 
 _LARGEST = 32767
 _KNEE = 1 / 32

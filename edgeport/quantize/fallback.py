@@ -9,12 +9,11 @@ from edgeport.errors import CannotRun
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import Chain, is_uniform
 from edgeport.graph.ops import ELEMENTWISE
+from edgeport.quantize.activation_functions import chain_results, table_chains
 from edgeport.quantize.apply import Int16Plan, apply
-from edgeport.quantize.curves import curves_of
-from edgeport.quantize.gradients import chain_results
-from edgeport.quantize.histogram import Distribution
+from edgeport.quantize.observers import Distribution
 from edgeport.quantize.operators import integer_type
-from edgeport.quantize.sharing import Format
+from edgeport.quantize.sharing import QuantSpec
 from edgeport.runtime import Runner
 
 _LONGEST_TABLE = 32
@@ -26,8 +25,8 @@ _NEGLIGIBLE = 1e-6
 
 def plan_int16(
     graph: Graph,
-    formats: Mapping[Tensor, Format],
-    int8_formats: Mapping[Tensor, Format],
+    specs: Mapping[Tensor, QuantSpec],
+    int8_specs: Mapping[Tensor, QuantSpec],
     distributions: Mapping[Tensor, Distribution],
 ) -> Int16Plan:
     """Operators stay in int8 if they have no int16 form, or if that form measures worse on the calibrated values."""
@@ -37,10 +36,10 @@ def plan_int16(
     for op in graph.ops:
         table = _table_ending_at(op, producers, positions) if _lacks_int16(op, lowest) or _selects(op) else []
         in_int8.update(table or ([op] if _lacks_int16(op, lowest) else []))
-    plan = Int16Plan(frozenset(in_int8), int8_formats, lowest)
-    for chain in curves_of(graph):
+    plan = Int16Plan(frozenset(in_int8), int8_specs, lowest)
+    for chain in table_chains(graph):
         if chain.input in distributions and any(op.type in _CURVES or op in plan.in_int8 for op in chain.ops):
-            in_int8.update(chain.ops if _is_better_in_int8(chain, distributions[chain.input], formats, plan) else ())
+            in_int8.update(chain.ops if _is_better_in_int8(chain, distributions[chain.input], specs, plan) else ())
     return replace(plan, in_int8=frozenset(in_int8))
 
 
@@ -71,11 +70,11 @@ def _table_ending_at(last: Op, producers: Mapping[Tensor, Op], positions: Mappin
     return []
 
 
-def _is_better_in_int8(chain: Chain, seen: Distribution, formats: Mapping[Tensor, Format], plan: Int16Plan) -> bool:
+def _is_better_in_int8(chain: Chain, seen: Distribution, specs: Mapping[Tensor, QuantSpec], plan: Int16Plan) -> bool:
     probe = chain.as_graph(len(seen.values))
     ops = dict(zip(probe.ops, chain.ops, strict=True))
     originals = {twin.output: op.output for twin, op in ops.items()} | {probe.inputs[0]: chain.input}
-    wide, narrow = ({twin: each[t] for twin, t in originals.items()} for each in (formats, plan.int8_formats))
+    wide, narrow = ({twin: each[t] for twin, t in originals.items()} for each in (specs, plan.int8_specs))
     wanted = chain_results(chain, seen.values)[-1].astype(np.float64)
     weights = seen.counts if seen.costs is None else seen.costs
 

@@ -9,36 +9,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
-from edgeport.graph.chains import Chain, chain_from
-from edgeport.graph.ops import UNARY
-from edgeport.quantize.adjoints import Adjoint, Values, adjoint_of
-from edgeport.quantize.histogram import BIN_WIDTH, CENTRES, bins_of
-from edgeport.quantize.operators import activations_of, has_weights, only_moves
-from edgeport.runtime import Runner
+from edgeport.graph.chains import Chain
+from edgeport.quantize.activation_functions import activation_chains, chain_results
+from edgeport.quantize.observers import BIN_WIDTH, CENTRES, bins_of
+from edgeport.quantize.operators import has_weights, only_moves
+from edgeport.quantize.vjp import Values, Vjp, vjp_of
 
 _SMALLEST_STEP = 1e-3
 _DOUBT = 1.5
 """The power of a score's slope that an error in its logit costs. At 2, the weak detections would count for nothing."""
-
-
-def chains_of(graph: Graph) -> list[Chain]:
-    """The float graph's activation functions. No two share an operator."""
-    readers, outputs = graph.consumers(), set(graph.outputs)
-    chains, taken = [], set[Op]()
-    for op in graph.ops:
-        if op in taken or len(sources := activations_of(op.inputs)) != 1:
-            continue
-        chain = chain_from(sources[0], readers, outputs) or (Chain(sources[0], (op,)) if op.type in UNARY else None)
-        if chain and all(member.output.is_float for member in chain.ops):
-            chains.append(chain)
-            taken.update(chain.ops)
-    return chains
-
-
-def chain_results(chain: Chain, values: Array) -> list[Array]:
-    """What each of its operators makes of these inputs."""
-    graph = chain.as_graph(len(values))
-    return Runner(graph, [op.output for op in graph.ops], kernels="reference")(values)
 
 
 def _costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Array]:
@@ -48,7 +27,7 @@ def _costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Array]:
     where it sees something.
     """
     scores = {
-        t: 1 / (1 + np.exp(-np.maximum(values, -30))) for t, values in zip(tensors, results, strict=True) if t.span
+        t: 1 / (1 + np.exp(-np.maximum(values, -30))) for t, values in zip(tensors, results, strict=True) if t.is_score
     }
     seen: dict[tuple[int, ...], Array] = {}
     for score in scores.values():
@@ -70,9 +49,9 @@ class Gradients:
     def __init__(self, graph: Graph) -> None:
         self._ends = _last_layers(graph)
         readers, outputs = graph.consumers(), set(graph.outputs)
-        chains = {chain.ops[-1]: chain for chain in chains_of(graph)}
+        chains = {chain.ops[-1]: chain for chain in activation_chains(graph)}
         ends, passed = set(self._ends), set[Op]()
-        self._steps: dict[Tensor, Adjoint | None] = {}
+        self._steps: dict[Tensor, Vjp | None] = {}
 
         def is_reached(tensor: Tensor) -> bool:
             return tensor in ends or (
@@ -81,8 +60,8 @@ class Gradients:
 
         for op in reversed(graph.ops):
             if op not in passed and len(op.outputs) == 1 and is_reached(op.output):
-                self._steps[op.output] = adjoint = _slope(chains[op]) if op in chains else adjoint_of(op)
-                if adjoint:
+                self._steps[op.output] = vjp = _slope(chains[op]) if op in chains else vjp_of(op)
+                if vjp:
                     passed.update(chains[op].ops if op in chains else [op])
         self._steps |= dict.fromkeys(filter(is_reached, graph.inputs))
         needs = (tensor for step in self._steps.values() if step for tensor in step.needs)
@@ -91,7 +70,7 @@ class Gradients:
 
     def stakes(self, values: Values) -> Array:
         """For each sample of a stack, how much a detector has to lose on it. It is 1 for another model."""
-        scores = [tensor for tensor in self._ends if tensor.span]
+        scores = [tensor for tensor in self._ends if tensor.is_score]
         costs = _costs(scores, [values[tensor] for tensor in scores])
         return np.asarray(sum(cost.reshape(len(cost), -1).sum(axis=1) for cost in costs) if scores else 1)
 
@@ -102,10 +81,10 @@ class Gradients:
             tensor: np.sqrt(cost, dtype=np.float32) * rng.standard_normal(result.shape, np.float32)
             for tensor, result, cost in zip(self._ends, results, _costs(self._ends, results), strict=True)
         }
-        for tensor, adjoint in self._steps.items():
+        for tensor, vjp in self._steps.items():
             gradient = pending.pop(tensor)
             yield tensor, gradient
-            for source, share in adjoint.step(gradient, values).items() if adjoint else ():
+            for source, share in vjp.step(gradient, values).items() if vjp else ():
                 if source in self._steps:
                     pending[source] = pending[source] + share if source in pending else share
 
@@ -115,16 +94,16 @@ def _last_layers(graph: Graph) -> list[Tensor]:
     wanted, ends = set(graph.outputs), []
     for op in reversed(graph.ops):
         if not wanted.isdisjoint(op.outputs):
-            if op.output.span or (has_weights(op) and not only_moves(op) and not op.output.quant):
+            if op.output.is_score or (has_weights(op) and not only_moves(op) and not op.output.quant):
                 ends.append(op.output)
             else:
                 wanted.update(op.inputs)
     return ends
 
 
-def _slope(chain: Chain) -> Adjoint:
+def _slope(chain: Chain) -> Vjp:
     with np.errstate(all="ignore"):
         step = np.maximum(np.abs(CENTRES) * BIN_WIDTH / 2, _SMALLEST_STEP)
         low, high = np.split(chain_results(chain, np.concatenate([CENTRES - step, CENTRES + step]))[-1], 2)
         slopes = np.nan_to_num((high - low) / (2 * step), posinf=0, neginf=0)
-    return Adjoint(lambda g, values: {chain.input: g * slopes.take(bins_of(values[chain.input]))}, (chain.input,))
+    return Vjp(lambda g, values: {chain.input: g * slopes.take(bins_of(values[chain.input]))}, (chain.input,))

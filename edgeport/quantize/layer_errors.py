@@ -7,8 +7,8 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.graph.chains import chain_from
+from edgeport.quantize.calibration import Samples
 from edgeport.quantize.gradients import Gradients
-from edgeport.quantize.statistics import Samples
 from edgeport.runtime import Runner
 
 _VALUES = 2**23
@@ -72,8 +72,8 @@ def _inside_activations(graph: Graph) -> set[str]:
 
 
 def _energies(tensor: Tensor, stored: Tensor, slopes: Array | None, wanted: Array, *others: Array) -> Sequence[float]:
-    if tensor.span:
-        wanted = np.maximum(wanted, tensor.span[0])
+    if tensor.is_score:
+        wanted = np.maximum(wanted, tensor.logit_range[0])
     weights = np.ones(1) if slopes is None else slopes.astype(np.float64)
     parts = (weights * part for part in (wanted, *(other - wanted for other in others)))
     signal, *errors = (float(np.vdot(part, part)) for part in parts)

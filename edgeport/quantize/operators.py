@@ -1,67 +1,44 @@
 """What TFLite's int8 specification and TFLite Micro's kernels ask of each operator."""
 
+from collections.abc import Callable, Iterator, Mapping
+
 from edgeport.graph import Op, Quant, Tensor, data_input
-from edgeport.graph.ops import COMPARISONS, CONVOLUTIONS
+from edgeport.graph.ops import BROADCASTING, OPERATORS, WEIGHTED, moving, operator_of
 from edgeport.rewrites import is_selection
 
-WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED"}
+_MARGIN = 1.05
+_SOFTMAX_STEP = 2.0**-24
+"""The kernel needs `beta * scale * 2**26` to be over 1."""
+_CLIP_STEP = 6 / 2.0**30
+"""An activation's limits, counted in steps, must fit int32."""
+FLATTEST_SOFTMAX = 1 / 400
+"""The int8 kernel aborts on a row whose largest probability is 1/512 or less. This leaves room for rounding."""
 
-MOVES = frozenset({
-    "BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MAX_POOL_2D",
-    "MIRROR_PAD", "PAD", "PADV2", "REDUCE_MAX", "REDUCE_MIN", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2",
-    "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE", "STRIDED_SLICE", "TILE", "TRANSPOSE",
-    "UNPACK",
-})  # fmt: skip
-"""These only select and move values."""
-
-JOINS = frozenset({"CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "SELECT", "SELECT_V2"})
-"""These select among the values of several inputs."""
-
-SAME_SCALE = MOVES | JOINS | {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
-"""These cannot rescale: their inputs and outputs need equal parameters."""
-
-_RESCALING = frozenset({
-    "ABS", "ADD", "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "ELU", "GELU", "HARD_SWISH", "L2_NORMALIZATION",
-    "LEAKY_RELU", "LOGISTIC", "LOG_SOFTMAX", "MEAN", "MUL", "PRELU", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1",
-    "RSQRT", "SOFTMAX", "SQUARED_DIFFERENCE", "SUB", "SUM", "TANH",
-})  # fmt: skip
-_INT8_ONLY = frozenset({"ARG_MAX", "ARG_MIN", "L2_NORMALIZATION", "LOG_SOFTMAX", *COMPARISONS})
-_INT16_ONLY = frozenset({"DIV", "EXP", "LOG", "SQRT"})
-"""In an int8 model these stay in float, and the compiler makes a lookup table of them."""
-
-_FIXED_OUTPUTS = {
-    ("LOGISTIC", "int8"): Quant.of(1 / 256, -128),
-    ("SOFTMAX", "int8"): Quant.of(1 / 256, -128),
-    ("TANH", "int8"): Quant.of(1 / 128, 0),
-    ("L2_NORMALIZATION", "int8"): Quant.of(1 / 128, 0),
-    ("LOG_SOFTMAX", "int8"): Quant.of(16 / 256, 127),
-    ("LOGISTIC", "int16"): Quant.of(1 / 32768, 0),
-    ("SOFTMAX", "int16"): Quant.of(1 / 32768, 0),
-    ("TANH", "int16"): Quant.of(1 / 32768, 0),
-    ("L2_NORMALIZATION", "int16"): Quant.of(1 / 32768, 0),
-    ("LOG_SOFTMAX", "int16"): Quant.of(16 / 32768, 0),
-}
+SAME_SCALE = frozenset(name for name, record in OPERATORS.items() if record.movement)
+"""These cannot requantize: their inputs and outputs need the same scale and zero point."""
+JOINS = moving("join") | (moving("pick") & BROADCASTING)
+"""Those of them that take values from several inputs."""
+_MOVES = SAME_SCALE - JOINS - moving("average")
 
 
 def only_moves(op: Op) -> bool:
     """Whether it only selects and moves the values of one input, as a convolution that shuffles channels does too."""
-    return op.type in MOVES or is_selection(op)
+    return op.type in _MOVES or is_selection(op)
 
 
 def integer_type(op: Op, activations: str) -> str | None:
     """The type that an operator computes in; None if it has no integer kernel and stays in float."""
-    if op.type in WEIGHTED:
-        return activations if op.inputs[1].is_constant else None
-    if op.type in _INT8_ONLY:
-        return "int8"
-    if op.type in _INT16_ONLY and activations == "int16" and op.output.is_float:
-        return "int16"
-    return activations if op.type in SAME_SCALE or op.type in _RESCALING else None
+    types = operator_of(op).integer_types
+    if op.type in WEIGHTED and not op.inputs[1].is_constant:
+        return None
+    if "int8" in types:
+        return activations if activations in types else "int8"
+    return activations if activations in types and op.output.is_float else None
 
 
 def fixed_output(op: Op, dtype: str) -> Quant | None:
     """The parameters that the kernel assumes for its output, if it does."""
-    return _FIXED_OUTPUTS.get((op.type, dtype))
+    return operator_of(op).fixed_scales.get(dtype)
 
 
 def has_weights(op: Op) -> bool:
@@ -71,3 +48,27 @@ def has_weights(op: Op) -> bool:
 def activations_of(tensors: list[Tensor]) -> list[Tensor]:
     """The float tensors that are computed at run time, each once."""
     return [tensor for tensor in dict.fromkeys(tensors) if tensor.is_float and not tensor.is_constant]
+
+
+def smallest_sum_scale(input_scale: float, dtype: str) -> float:
+    """ADD and SUB widen their operands by some bits, and the step to the output's scale must narrow them."""
+    return _MARGIN * 2 * input_scale / (2.0**15 if dtype == "int16" else 2.0**20)
+
+
+def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> Iterator[tuple[Tensor, float]]:
+    """The operator's tensors that have a least scale when it computes in `dtype`, each with that scale."""
+    if {op.type, op.activation} & {"RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}:
+        yield op.output, _CLIP_STEP
+    if op.is_a("SOFTMAX", "LOG_SOFTMAX"):
+        yield op.inputs[0], _SOFTMAX_STEP / (abs(op.options.get("beta", 1.0)) or 1.0)
+    elif op.is_a("ADD", "SUB"):
+        yield op.output, smallest_sum_scale(max(map(scale_of, op.inputs)), dtype)
+    elif op.type == "SQUARED_DIFFERENCE" and dtype == "int8":
+        yield op.output, _MARGIN * (2 * max(map(scale_of, op.inputs))) ** 2 / 2**14
+    elif op.type == "HARD_SWISH" and dtype == "int8":
+        yield op.output, _MARGIN * scale_of(op.inputs[0]) / 128
+
+
+def can_compare(scales: Mapping[Tensor, float]) -> bool:
+    """The int8 comparisons take each operand's scale as a multiplier under 1, and round the product to 1/256."""
+    return all(scale * _MARGIN < 1 and (tensor.is_constant or scale > 2**-10) for tensor, scale in scales.items())

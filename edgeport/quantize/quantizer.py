@@ -1,4 +1,4 @@
-"""The stages in order: equalise, gather statistics, choose formats, round weights, apply."""
+"""The stages in order: equalise, gather statistics, choose specs, round weights, apply."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -11,22 +11,21 @@ from edgeport.graph.states import state_pairs
 from edgeport.options import Effort
 from edgeport.progress import Progress, silent
 from edgeport.quantize.apply import apply
-from edgeport.quantize.drift import correct_drift
+from edgeport.quantize.bias_correction import correct_biases
+from edgeport.quantize.calibration import Samples, gather
+from edgeport.quantize.channel_splitting import split_channels
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.fallback import plan_int16
-from edgeport.quantize.moments import as_matrix
 from edgeport.quantize.operators import has_weights, only_moves
-from edgeport.quantize.separate import separate
-from edgeport.quantize.sharing import choose_formats, measured_tensors, needs_samples
-from edgeport.quantize.statistics import Samples, gather
-from edgeport.quantize.weights import Layer, lies_on_grid
+from edgeport.quantize.sharing import choose_specs, measured_tensors, needs_samples
+from edgeport.quantize.weights import WeightLayer, as_matrix, lies_on_grid
 from edgeport.rewrites import without_bias_clashes
 
 
 @dataclass(frozen=True)
 class Recipe:
     activations: str = "int8"
-    caution: float | None = 2.0
+    clip_penalty: float | None = 2.0
     """Ranges are those of least error, with clipping weighed by this, since use reaches further than samples do.
 
     None gives min/max.
@@ -35,7 +34,7 @@ class Recipe:
     """Lift weak channels, or give them a scale of their own."""
     correct_bias: bool = True
     """Take the rounded weights' mean error out of the bias."""
-    drift_samples: int = 12
+    correction_samples: int = 12
     """How many samples show the error that has built up before each layer, for its bias to take out too."""
     compensated_depth: int = 1200
     """Layers with up to this many weights for each output get error-compensated rounding."""
@@ -50,16 +49,16 @@ class Recipe:
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
         recipe = cls(activations, coarse=coarse)
         if effort == "max":
-            return replace(recipe, compensated_depth=4608, rows=16384, drift_samples=128, gradient_samples=128)
+            return replace(recipe, compensated_depth=4608, rows=16384, correction_samples=128, gradient_samples=128)
         if coarse:
             return replace(recipe, compensated_depth=4608, rows=6144)
         if effort == "fast":
-            return replace(recipe, compensated_depth=0, rows=1024, drift_samples=0, gradient_samples=0)
+            return replace(recipe, compensated_depth=0, rows=1024, correction_samples=0, gradient_samples=0)
         return recipe
 
     def for_generated_samples(self) -> "Recipe":
         """Generated pictures reach less far than real ones do, so clipping counts for more."""
-        return replace(self, caution=self.caution and 4.0)
+        return replace(self, clip_penalty=self.clip_penalty and 4.0)
 
 
 class Quantizer:
@@ -73,27 +72,27 @@ class Quantizer:
         """The float graph whose tensors the integer graph's stand for, name by name."""
         if recipe.equalise:
             equalise(graph, samples)
-            separate(graph, samples)
+            split_channels(graph, samples)
         for tensor, name in unique_names(graph).items():
             tensor.name = name
         users: defaultdict[Tensor, list[Op]] = defaultdict(list)
         for op in filter(has_weights, graph.ops):
             users[op.inputs[1]].append(op)
         wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
-        weighed = recipe.gradient_samples if recipe.caution and needs_samples(graph) else 0
+        weighed = recipe.gradient_samples if recipe.clip_penalty and needs_samples(graph) else 0
         statistics = gather(graph, samples, measured_tensors(graph), wanted, weighed, progress)
         seen, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
-        self.formats = choose_formats(graph, seen, recipe.activations, states, recipe.caution, flat)
+        self.specs = choose_specs(graph, seen, recipe.activations, states, recipe.clip_penalty, flat)
         self._plan = None
         if recipe.activations == "int16":
-            int8_formats = choose_formats(graph, seen, "int8", states, recipe.caution, flat)
-            self._plan = plan_int16(graph, self.formats, int8_formats, seen)
-        self.layers: list[Layer] = []
+            int8_specs = choose_specs(graph, seen, "int8", states, recipe.clip_penalty, flat)
+            self._plan = plan_int16(graph, self.specs, int8_specs, seen)
+        self.layers: list[WeightLayer] = []
         for tensor, ops in users.items():
-            self.layers.append(Layer(ops, self.formats, statistics.moments.pop(tensor, None)))
+            self.layers.append(WeightLayer(ops, self.specs, statistics.moments.pop(tensor, None)))
             progress("Preparing weights", len(self.layers), len(users))
-        if recipe.drift_samples and recipe.activations == "int8" and needs_samples(graph):
-            correct_drift(graph, self.formats, self.layers, samples, recipe.drift_samples, progress)
+        if recipe.correction_samples and recipe.activations == "int8" and needs_samples(graph):
+            correct_biases(graph, self.specs, self.layers, samples, recipe.correction_samples, progress)
 
     def quantize(
         self,
@@ -115,7 +114,7 @@ class Quantizer:
             )
             for layer in self.layers
         }
-        return without_bias_clashes(apply(self.graph, self.formats, weights, self.recipe.activations, plan))
+        return without_bias_clashes(apply(self.graph, self.specs, weights, self.recipe.activations, plan))
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
         """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""

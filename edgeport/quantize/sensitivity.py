@@ -7,10 +7,10 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.progress import Progress
+from edgeport.quantize.calibration import Samples, some_of
 from edgeport.quantize.operators import only_moves
 from edgeport.quantize.quantizer import Quantizer
-from edgeport.quantize.statistics import Samples, some_of
-from edgeport.quantize.weights import Layer
+from edgeport.quantize.weights import WeightLayer
 from edgeport.runtime import Runner
 
 _SAMPLES = 16
@@ -39,7 +39,7 @@ def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) ->
     return found
 
 
-def _with_steps(graph: Graph, layer: Layer, steps: Array) -> Graph:
+def _with_steps(graph: Graph, layer: WeightLayer, steps: Array) -> Graph:
     rounded = layer.quantize(steps)
     weights = replace(layer.tensor, data=rounded.quant.dequantize(rounded.values))
     twins = {}
@@ -58,14 +58,14 @@ def _distance(tensors: Sequence[Tensor], wanted: Sequence[Array], got: Sequence[
     """Squared error against each output's own variation. A detector's outputs count where it sees something."""
     interest: dict[tuple[int, ...], Array] = {}
     for tensor, values in zip(tensors, wanted, strict=True):
-        if tensor.span:
+        if tensor.is_score:
             score = 1 / (1 + np.exp(-np.maximum(values.max(axis=-1, keepdims=True), -30)))
             interest[values.shape[:-1]] = np.maximum(interest.get(values.shape[:-1], 0), score)
     mass = sum(float(score.sum()) for score in interest.values())
     distance = 0.0
     for tensor, theirs, ours in zip(tensors, wanted, got, strict=True):
         error = (ours - theirs) ** 2
-        if tensor.span:
+        if tensor.is_score:
             distance += float((error / (1 + np.exp(-np.maximum(theirs, -30)))).sum()) / mass
         elif (score := interest.get(theirs.shape[:-1])) is not None:
             distance += float((error * score).sum()) / mass / theirs.shape[-1]

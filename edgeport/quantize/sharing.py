@@ -8,10 +8,17 @@ import numpy as np
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.graph.ops import COMPARISONS
-from edgeport.quantize.histogram import Distribution
-from edgeport.quantize.limits import smallest_scales
-from edgeport.quantize.operators import JOINS, SAME_SCALE, activations_of, fixed_output, integer_type, only_moves
-from edgeport.quantize.ranges import Demand, covered, least_error, parameters, widest, without_idle_tails
+from edgeport.quantize.observers import Distribution
+from edgeport.quantize.operators import (
+    JOINS,
+    SAME_SCALE,
+    activations_of,
+    fixed_output,
+    integer_type,
+    only_moves,
+    smallest_scales,
+)
+from edgeport.quantize.ranges import RangeConstraint, least_error, parameters, real_range, widest, without_idle_tails
 
 _STEPS = COMPARISONS | {"CEIL", "FLOOR", "ROUND", "SIGN"}
 _PROBABILITY_HEADROOM = 2.0
@@ -22,7 +29,7 @@ _WORTH_ITS_OWN_SCALE = 2.5
 
 
 @dataclass(frozen=True)
-class Format:
+class QuantSpec:
     """How an activation is stored."""
 
     dtype: str
@@ -34,11 +41,17 @@ class _Group:
     tensors: list[Tensor]
     dtype: str
     fixed: Quant | None
-    demands: list[Demand] = field(default_factory=list)
+    constraints: list[RangeConstraint] = field(default_factory=list)
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return covered(self.fixed, self.dtype) if self.fixed else widest(self.demands) if self.demands else (0.0, 0.0)
+        return (
+            real_range(self.fixed, self.dtype)
+            if self.fixed
+            else widest(self.constraints)
+            if self.constraints
+            else (0.0, 0.0)
+        )
 
     @property
     def width(self) -> float:
@@ -53,12 +66,14 @@ def measured_tensors(graph: Graph) -> list[Tensor]:
         return tensor in producers and fixed_output(producers[tensor], "int8") is not None
 
     def only_moved(tensor: Tensor) -> bool:
-        return all(only_moves(op) and not (op.output.quant or op.output.span) for op in readers[tensor])
+        return all(only_moves(op) and not (op.output.quant or op.output.is_score) for op in readers[tensor])
 
     return [
         tensor
         for tensor in activations_of(graph.tensors())
-        if tensor.size and not settled(tensor) and (tensor in graph.outputs or tensor.span or not only_moved(tensor))
+        if tensor.size
+        and not settled(tensor)
+        and (tensor in graph.outputs or tensor.is_score or not only_moved(tensor))
     ]
 
 
@@ -67,14 +82,14 @@ def needs_samples(graph: Graph) -> bool:
     return not all(group.fixed for group in _Groups(graph, {}, "int8", {}).of.values())
 
 
-def choose_formats(
+def choose_specs(
     graph: Graph,
     distributions: Mapping[Tensor, Distribution],
     activations: str,
     states: Sequence[tuple[Tensor, Tensor]],
-    caution: float | None,
+    clip_penalty: float | None,
     flat_softmaxes: Mapping[Tensor, float] | None = None,
-) -> dict[Tensor, Format]:
+) -> dict[Tensor, QuantSpec]:
     """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts.
 
     An int8 softmax among `flat_softmaxes` gets a calibrated range in place of the kernel's own.
@@ -84,47 +99,49 @@ def choose_formats(
     groups = _Groups(graph, distributions, activations, chosen)
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
-    formats: dict[Tensor, Format] = {}
+    specs: dict[Tensor, QuantSpec] = {}
     for group in dict.fromkeys(groups.of.values()):
-        if group.fixed is None and caution and group.demands:
-            quant = least_error(group.demands, group.dtype, caution)
+        if group.fixed is None and clip_penalty and group.constraints:
+            quant = least_error(group.constraints, group.dtype, clip_penalty)
         else:
             quant = group.fixed or parameters(*group.bounds, group.dtype)
-        formats |= dict.fromkeys(group.tensors, Format(group.dtype, quant))
-    _widen_for_kernels(graph, groups.of, formats, activations)
-    return formats
+        specs |= dict.fromkeys(group.tensors, QuantSpec(group.dtype, quant))
+    _widen_for_kernels(graph, groups.of, specs, activations)
+    return specs
 
 
-def format_for(tensor: Tensor, formats: Mapping[Tensor, Format], dtype: str) -> Format:
+def spec_for(tensor: Tensor, specs: Mapping[Tensor, QuantSpec], dtype: str) -> QuantSpec:
     """The format in which an operator that computes in `dtype`, and can rescale, reads a float tensor."""
     if tensor.is_constant:
         trained = tensor.quant if dtype == "int8" and tensor.quant and len(tensor.quant.scales) == 1 else None
         finite = tensor.value[np.isfinite(tensor.value)]
-        return Format(dtype, trained or parameters(float(finite.min(initial=0)), float(finite.max(initial=0)), dtype))
-    own = formats[tensor]
-    return own if own.dtype == dtype else Format(dtype, parameters(*covered(own.quant, own.dtype), dtype))
+        return QuantSpec(
+            dtype, trained or parameters(float(finite.min(initial=0)), float(finite.max(initial=0)), dtype)
+        )
+    own = specs[tensor]
+    return own if own.dtype == dtype else QuantSpec(dtype, parameters(*real_range(own.quant, own.dtype), dtype))
 
 
-def shared_format(formats: Sequence[Format]) -> Format:
+def shared_spec(specs: Sequence[QuantSpec]) -> QuantSpec:
     """One format that holds the values of several of the same type."""
-    if len(set(formats)) == 1:
-        return formats[0]
-    bounds = np.array([covered(each.quant, each.dtype) for each in formats])
-    return Format(formats[0].dtype, parameters(float(bounds.min()), float(bounds.max()), formats[0].dtype))
+    if len(set(specs)) == 1:
+        return specs[0]
+    bounds = np.array([real_range(each.quant, each.dtype) for each in specs])
+    return QuantSpec(specs[0].dtype, parameters(float(bounds.min()), float(bounds.max()), specs[0].dtype))
 
 
 def _widen_for_kernels(
-    graph: Graph, groups: Mapping[Tensor, _Group], formats: dict[Tensor, Format], dtype: str
+    graph: Graph, groups: Mapping[Tensor, _Group], specs: dict[Tensor, QuantSpec], dtype: str
 ) -> None:
     """Raise each scale that is too small for a kernel. The zero point stays, so the range only grows."""
     ops = [op for op in graph.ops if op.outputs and op.output.is_float and integer_type(op, dtype) == dtype]
     for _ in range(_WIDENING_ROUNDS):
         widened = False
         for op in ops:
-            for tensor, least in smallest_scales(op, dtype, lambda t: format_for(t, formats, dtype).quant.scale):
-                if (own := formats.get(tensor)) and own.quant.scale < 0.999 * least:
-                    wider = Format(own.dtype, Quant.of(least, own.quant.zero_point))
-                    formats.update(dict.fromkeys(groups[tensor].tensors, wider))
+            for tensor, least in smallest_scales(op, dtype, lambda t: spec_for(t, specs, dtype).quant.scale):
+                if (own := specs.get(tensor)) and own.quant.scale < 0.999 * least:
+                    wider = QuantSpec(own.dtype, Quant.of(least, own.quant.zero_point))
+                    specs.update(dict.fromkeys(groups[tensor].tensors, wider))
                     widened = True
         if not widened:
             return
@@ -151,8 +168,8 @@ class _Groups:
             else:
                 # An input with parameters of its own takes pixels, in int8 whatever follows.
                 dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
-            demands = [self._demand(tensor, distributions[tensor])] if tensor in distributions else []
-            self.of[tensor] = _Group([tensor], dtype, fixed, demands)
+            constraints = [self._constraint(tensor, distributions[tensor])] if tensor in distributions else []
+            self.of[tensor] = _Group([tensor], dtype, fixed, constraints)
         for op in graph.ops:
             if op.type in SAME_SCALE - JOINS or only_moves(op):
                 tensors = activations_of(op.inputs + op.outputs)
@@ -173,7 +190,7 @@ class _Groups:
         if small is large or small.dtype != large.dtype or (small.fixed and large.fixed and small.fixed != large.fixed):
             return
         large.tensors += small.tensors
-        large.demands += small.demands
+        large.constraints += small.constraints
         large.fixed = large.fixed or small.fixed
         self.of |= dict.fromkeys(small.tensors, large)
 
@@ -193,7 +210,7 @@ class _Groups:
             if shares:
                 self.merge(tensor, op.output)
 
-    def _demand(self, tensor: Tensor, seen: Distribution) -> Demand:
+    def _constraint(self, tensor: Tensor, seen: Distribution) -> RangeConstraint:
         is_output = tensor in self._outputs
         ranked = any(op.is_a("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
@@ -204,9 +221,9 @@ class _Groups:
         # Clipping just past a threshold looks free, and then rounding puts the end of the range on its other side.
         whole = is_output or not types.isdisjoint(_STEPS)
         factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
-        if is_output and not tensor.span:
+        if is_output and not tensor.is_score:
             seen = without_idle_tails(seen)
-        return Demand(seen, chain, whole, whole or ranked or steep, tensor.span, relative=factor)
+        return RangeConstraint(seen, chain, whole, whole or ranked or steep, tensor.logit_range, relative=factor)
 
 
 def _holds(outer: _Group, inner: _Group) -> bool:

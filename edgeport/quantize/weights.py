@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeport.graph import ABSENT, Array, Op, Quant, Tensor, data_input
-from edgeport.quantize.moments import Moments, as_matrix, from_matrix
-from edgeport.quantize.rounding import Rounder
-from edgeport.quantize.sharing import Format
+from edgeport.quantize.observers import Moments
+from edgeport.quantize.sharing import QuantSpec
 
+_BLOCK = 96
+_DAMPING = 0.01
+_DAMPING_PER_MISSING_ROW = 0.1
 _LARGEST_BIAS = 2.0**30
 _SMALLEST_MULTIPLIER = 2.0**-30
 _EVEN_CHANNELS = 3.0
@@ -24,6 +26,18 @@ class Weights:
     quant: Quant
     biases: dict[Op, Array]
     """Real values for each operator that uses the weights. They make up for the mean error of rounding."""
+
+
+def as_matrix(op: Op, weights: Array) -> Array:
+    """An operator's weights as [groups, outputs, depth], in the order of `patches`."""
+    if op.type == "DEPTHWISE_CONV_2D":
+        return weights.reshape(-1, weights.shape[3]).T.reshape(op.inputs[0].shape[3], -1, weights[..., 0].size)
+    return weights.reshape(1, len(weights), -1)
+
+
+def from_matrix(op: Op, matrix: Array) -> Array:
+    rows = matrix.reshape(-1, matrix.shape[2])
+    return np.ascontiguousarray(rows.T if op.type == "DEPTHWISE_CONV_2D" else rows).reshape(op.inputs[1].shape)
 
 
 def bias_of(op: Op) -> Array:
@@ -41,16 +55,16 @@ def lies_on_grid(op: Op) -> bool:
     return bool(np.abs(steps - np.rint(steps)).mean() < 0.01)
 
 
-class Layer:
+class WeightLayer:
     """One weight tensor and the operators that use it."""
 
-    def __init__(self, ops: Sequence[Op], formats: Mapping[Tensor, Format], moments: Moments | None) -> None:
+    def __init__(self, ops: Sequence[Op], specs: Mapping[Tensor, QuantSpec], moments: Moments | None) -> None:
         self.ops = ops
         self.tensor = ops[0].inputs[1]
         self.name = self.tensor.name
         self.matrix = as_matrix(ops[0], self.tensor.value)
         self.biases = {op: bias_of(op) for op in ops}
-        self._floor = np.max([_smallest_scales(op, formats) for op in ops], axis=0).reshape(self.matrix.shape[:2])
+        self._floor = np.max([_smallest_scales(op, specs) for op in ops], axis=0).reshape(self.matrix.shape[:2])
         self._mean = None if moments is None else moments.mean
         self._rounder = Rounder(moments)
         self._latest: tuple[Array, Array, Array] | None = None
@@ -91,9 +105,50 @@ class Layer:
         return Weights(values, quant, {user: bias + shift for user, bias in self.biases.items()})
 
 
-def _smallest_scales(op: Op, formats: Mapping[Tensor, Format]) -> Array:
+def _smallest_scales(op: Op, specs: Mapping[Tensor, QuantSpec]) -> Array:
     """Below these, a nearly dead channel's bias would overflow or its output multiplier vanish."""
-    source = formats.get(data_input(op))
+    source = specs.get(data_input(op))
     input_scale = source.quant.scale if source else 1.0
-    for_multiplier = _SMALLEST_MULTIPLIER * formats[op.output].quant.scale / input_scale
+    for_multiplier = _SMALLEST_MULTIPLIER * specs[op.output].quant.scale / input_scale
     return np.asarray(np.maximum(np.abs(bias_of(op)).astype(np.float64) / input_scale / _LARGEST_BIAS, for_multiplier))
+
+
+class Rounder:
+    """Rounds one input column at a time, and moves each error onto later columns whose inputs correlate with it.
+
+    This is Babai's nearest-plane method under the inputs' covariance. Without one it rounds to nearest.
+    """
+
+    def __init__(self, moments: Moments | None) -> None:
+        self._feedback = None
+        covariance = None if moments is None else moments.covariance
+        if moments is None or covariance is None:
+            return
+        depth = covariance.shape[1]
+        variance = np.diagonal(covariance, axis1=1, axis2=2).copy()
+        # The strongest inputs go first, while the most columns remain to make up for their errors.
+        self._order = np.argsort(-variance.sum(axis=0), kind="stable")
+        # Few rows give a covariance that is mostly chance, so they are trusted less.
+        damping = (_DAMPING + _DAMPING_PER_MISSING_ROW * depth / moments.count) * variance.mean(axis=1) + 1e-20
+        backwards = self._order[::-1]
+        covariance = covariance[:, backwards[:, None], backwards]
+        covariance[:, np.arange(depth), np.arange(depth)] += damping[:, None]
+        lower = np.linalg.cholesky(covariance)
+        lower /= np.diagonal(lower, axis1=1, axis2=2).copy()[:, None, :]
+        self._feedback = np.ascontiguousarray(lower[:, ::-1, ::-1].transpose(0, 2, 1))
+
+    def __call__(self, steps: Array) -> Array:
+        """`steps` is [groups, outputs, depth]: weights in units of their scale."""
+        if self._feedback is None:
+            return np.asarray(np.clip(np.rint(steps), -127, 127), np.int8)
+        wanted = np.ascontiguousarray(steps[:, :, self._order].transpose(0, 2, 1), np.float32)
+        rounded, errors = np.empty_like(wanted), np.empty_like(wanted)
+        for start in range(0, wanted.shape[1], _BLOCK):
+            block = slice(start, start + _BLOCK)
+            adjusted = wanted[:, block] + self._feedback[:, block, :start] @ errors[:, :start]
+            for offset in range(adjusted.shape[1]):
+                column = start + offset
+                carried = self._feedback[:, column, None, start:column] @ errors[:, start:column]
+                rounded[:, column] = np.rint(adjusted[:, offset] + carried[:, 0]).clip(-127, 127)
+                errors[:, column] = wanted[:, column] - rounded[:, column]
+        return rounded.transpose(0, 2, 1)[:, :, np.argsort(self._order)].astype(np.int8)

@@ -132,5 +132,5 @@ class Editor(Builder):
 def inherit(heir: Tensor, tensor: Tensor) -> Tensor:
     """Hand what quantization should know about some values to another tensor that holds them."""
     if not heir.is_constant:
-        heir.quant, heir.span = heir.quant or tensor.quant, heir.span or tensor.span
+        heir.quant, heir.logit_range = heir.quant or tensor.quant, heir.logit_range or tensor.logit_range
     return heir

@@ -13,7 +13,7 @@ import numpy as np
 from edgeport.errors import OverBudget
 from edgeport.graph import Array
 from edgeport.options import Options
-from edgeport.quantize import Layer
+from edgeport.quantize import WeightLayer
 from edgeport.search.equivalent import best_variant
 from edgeport.search.evaluate import Candidate, Evaluator
 
@@ -66,7 +66,7 @@ def within_flash_budget(evaluate: Evaluator, finest: Candidate, options: Options
     return best
 
 
-def _steps(unit_steps: Mapping[Layer, Array], price: float) -> dict[Layer, Array]:
+def _steps(unit_steps: Mapping[WeightLayer, Array], price: float) -> dict[WeightLayer, Array]:
     """Each layer's weight steps at a price of 2 ** `price`. `unit_steps` are those at a price of 1."""
     steps = {}
     for layer, unit_step in unit_steps.items():
@@ -75,7 +75,7 @@ def _steps(unit_steps: Mapping[Layer, Array], price: float) -> dict[Layer, Array
     return steps
 
 
-def _estimated_bytes(steps: Mapping[Layer, Array]) -> float:
+def _estimated_bytes(steps: Mapping[WeightLayer, Array]) -> float:
     """The entropy of the weights, if each channel's follow a Laplace distribution."""
     bits = 0.0
     for layer, step in steps.items():
@@ -83,7 +83,7 @@ def _estimated_bytes(steps: Mapping[Layer, Array]) -> float:
     return bits / 8
 
 
-def _price_for(unit_steps: Mapping[Layer, Array], size: float) -> float:
+def _price_for(unit_steps: Mapping[WeightLayer, Array], size: float) -> float:
     low, high = _LOWEST_PRICE, _HIGHEST_PRICE
     for _ in range(20):
         middle = (low + high) / 2

@@ -24,7 +24,7 @@ def test_yolov8_is_cut_at_its_last_convolutions(tmp_path, classes, options):
         for width in (4 * options.get("bins", 16), classes)
     ]
     assert {op.type for op in network.graph.ops} <= {"CONV_2D", "PAD"}
-    assert [output.span for output in network.graph.outputs[:2]] == [None, (-10, 4)]
+    assert [output.logit_range for output in network.graph.outputs[:2]] == [None, (-10, 4)]
     table, rows = own_outputs(model, image)[0][0].T, rows_of(network.graph, network.head, image)
     np.testing.assert_allclose(rows.boxes, corners_of(table), atol=2e-3)
     np.testing.assert_allclose(rows.scores, table[:, 4:], atol=1e-5)

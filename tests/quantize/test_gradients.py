@@ -7,8 +7,8 @@ from edgeport.graph import Builder
 from edgeport.quantize import Quantizer, Recipe, quantize
 from edgeport.quantize.gradients import Gradients
 from edgeport.quantize.layer_errors import layer_errors
-from edgeport.quantize.ranges import covered
-from edgeport.quantize.tally import Tally
+from edgeport.quantize.observers import HistogramObserver
+from edgeport.quantize.ranges import real_range
 from edgeport.runtime import Runner
 from tests.quantize.harness import conv, decibels, normal, samples_for
 from tests.quantize.test_operators import ENDINGS, LAYERS, build
@@ -79,7 +79,9 @@ def test_large_values_that_nothing_depends_on_are_clipped():
     graph = with_a_loud_idle_channel()
     samples = samples_for(graph)
     weighed, alike = (quantize(graph, samples, Recipe(equalise=False, gradient_samples=count)) for count in (16, 0))
-    assert covered(weighed.ops[0].output.quant, "int8")[1] < 20 < 200 < covered(alike.ops[0].output.quant, "int8")[1]
+    assert (
+        real_range(weighed.ops[0].output.quant, "int8")[1] < 20 < 200 < real_range(alike.ops[0].output.quant, "int8")[1]
+    )
     assert decibels(graph, weighed, samples) > decibels(graph, alike, samples) + 10
 
 
@@ -88,12 +90,12 @@ def test_the_few_samples_with_an_object_set_the_range_of_boxes():
     b, rng = Builder(), np.random.default_rng(0)
     x = b.input("x", (1, 8, 8, 2))
     scores, boxes = b.conv(x, np.float32([[[[1.01, 0]]]])), b.conv(x, np.float32([[[[0, 1.01]]]]))
-    scores.span = (-10, 4)
+    scores.logit_range = (-10, 4)
     samples = [[normal(rng, 1, 8, 8, 2) * np.float32([0, 100]) - np.float32([30, 0])] for _ in range(120)]
     for index in (13, 58, 101):
         samples[index][0][0, 2] = normal(rng, 8, 2)
     objects = np.array([samples[index][0][0, 2, :, 1] for index in (13, 58, 101)])
-    low, high = covered(quantize(b.graph(scores, boxes), samples).outputs[1].quant, "int8")
+    low, high = real_range(quantize(b.graph(scores, boxes), samples).outputs[1].quant, "int8")
     assert -10 < low < objects.min() < objects.max() < high < 10
 
 
@@ -107,9 +109,9 @@ def test_a_layers_error_leaves_out_what_was_clipped_because_nothing_depends_on_i
 def test_an_activations_distribution_follows_from_its_inputs():
     graph = build(LAYERS["silu"])
     before, after = graph.ops[0].output, graph.outputs[0]
-    runner, tally = Runner(graph, [before, after]), Tally(graph, [before, after])
+    runner, observer = Runner(graph, [before, after]), HistogramObserver(graph, [before, after])
     inputs, results = map(np.array, zip(*(runner(*sample) for sample in samples_for(graph)), strict=True))
-    tally.add({before: inputs})
-    seen = tally.distributions()[after]
+    observer.add({before: inputs})
+    seen = observer.distributions()[after]
     np.testing.assert_allclose([seen.low, seen.high], [results.min(), results.max()], rtol=1e-3)
     np.testing.assert_allclose(np.average(seen.values, weights=seen.counts), results.mean(), rtol=0.01)

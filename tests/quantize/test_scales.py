@@ -2,12 +2,12 @@ import numpy as np
 
 from edgeport.graph import Builder
 from edgeport.quantize import Recipe, quantize
-from edgeport.quantize.ranges import covered
+from edgeport.quantize.ranges import real_range
 from tests.quantize.harness import conv, decibels, normal, quantized_well, samples_for
 
 
 def range_of(tensor):
-    return covered(tensor.quant, tensor.dtype)
+    return real_range(tensor.quant, tensor.dtype)
 
 
 def test_a_concatenation_shares_its_scale_without_rescaling():
@@ -33,7 +33,7 @@ def test_what_silu_flattens_is_clipped():
     weights = normal(rng, 8, 1, 1, 4)
     graph = b.graph(conv(b, rng, b.silu(b.conv(x, weights, np.float32([-60] + [0] * 7))), 4))
     samples = samples_for(graph)
-    searched, plain = quantize(graph, samples), quantize(graph, samples, Recipe(caution=None))
+    searched, plain = quantize(graph, samples), quantize(graph, samples, Recipe(clip_penalty=None))
     assert range_of(searched.ops[0].output)[0] > -10 > -60 > range_of(plain.ops[0].output)[0]
     assert decibels(graph, searched, samples) > decibels(graph, plain, samples) + 6
 
@@ -41,7 +41,7 @@ def test_what_silu_flattens_is_clipped():
 def test_a_rare_high_logit_survives_and_a_span_sets_the_floor():
     b = Builder()
     logits = b.op("MUL", b.input("x", (1, 32, 32, 4)), 10.0)
-    logits.span = (-10, 4)
+    logits.logit_range = (-10, 4)
     samples = [[-np.abs(x)] for (x,) in samples_for(b.graph(logits))]
     np.testing.assert_allclose(range_of(quantize(b.graph(logits), samples).outputs[0]), (-10, 4), atol=0.05)
     samples[3][0][0, 0, 0, 0] = 0.9

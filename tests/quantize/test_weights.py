@@ -3,7 +3,8 @@ import pytest
 
 from edgeport.graph import Builder
 from edgeport.quantize import Quantizer, Recipe, quantize
-from edgeport.quantize.moments import as_matrix, patches
+from edgeport.quantize.observers import patches
+from edgeport.quantize.weights import as_matrix
 from edgeport.runtime import Runner
 from tests.quantize.harness import conv, decibels, normal, samples_for
 
@@ -35,7 +36,7 @@ def test_compensated_rounding_beats_nearest_on_unseen_samples():
 
 def test_bias_correction_removes_the_mean_error():
     corrected = coarse_decibels(Recipe(compensated_depth=0), offset=2)
-    assert corrected > coarse_decibels(Recipe(correct_bias=False, drift_samples=0), offset=2) + 6
+    assert corrected > coarse_decibels(Recipe(correct_bias=False, correction_samples=0), offset=2) + 6
 
 
 def test_equalisation_is_exact_and_rescues_weak_channels():
@@ -74,7 +75,7 @@ def test_drift_from_flat_inputs_is_taken_out_of_the_bias():
     graph = b.graph(b.conv(b.input("x", (1, 8, 8, 8)), weights))
     levels = normal(rng, 8)
     samples = [[x * np.float32([9] + [0.005] * 7) + levels] for (x,) in samples_for(graph)]
-    corrected, plain = (quantize(graph, samples, Recipe(drift_samples=n, gradient_samples=0)) for n in (16, 0))
+    corrected, plain = (quantize(graph, samples, Recipe(correction_samples=n, gradient_samples=0)) for n in (16, 0))
     assert decibels(graph, corrected, samples) > decibels(graph, plain, samples) + 6
 
 

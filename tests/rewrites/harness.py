@@ -84,7 +84,7 @@ def int8_of(graph):
     return quantize(
         graph,
         [noise(graph)],
-        Recipe(caution=None, equalise=False, correct_bias=False, drift_samples=0, compensated_depth=0),
+        Recipe(clip_penalty=None, equalise=False, correct_bias=False, correction_samples=0, compensated_depth=0),
     )
 
 

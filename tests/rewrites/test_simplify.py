@@ -230,11 +230,11 @@ def test_sources_scales_and_spans_survive():
     x.quant = Quant.of(0.05, -128)
     n.sources = ("head",)
     y = n.onnx_conv(x)
-    y.span = (-10.0, 4.0)
+    y.logit_range = (-10.0, 4.0)
     first, second = channels_last_outputs(simplify(channels_last(n.graph(y)))).ops
     assert (set(first.sources), second.sources) == ({"conv", "norm"}, ("head",))
     assert first.label == "conv"
-    assert (first.output.quant, second.output.span) == (x.quant, y.span)
+    assert (first.output.quant, second.output.logit_range) == (x.quant, y.logit_range)
 
 
 def test_trained_weight_scales_follow_a_folded_factor():

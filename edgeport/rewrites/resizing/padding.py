@@ -37,7 +37,7 @@ def repad(op: Op, writer: Op | None, sizes: Sizes) -> list[Op]:
     else:
         padded = build.pad(source, amounts.tolist())
     # Like every tensor, it has the old size until all new ones are known.
-    padded.shape, padded.quant, padded.span = x.shape, x.quant, x.span
+    padded.shape, padded.quant, padded.logit_range = x.shape, x.quant, x.logit_range
     sizes.record(
         padded, [(Factor(*pair),) for pair in zip(x.shape, (change.sum(axis=1) + shape).tolist(), strict=True)]
     )

@@ -21,7 +21,7 @@ def merge_duplicates(graph: Graph) -> bool:
         op.inputs = [twins.get(tensor, tensor) for tensor in op.inputs]
         if op.extra or not outputs.isdisjoint(op.outputs):
             continue
-        results = tuple((tensor.shape, tensor.dtype, tensor.quant, tensor.span) for tensor in op.outputs)
+        results = tuple((tensor.shape, tensor.dtype, tensor.quant, tensor.logit_range) for tensor in op.outputs)
         key = op.type, repr(sorted(op.options.items())), tuple(map(_identity, op.inputs)), results
         if (earlier := first.setdefault(key, op)) is not op and is_pure(op):
             twins.update(zip(op.outputs, earlier.outputs, strict=True))

@@ -10,10 +10,8 @@ import numpy as np
 from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.progress import Progress
 from edgeport.quantize.gradients import Gradients
-from edgeport.quantize.histogram import Distribution
-from edgeport.quantize.limits import FLATTEST_SOFTMAX
-from edgeport.quantize.moments import Moments, patches
-from edgeport.quantize.tally import Tally
+from edgeport.quantize.observers import Distribution, HistogramObserver, Moments, patches
+from edgeport.quantize.operators import FLATTEST_SOFTMAX
 from edgeport.runtime import Runner, side_threads
 
 Samples = Sequence[list[Array]]
@@ -104,16 +102,16 @@ def gather(
     About `weighed` of the samples also show what an error in each value costs.
     """
     weighed = min(weighed, weighed * _GRADIENT_VALUES // largest_activation(graph))
-    tally, gradients = Tally(graph, tensors), Gradients(graph) if weighed else None
+    observer, gradients = HistogramObserver(graph, tensors), Gradients(graph) if weighed else None
     moments = {op.inputs[1]: Moments(with_covariance) for op, (_, with_covariance) in layers.items()}
-    observed = [*tally.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
+    observed = [*observer.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
     softmaxes = (op.output for op in graph.ops if op.type == "SOFTMAX" and op.output.is_float)
     peaks = {tensor: (1.0, 0.0) for tensor in softmaxes if tensor.shape[-1] * FLATTEST_SOFTMAX > 1}
     observed += peaks
     rng = np.random.default_rng(0)
     done, pick = 0, _Picker(weighed, len(samples))
     for count, values in _observe(graph, list(dict.fromkeys(observed)), samples):
-        tally.add(values)
+        observer.add(values)
         for tensor, (least, most) in peaks.items():
             rows = values[tensor].max(axis=-1)
             peaks[tensor] = min(least, float(rows.min())), max(most, float(rows.max()))
@@ -121,11 +119,11 @@ def gather(
             stands_for = np.array([pick(float(stake)) for stake in np.broadcast_to(gradients.stakes(values), count)])
             if picked := np.flatnonzero(stands_for).tolist():
                 some = values if len(picked) == count else {tensor: stack[picked] for tensor, stack in values.items()}
-                tally.weigh(some, gradients(some, rng), stands_for[picked])
+                observer.weigh(some, gradients(some, rng), stands_for[picked])
         for op, (wanted, _) in layers.items():
             share = -(-wanted * count // len(samples))
             moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))
         done += count
         progress("Calibrating", done, len(samples))
     flat = {tensor: most for tensor, (least, most) in peaks.items() if least < FLATTEST_SOFTMAX}
-    return Statistics(tally.distributions(), moments, flat)
+    return Statistics(observer.distributions(), moments, flat)

@@ -12,12 +12,12 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
 from edgeport.progress import Progress
-from edgeport.quantize.adjoints import is_unclamped
 from edgeport.quantize.apply import apply
+from edgeport.quantize.calibration import Samples, largest_activation, some_of
 from edgeport.quantize.operators import has_weights, only_moves
-from edgeport.quantize.sharing import Format
-from edgeport.quantize.statistics import Samples, largest_activation, some_of
-from edgeport.quantize.weights import Layer
+from edgeport.quantize.sharing import QuantSpec
+from edgeport.quantize.vjp import is_unclamped
+from edgeport.quantize.weights import WeightLayer
 from edgeport.runtime import Runner, side_threads
 
 _VALUES = 2**19
@@ -30,10 +30,10 @@ Values = dict[Tensor, list[Array]]
 """Each live tensor's value for each sample."""
 
 
-def correct_drift(
+def correct_biases(
     graph: Graph,
-    formats: Mapping[Tensor, Format],
-    layers: Sequence[Layer],
+    specs: Mapping[Tensor, QuantSpec],
+    layers: Sequence[WeightLayer],
     samples: Samples,
     count: int,
     progress: Progress,
@@ -44,7 +44,7 @@ def correct_drift(
         return
     exact = {tensor: [sample[index] for sample in chosen] for index, tensor in enumerate(graph.inputs)}
     stored = {
-        tensor: [formats[tensor].quant.quantize(value) for value in values] if tensor in formats else values
+        tensor: [specs[tensor].quant.quantize(value) for value in values] if tensor in specs else values
         for tensor, values in exact.items()
     }
     layer_of = {op: layer for layer in layers for op in layer.ops}
@@ -61,11 +61,11 @@ def correct_drift(
                 coming = pool.submit(_run, stages[done], stages[done], dict(exact), len(chosen))
             if layer := layer_of.get(op):
                 if (source := data_input(op)) in stored and not only_moves(op):
-                    given = (formats[source].quant.dequantize(value) for value in stored[source])
-                    one_sided = bool(op.output.span) or any(reader.type in _ONE_SIDED for reader in readers[op.output])
+                    given = (specs[source].quant.dequantize(value) for value in stored[source])
+                    one_sided = op.output.is_score or any(reader.type in _ONE_SIDED for reader in readers[op.output])
                     layer.biases[op] = layer.biases[op] + _mean_error(op, exact[op.output], given, one_sided)
                 weights = {layer.tensor: layer.quantize()}
-            stored |= _run(stage, apply(stage, formats, weights, "int8"), stored, len(chosen))
+            stored |= _run(stage, apply(stage, specs, weights, "int8"), stored, len(chosen))
             for tensor in (*stage.inputs, *stage.outputs):
                 if last_use[tensor] is stage:
                     del exact[tensor], stored[tensor]

@@ -2,13 +2,14 @@
 
 from collections import ChainMap
 
-from edgeport.graph import Graph, Op
+from edgeport.graph import Array, Graph, Op
 from edgeport.graph.chains import Chain, chain_from
-from edgeport.graph.ops import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE, UNARY
 from edgeport.quantize.operators import activations_of
+from edgeport.runtime import Runner
 
 
-def curves_of(graph: Graph) -> list[Chain]:
+def table_chains(graph: Graph) -> list[Chain]:
     """The longest chains, without overlap. Unlike an activation's, their input may have other readers."""
     readers, outputs = graph.consumers(), set(graph.outputs)
     chains, taken = [], set[Op]()
@@ -24,3 +25,23 @@ def curves_of(graph: Graph) -> list[Chain]:
                 taken.update(chain.ops)
                 break
     return chains
+
+
+def activation_chains(graph: Graph) -> list[Chain]:
+    """The float graph's activation functions. No two share an operator."""
+    readers, outputs = graph.consumers(), set(graph.outputs)
+    chains, taken = [], set[Op]()
+    for op in graph.ops:
+        if op in taken or len(sources := activations_of(op.inputs)) != 1:
+            continue
+        chain = chain_from(sources[0], readers, outputs) or (Chain(sources[0], (op,)) if op.type in UNARY else None)
+        if chain and all(member.output.is_float for member in chain.ops):
+            chains.append(chain)
+            taken.update(chain.ops)
+    return chains
+
+
+def chain_results(chain: Chain, values: Array) -> list[Array]:
+    """What each of its operators makes of these inputs."""
+    graph = chain.as_graph(len(values))
+    return Runner(graph, [op.output for op in graph.ops], kernels="reference")(values)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
+from edgeport.graph.ops import Gradient, operator_of
 from edgeport.graph.shapes import same_padding, window
-from edgeport.quantize.operators import MOVES, activations_of, has_weights
+from edgeport.quantize.operators import activations_of, has_weights
 from edgeport.runtime import Runner
 
 Values = Mapping[Tensor, Array]
@@ -20,19 +21,19 @@ _EXACT_INDICES = 2**24
 
 
 @dataclass(frozen=True)
-class Adjoint:
+class Vjp:
     step: Step
     needs: Sequence[Tensor] = ()
     """The activations whose values `step` reads."""
 
 
-def adjoint_of(op: Op) -> Adjoint | None:
-    rule = _RULES.get(op.type) or (_moved if op.type in MOVES else None)
-    if rule is None or len(op.outputs) != 1 or not op.output.is_float or not (linear := rule(op)):
+def vjp_of(op: Op) -> Vjp | None:
+    rule = operator_of(op).gradient
+    if rule is None or len(op.outputs) != 1 or not op.output.is_float or not (linear := _RULES[rule](op)):
         return None
     if op.activation == "NONE":
         return linear
-    return Adjoint(
+    return Vjp(
         lambda gradient, values: linear.step(gradient * is_unclamped(op, values[op.output]), values),
         (*linear.needs, op.output),
     )
@@ -44,7 +45,7 @@ def is_unclamped(op: Op, results: Array) -> Array:
     return np.asarray((results > low) & (results < high))
 
 
-def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], needs: Sequence[Tensor] = ()) -> Adjoint:
+def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], needs: Sequence[Tensor] = ()) -> Vjp:
     """`share` gives what one tap of the window sends back from every result."""
     source = op.inputs[0]
 
@@ -54,7 +55,7 @@ def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], n
             total[inputs] += share(gradient, values, tap)[results]
         return {source: total}
 
-    return Adjoint(step, needs)
+    return Vjp(step, needs)
 
 
 def _taps(
@@ -83,16 +84,16 @@ def _along_channels(gradient: Array, matrix: Array) -> Array:
     return np.asarray(gradient.reshape(-1, len(matrix)) @ matrix).reshape(*gradient.shape[:-1], -1)
 
 
-def _convolution(op: Op) -> Adjoint | None:
+def _convolution(op: Op) -> Vjp | None:
     if not has_weights(op) or op.inputs[1].shape[3] != op.inputs[0].shape[3]:
         return None
     weights = op.inputs[1].value
     if op.inputs[0].shape[1:3] == op.output.shape[1:3] and weights.shape[1:3] == (1, 1):
-        return Adjoint(lambda gradient, _: {op.inputs[0]: _along_channels(gradient, weights[:, 0, 0])})
+        return Vjp(lambda gradient, _: {op.inputs[0]: _along_channels(gradient, weights[:, 0, 0])})
     return _windows(op, lambda gradient, _, tap: _along_channels(gradient, weights[:, *tap]))
 
 
-def _depthwise(op: Op) -> Adjoint | None:
+def _depthwise(op: Op) -> Vjp | None:
     def share(gradient: Array, _: Values, tap: tuple[int, int]) -> Array:
         product: Array = gradient * op.inputs[1].value[0, *tap]
         channels = op.inputs[0].shape[3]
@@ -101,7 +102,7 @@ def _depthwise(op: Op) -> Adjoint | None:
     return _windows(op, share) if has_weights(op) else None
 
 
-def _transpose_conv(op: Op) -> Adjoint | None:
+def _transpose_conv(op: Op) -> Vjp | None:
     source = data_input(op)
 
     def step(gradient: Array, _: Values) -> Values:
@@ -110,24 +111,24 @@ def _transpose_conv(op: Op) -> Adjoint | None:
             total[inputs] += _along_channels(gradient[results], op.inputs[1].value[:, *tap])
         return {source: total}
 
-    return Adjoint(step) if has_weights(op) else None
+    return Vjp(step) if has_weights(op) else None
 
 
-def _dense(op: Op) -> Adjoint | None:
+def _dense(op: Op) -> Vjp | None:
     def step(gradient: Array, _: Values) -> Values:
         return {op.inputs[0]: _along_channels(gradient, op.inputs[1].value).reshape(-1, *op.inputs[0].shape)}
 
-    return Adjoint(step) if has_weights(op) else None
+    return Vjp(step) if has_weights(op) else None
 
 
-def _average_pool(op: Op) -> Adjoint:
+def _average_pool(op: Op) -> Vjp:
     counts = np.zeros((1, *op.output.shape[:3], 1), np.float32)
     for _, results, _ in _taps(op, op.inputs[0], op.output):
         counts[results] += 1
     return _windows(op, lambda gradient, *_: gradient / counts)
 
 
-def _max_pool(op: Op) -> Adjoint:
+def _max_pool(op: Op) -> Vjp:
     source = op.inputs[0]
 
     def step(gradient: Array, values: Values) -> Values:
@@ -138,7 +139,7 @@ def _max_pool(op: Op) -> Adjoint:
             left[results] -= taken
         return {source: total}
 
-    return Adjoint(step, (source, op.output))
+    return Vjp(step, (source, op.output))
 
 
 def _operand(tensor: Tensor, rank: int, values: Values) -> Array:
@@ -163,36 +164,36 @@ def _to_operands(op: Op, *gradients: Callable[[], Array]) -> Values:
     return found
 
 
-def _sum(op: Op) -> Adjoint:
-    return Adjoint(lambda g, _: _to_operands(op, lambda: g, lambda: g if op.type == "ADD" else -g))
+def _sum(op: Op) -> Vjp:
+    return Vjp(lambda g, _: _to_operands(op, lambda: g, lambda: g if op.type == "ADD" else -g))
 
 
-def _product(op: Op) -> Adjoint:
+def _product(op: Op) -> Vjp:
     def step(gradient: Array, values: Values) -> Values:
         left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
         return _to_operands(op, lambda: gradient * right, lambda: gradient * left)
 
-    return Adjoint(step, activations_of(op.inputs))
+    return Vjp(step, activations_of(op.inputs))
 
 
-def _extreme(op: Op) -> Adjoint:
+def _extreme(op: Op) -> Vjp:
     def step(gradient: Array, values: Values) -> Values:
         left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
         takes_left = left > right if op.type == "MAXIMUM" else left < right
         return _to_operands(op, lambda: gradient * takes_left, lambda: gradient * ~takes_left)
 
-    return Adjoint(step, activations_of(op.inputs))
+    return Vjp(step, activations_of(op.inputs))
 
 
-def _prelu(op: Op) -> Adjoint | None:
+def _prelu(op: Op) -> Vjp | None:
     def step(gradient: Array, values: Values) -> Values:
         return {source: np.where(values[source] > 0, gradient, gradient * slopes.value)}
 
     source, slopes = op.inputs
-    return Adjoint(step, (source,)) if slopes.is_constant and source.shape == op.output.shape else None
+    return Vjp(step, (source,)) if slopes.is_constant and source.shape == op.output.shape else None
 
 
-def _matmul(op: Op) -> Adjoint:
+def _matmul(op: Op) -> Vjp:
     def turned(array: Array, option: str) -> Array:
         return array.mT if op.options.get(option) else array
 
@@ -204,40 +205,40 @@ def _matmul(op: Op) -> Adjoint:
             lambda: turned(turned(left, "adj_x").mT @ gradient, "adj_y"),
         )
 
-    return Adjoint(step, activations_of(op.inputs))
+    return Vjp(step, activations_of(op.inputs))
 
 
-def _softmax(op: Op) -> Adjoint:
+def _softmax(op: Op) -> Vjp:
     def step(gradient: Array, values: Values) -> Values:
         weighted = gradient * values[op.output]
         centred = weighted - values[op.output] * weighted.sum(axis=-1, keepdims=True)
         return {op.inputs[0]: op.options.get("beta", 1.0) * centred}
 
-    return Adjoint(step, (op.output,))
+    return Vjp(step, (op.output,))
 
 
-def _reduction(op: Op) -> Adjoint:
+def _reduction(op: Op) -> Vjp:
     source = op.inputs[0]
     axes = op.inputs[1].value % len(source.shape)
     kept = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
     share = op.output.size / source.size if op.type == "MEAN" else 1.0
-    return Adjoint(lambda g, _: {source: np.broadcast_to(share * g.reshape(-1, *kept), (len(g), *source.shape))})
+    return Vjp(lambda g, _: {source: np.broadcast_to(share * g.reshape(-1, *kept), (len(g), *source.shape))})
 
 
-def _concatenation(op: Op) -> Adjoint:
+def _concatenation(op: Op) -> Vjp:
     axis = op.options.get("axis", 0) % len(op.output.shape)
     ends = np.cumsum([tensor.shape[axis] for tensor in op.inputs])[:-1]
-    return Adjoint(lambda g, _: _to_operands(op, *(part.view for part in np.split(g, ends, axis + 1))))
+    return Vjp(lambda g, _: _to_operands(op, *(part.view for part in np.split(g, ends, axis + 1))))
 
 
-def _reshape(op: Op) -> Adjoint:
-    return Adjoint(lambda gradient, _: {op.inputs[0]: gradient.reshape(-1, *op.inputs[0].shape)})
+def _reshape(op: Op) -> Vjp:
+    return Vjp(lambda gradient, _: {op.inputs[0]: gradient.reshape(-1, *op.inputs[0].shape)})
 
 
-def _moved(op: Op) -> Adjoint | None:
+def _moved(op: Op) -> Vjp | None:
     """The operator is run on its input's indices, which shows where each result came from."""
     source = data_input(op)
-    moves = not op.is_a("PADV2", "REDUCE_MAX", "REDUCE_MIN") and activations_of(op.inputs) == [source]
+    moves = activations_of(op.inputs) == [source]
     if not moves or source.size >= _EXACT_INDICES or not all(t is source or t.is_constant for t in op.inputs):
         return None
     (origins,) = Runner(Graph([source], [op.output], [op]), kernels="reference")(np.arange(1, source.size + 1))
@@ -247,28 +248,26 @@ def _moved(op: Op) -> Adjoint | None:
         sums = [np.bincount(origins, one.ravel(), source.size + 1)[1:] for one in gradient]
         return {source: np.array(sums, np.float32).reshape(-1, *source.shape)}
 
-    return Adjoint(step)
+    return Vjp(step)
 
 
-_RULES: dict[str, Callable[[Op], Adjoint | None]] = {
-    "ADD": _sum,
-    "AVERAGE_POOL_2D": _average_pool,
-    "BATCH_MATMUL": _matmul,
-    "CONCATENATION": _concatenation,
-    "CONV_2D": _convolution,
-    "DEPTHWISE_CONV_2D": _depthwise,
-    "FULLY_CONNECTED": _dense,
-    "MAXIMUM": _extreme,
-    "MAX_POOL_2D": _max_pool,
-    "MEAN": _reduction,
-    "MINIMUM": _extreme,
-    "MUL": _product,
-    "PRELU": _prelu,
-    "RESHAPE": _reshape,
-    # Near enough for weighing values.
-    "RESIZE_BILINEAR": lambda op: _moved(replace(op, type="RESIZE_NEAREST_NEIGHBOR")),
-    "SOFTMAX": _softmax,
-    "SUB": _sum,
-    "SUM": _reduction,
-    "TRANSPOSE_CONV": _transpose_conv,
+_RULES: dict[Gradient, Callable[[Op], Vjp | None]] = {
+    "add": _sum,
+    "average_pool": _average_pool,
+    # Nearest-neighbour's gradient is close enough for weighting errors.
+    "bilinear": lambda op: _moved(replace(op, type="RESIZE_NEAREST_NEIGHBOR")),
+    "concatenation": _concatenation,
+    "convolution": _convolution,
+    "dense": _dense,
+    "depthwise": _depthwise,
+    "extreme": _extreme,
+    "matmul": _matmul,
+    "max_pool": _max_pool,
+    "move": _moved,
+    "multiply": _product,
+    "prelu": _prelu,
+    "reduction": _reduction,
+    "reshape": _reshape,
+    "softmax": _softmax,
+    "transpose_conv": _transpose_conv,
 }

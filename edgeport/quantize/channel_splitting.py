@@ -16,8 +16,8 @@ import numpy as np
 from edgeport.graph import Array, Builder, Graph, Op, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.graph.ops import ELEMENTWISE
+from edgeport.quantize.calibration import Samples, some_of
 from edgeport.quantize.operators import has_weights
-from edgeport.quantize.statistics import Samples, some_of
 from edgeport.quantize.weights import bias_of
 from edgeport.runtime import Runner
 
@@ -37,7 +37,7 @@ class _Stretch:
     readers: list[Op]
 
 
-def separate(graph: Graph, samples: Samples) -> None:
+def split_channels(graph: Graph, samples: Samples) -> None:
     """Changes `graph` in place."""
     stretches = list(_stretches(graph))
     if not stretches:
