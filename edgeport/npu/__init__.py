@@ -1,6 +1,6 @@
 """Vela and table fusion. This package returns data and judges nothing."""
 
-from edgeport.npu.chains import chain_name, find_chains, has_one_type
+from edgeport.graph.chains import chain_name, find_chains, has_one_type
 from edgeport.npu.compiled import Compiled, Footprint, Layer, footprint_of
 from edgeport.npu.compiler import compile_graph, without_memory_plan
 from edgeport.npu.payload import MEMORY_INPUTS, all_ops, compiled_for, is_npu_op

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgeport.graph import Graph, Op, Tensor, schema
+from edgeport.graph.ops import WEIGHTED
 from edgeport.npu.payload import all_ops, is_npu_op
 
 _ALIGNMENT = 16
@@ -15,10 +16,8 @@ _NPU_STATE_WORDS = 6  # The kernel's data, and two scratch buffer handles
 
 _KERNEL_STATE_BYTES = 192
 """A CPU kernel's parsed options, and the constants that it prepares."""
-_STATELESS = {"RESHAPE", "TRANSPOSE"}
 _CHANNEL_BYTES = 12
 """A multiplier and a shift for each output channel of a layer on the CPU, and CMSIS-NN's sum of its weights."""
-_WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"}
 _LEAST_OVERHEAD = 1536
 """A margin for small models, since the records differ from one release of TFLM to the next."""
 
@@ -49,9 +48,9 @@ def _variable_bytes(ops: list[Op]) -> int:
 
 
 def _state_bytes(op: Op) -> int:
-    if is_npu_op(op) or op.type in _STATELESS:
+    if is_npu_op(op) or op.is_a("RESHAPE", "TRANSPOSE"):
         return 0
-    channels = op.output.shape[-1] if op.type in _WEIGHTED and op.output.shape else 0
+    channels = op.output.shape[-1] if op.type in WEIGHTED and op.output.shape else 0
     return _KERNEL_STATE_BYTES + _CHANNEL_BYTES * channels
 
 

@@ -1,21 +1,20 @@
-"""Compile a graph with Vela, with its elementwise chains fused into tables."""
+"""Compile a graph with Vela, with its elementwise chains fused into lookup tables."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from threading import Event
 
 from edgeport.errors import ModelError, UnreadableModel, VelaFailed
 from edgeport.graph import Graph, Op, Tensor, read_tflite, write_tflite
-from edgeport.graph.chains import Chain
+from edgeport.graph.chains import Chain, chain_name, find_chains
+from edgeport.graph.ops import op_types
 from edgeport.hardware import Target
 from edgeport.npu.arena import arena_bytes
-from edgeport.npu.chains import chain_name, find_chains
 from edgeport.npu.compiled import Compiled, Layer
 from edgeport.npu.estimates import Totals, read_layers, read_totals
+from edgeport.npu.lookup_tables import reference_table
 from edgeport.npu.payload import all_ops, constant_regions, is_npu_op
-from edgeport.npu.spacers import with_spacers, without_spacers
 from edgeport.npu.standins import StandIn, choose_stand_ins, unplaced, with_stand_ins, write_tables
-from edgeport.npu.tables import reference_table
 from edgeport.npu.vela import VelaRun, run_vela
 from edgeport.options import Optimise
 
@@ -46,8 +45,8 @@ def compile_graph(
     chains = find_chains(graph)
     tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
     lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
-    failed = {(chain, type) for chain in chains for type in ("GELU", "ELU") if legacy_core}  # It has neither.
-    spaced: set[Tensor] = set()
+    failed = {(chain, type) for chain in chains for type in op_types("GELU", "ELU") if legacy_core}  # It has neither.
+    separated: set[Tensor] = set()
     while True:
         stand_ins = choose_stand_ins(graph, tables, [chain for chain in chains if chain not in tables], failed)
         if len(stand_ins) < len(tables):
@@ -55,22 +54,22 @@ def compile_graph(
             tables = {stand_in.chain: stand_in.table for stand_in in stand_ins}
             continue
         fused = with_stand_ins(graph, stand_ins)
-        given = with_spacers(fused, spaced)
+        given = _with_barriers(fused, separated)
         run = run_vela(
             write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options, cancel or Event()
         )
         compiled, totals = _read_result(run)
-        layers = without_spacers(read_layers(run, given, compiled, target.accelerator), fused, spaced)
+        layers = _layers_without_barriers(read_layers(run, given, compiled, target.accelerator), fused, separated)
         regions = constant_regions(compiled)
         on_cpu = {stand_in.chain for stand_in in stand_ins if not layers[stand_in.op].on_npu}
         lost = unplaced(regions, stand_ins)
         refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
-        faulty = {op.output for op, layer in layers.items() if repair and layer.miscompiled} - spaced
+        faulty = {op.output for op, layer in layers.items() if repair and layer.miscompiled} - separated
         clash = repair and _NO_CHAINING not in options and any(layer.overwrites_table for layer in layers.values())
         if not (on_cpu or lost or refused or faulty or clash):
             break
         options = [*options, _NO_CHAINING] if clash else options
-        spaced |= faulty
+        separated |= faulty
         failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
         tables = {chain: table for chain, table in tables.items() if chain not in on_cpu} | refused
     model = write_tables(run.model, regions, stand_ins)
@@ -127,3 +126,32 @@ def _source_layers(graph: Graph, layers: dict[Op, Layer], stand_ins: Sequence[St
         for op in earlier:
             layers.setdefault(op, Layer(op, fused=table.fused, merged_into=table.merged_into or last))
     return [layers[op] for op in graph.ops]
+
+
+def _with_barriers(graph: Graph, results: Collection[Tensor]) -> Graph:
+    """Put a spacer before each operator that writes one of `results`."""
+    ops = []
+    for op in graph.ops:
+        if _needs_barrier(op, results):
+            x = op.inputs[0]
+            copy = Tensor(f"{x.name}/spacer", x.shape, x.dtype, quant=x.quant)
+            ops += [Op("MAXIMUM", [x, x], [copy]), replace(op, inputs=[copy, *op.inputs[1:]])]
+        else:
+            ops.append(op)
+    return replace(graph, ops=ops)
+
+
+def _layers_without_barriers(layers: Sequence[Layer], graph: Graph, results: Collection[Tensor]) -> dict[Op, Layer]:
+    """The layers of `_with_barriers(graph, results)` by operator of `graph`. A table runs in its spacer's pass."""
+    remaining = iter(layers)
+    joined = {}
+    for op in graph.ops:
+        joined[op] = first = next(remaining)
+        if _needs_barrier(op, results):
+            table = next(remaining)
+            joined[op] = replace(first, op=op, cycles=first.cycles + table.cycles, miscompiled=table.miscompiled)
+    return joined
+
+
+def _needs_barrier(op: Op, results: Collection[Tensor]) -> bool:
+    return bool(op.outputs) and op.output in results and op.inputs[0].dtype in ("int8", "uint8")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from edgeport.graph import Graph, unique_names
 from edgeport.npu.compiled import Layer
 from edgeport.npu.payload import all_ops, is_npu_op
-from edgeport.npu.spacers import AFFECTED_NPUS
 from edgeport.npu.vela import VelaRun
 
+_SMALLEST_NPUS = ("ethos-u55-32", "ethos-u55-64")
 _REFUSAL = re.compile(
     r"^Warning \(supported operators\) operator: \S+, ofm: '(.*)'\nReason: (.*(?:\n.+)*)", re.MULTILINE
 )
@@ -88,7 +88,7 @@ def _add_estimates(layers: list[Layer], database: str, accelerator: str) -> None
         layer.sram_bytes = max(layer.sram_bytes, int(row["staging_usage"]))
         layer.weight_bytes += int(details.get(row["id"], {}).get("weight_total_bytes") or 0)
     for member, first in groups.items():
-        if (passes.get(first), passes.get(member)) == ("Transpose", "LUT") and accelerator in AFFECTED_NPUS:
+        if (passes.get(first), passes.get(member)) == ("Transpose", "LUT") and accelerator in _SMALLEST_NPUS:
             owners[member].miscompiled = True
         if member in owners and first in owners and owners[member] is not owners[first] and not owners[member].cycles:
             owners[member].merged_into = owners[first].op

@@ -7,22 +7,23 @@ tables once, so a stand-in's table must differ from every table that is to hold 
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgeport.errors import FusionFailed
 from edgeport.graph import Array, Graph, Op
 from edgeport.graph.chains import Chain
+from edgeport.graph.ops import op_types
+from edgeport.graph.schema import OpType
+from edgeport.npu.lookup_tables import every_value, reference_table
 from edgeport.npu.payload import all_ops
-from edgeport.npu.tables import every_value, reference_table
 
 _ROUNDING = 2
 """How far Vela's own table for an operator may lie from the one that we predict."""
 
 _erfc = np.vectorize(math.erfc)
-_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+_FUNCTIONS: dict[OpType, Callable[[Array], Array]] = {
     "GELU": lambda x: x * 0.5 * _erfc(-x / math.sqrt(2)),
     "ELU": lambda x: np.where(x > 0, x, np.exp(x) - 1),
     "TANH": np.tanh,
@@ -32,27 +33,19 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "RSQRT": lambda x: 1 / np.sqrt(np.maximum(x, 0)),
 }
 """Operators whose tables Vela computes in floating point. For the others it follows the reference kernels."""
-_FIXED_POINT_TABLES = {"HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM"}
+_FIXED_POINT_TABLES = op_types("HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM")
 """The legacy core also makes a table of MUL and MAXIMUM."""
 
 
-@dataclass(frozen=True)
-class Kind:
-    """A choice of stand-in operator."""
-
-    type: str
-    options: dict[str, Any] = field(default_factory=dict)
-
-
 # A leaky ReLU's slope is ours to choose, which tells apart layers that have the same scales.
-KINDS = (
-    Kind("GELU"),
-    Kind("ELU"),
-    *(Kind("LEAKY_RELU", {"alpha": alpha}) for alpha in (0.3, -0.3, 0.7, -0.7, 0.05, -0.05, -2.0, 3.0)),
-    Kind("HARD_SWISH"),
-    Kind("TANH"),
-    Kind("EXP"),
-    Kind("LOG"),
+_CANDIDATES: tuple[tuple[OpType, dict[str, float]], ...] = (
+    ("GELU", {}),
+    ("ELU", {}),
+    *(("LEAKY_RELU", {"alpha": alpha}) for alpha in (0.3, -0.3, 0.7, -0.7, 0.05, -0.05, -2.0, 3.0)),
+    ("HARD_SWISH", {}),
+    ("TANH", {}),
+    ("EXP", {}),
+    ("LOG", {}),
 )
 
 
@@ -67,7 +60,7 @@ class StandIn:
 
 
 def choose_stand_ins(
-    graph: Graph, tables: dict[Chain, bytes], others: Sequence[Chain], failed: Collection[tuple[Chain, str]]
+    graph: Graph, tables: dict[Chain, bytes], others: Sequence[Chain], failed: Collection[tuple[Chain, OpType]]
 ) -> list[StandIn]:
     """A stand-in for each chain in `tables` that can have one, of a type that has not `failed` for it.
 
@@ -81,9 +74,9 @@ def choose_stand_ins(
     stand_ins = []
     for chain, table in tables.items():
         sources = tuple(dict.fromkeys(source for op in chain.ops for source in op.sources))
-        for kind in KINDS:
-            op = Op(kind.type, [chain.input], [chain.output], dict(kind.options), sources)
-            if (chain, kind.type) in failed or (predicted := _predict(op)) is None:
+        for type, options in _CANDIDATES:
+            op = Op(type, [chain.input], [chain.output], dict(options), sources)
+            if (chain, type) in failed or (predicted := _predict(op)) is None:
                 continue
             marker = predicted.tobytes()
             distances = np.abs((rivals - predicted.view(np.uint8)).view(np.int8).astype(int))

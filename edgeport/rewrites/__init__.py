@@ -11,7 +11,7 @@ from edgeport.graph import Graph
 from edgeport.hardware import Target
 from edgeport.rewrites import lowerings, simplifications
 from edgeport.rewrites.driver import run
-from edgeport.rewrites.lowerings.mixing import is_selection
+from edgeport.rewrites.lowerings.selection import is_selection
 from edgeport.rewrites.ports import channels_last, channels_last_outputs
 from edgeport.rewrites.preprocessing import build_in_preprocessing
 from edgeport.rewrites.resizing import resize

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
+from edgeport.graph.ops import OPERATORS, op_types, operator_of
 
-ARITHMETIC = ("ADD", "DIV", "MUL", "SUB")
+ARITHMETIC = op_types("ADD", "DIV", "MUL", "SUB")
 ACTIVATION_RANGES = {"NONE": (-inf, inf), "RELU": (0.0, inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
-CLAMPS = ("MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+CLAMPS = op_types("MAXIMUM", "MINIMUM") | {name for name, record in OPERATORS.items() if record.clamp}
 
 
 class Affine(NamedTuple):
@@ -52,8 +53,8 @@ def affine(op: Op) -> Affine | None:
 
 def clamp(op: Op) -> tuple[Tensor, float, float] | None:
     """The tensor that one of `CLAMPS` limits, and its bounds."""
-    if not op.is_a("MAXIMUM", "MINIMUM"):
-        return (op.inputs[0], *ACTIVATION_RANGES.get(op.type, (0.0, 1.0)))
+    if bounds := operator_of(op).clamp:
+        return (op.inputs[0], *bounds)
     if not (found := with_constant(op)) or found[1].min() != found[1].max():
         return None
     bound = float(found[1].min())

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from edgeport.graph import Builder, Graph, Op, Tensor, data_input
 from edgeport.graph.layout import image_shape
-from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, is_static
+from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, PADS, POOLS, is_static
 from edgeport.rewrites import simplifications, views
-from edgeport.rewrites.driver import run
-from edgeport.rewrites.editor import MOVES, inherit
+from edgeport.rewrites.driver import RESHAPE_OR_TRANSPOSE, inherit, run
 
 _TO_CHANNELS_FIRST = (0, 3, 1, 2)
 _TO_CHANNELS_LAST = (0, 2, 3, 1)
@@ -40,7 +39,7 @@ def _is_read_as_nhwc(x: Tensor, readers: Mapping[Tensor, list[Op]]) -> bool:
         for op in readers[tensor]:
             if op.type in CONVOLUTIONS | POOLS and data_input(op) is tensor:
                 return True
-            if op.type in ELEMENTWISE | {"MIRROR_PAD", "PAD", "PADV2"} and op.output not in seen:
+            if op.type in ELEMENTWISE | PADS and op.output not in seen:
                 seen.add(op.output)
                 reached.append(op.output)
     return False
@@ -63,7 +62,7 @@ def channels_last_outputs(graph: Graph) -> Graph:
 
 def _ends_channels_first(op: Op) -> bool:
     shape = op.output.shape
-    if op.type not in MOVES or len(shape) != 4 or not is_static(op):
+    if op.type not in RESHAPE_OR_TRANSPOSE or len(shape) != 4 or not is_static(op):
         return False
     if op.type == "TRANSPOSE" and views.permutation(op) == _TO_CHANNELS_FIRST:
         return True

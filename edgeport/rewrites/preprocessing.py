@@ -14,14 +14,14 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Builder, Graph, Op, Quant, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.graph.ops import is_static
+from edgeport.graph.ops import is_static, op_types
 from edgeport.graph.shapes import slice_ranges
 from edgeport.manifest import Preprocessing
 from edgeport.rewrites import lowerings, simplifications
 from edgeport.rewrites.driver import run
 from edgeport.rewrites.operands import ARITHMETIC, affine
 
-_FLIPS = ("GATHER", "REVERSE_V2", "STRIDED_SLICE")
+_FLIPS = op_types("GATHER", "REVERSE_V2", "STRIDED_SLICE")
 
 
 class _Normalisation(NamedTuple):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.graph import Graph, Op, data_input
-from edgeport.graph.ops import CONVOLUTIONS
+from edgeport.graph.ops import WEIGHTED
 
 # Vela keeps 31 bits of a scale for 8-bit layers, of which float32 has 24, and 15 bits for 16-bit layers.
 _LEAST_CHANGE = {"int8": 2**-22, "uint8": 2**-22, "int16": 2**-14}
@@ -21,7 +21,7 @@ def bias_clashes(graph: Graph) -> dict[Op, int]:
     biases: defaultdict[tuple[bytes, bytes], dict[bytes, int]] = defaultdict(dict)
     clashes = {}
     for op in graph.ops:
-        if op.type not in CONVOLUTIONS | {"FULLY_CONNECTED"} or op.output.dtype not in _LEAST_CHANGE:
+        if op.type not in WEIGHTED or op.output.dtype not in _LEAST_CHANGE:
             continue
         source, weights, result = data_input(op).quant, op.inputs[1], op.output.quant
         if source and result and weights.quant and weights.data is not None:

@@ -5,8 +5,7 @@ from math import prod
 
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import rewrite, run
-from edgeport.rewrites.editor import Editor, inherit
+from edgeport.rewrites.driver import Editor, inherit, rewrite, run
 from edgeport.rewrites.windows import is_valid
 
 

@@ -10,10 +10,12 @@ from math import isqrt, prod
 import numpy as np
 
 from edgeport.graph import Array, Op, Shape, Tensor
-from edgeport.rewrites.editor import Editor
+from edgeport.graph.schema import OpType
+from edgeport.rewrites.driver import Editor
 
 Loop = tuple[int, int]
 View = tuple[Loop, ...]
+_LONGEST_VIEW: tuple[OpType, ...] = ("RESHAPE", "TRANSPOSE", "RESHAPE")
 
 
 def whole(size: int) -> View:
@@ -82,7 +84,7 @@ def follow(view: View | None, op: Op) -> View | None:
 def trace(x: Tensor, edit: Editor) -> tuple[Tensor, View]:
     """The tensor that `x` is a view of, through at most one transpose, and that view."""
     chain: list[Op] = []
-    for type in ("RESHAPE", "TRANSPOSE", "RESHAPE"):
+    for type in _LONGEST_VIEW:
         if (op := edit.writer(x, type)) and keeps_values(op):
             chain.append(op)
             x = op.inputs[0]

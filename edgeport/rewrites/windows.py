@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import same_padding, window
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor
 from edgeport.rewrites.views import keeps_values
 
 MAX_STRIDE = 3

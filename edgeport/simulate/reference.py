@@ -7,16 +7,12 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
+from edgeport.graph.ops import CONVOLUTIONS, COPIES, WEIGHTED, moving, op_types
 from edgeport.runtime import Runner
 
-_MOVING = """BATCH_TO_SPACE_ND BROADCAST_TO CONCATENATION DEPTH_TO_SPACE EXPAND_DIMS GATHER MIRROR_PAD PACK PAD PADV2
-    RESHAPE REVERSE_V2 SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE
-    TRANSPOSE UNPACK"""
-MOVING = frozenset(_MOVING.split())
-"""Operators that only move values. Vela often needs no operation for them."""
-_SELECTING = MOVING | {"MAX_POOL_2D", "MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN", "RESIZE_NEAREST_NEIGHBOR"}
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-_RECURRENT = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+MOVING = (COPIES | moving("join")) - op_types("GATHER_ND", "RESIZE_NEAREST_NEIGHBOR")
+"""Operators that only move values, and for which Vela often needs no NPU operation."""
+_SELECTING = (MOVING | moving("pick") | op_types("RESIZE_NEAREST_NEIGHBOR")) - op_types("SELECT", "SELECT_V2")
 
 
 def allowance(op: Op) -> int:
@@ -26,18 +22,18 @@ def allowance(op: Op) -> int:
         return 0
     if op.type in _SELECTING:
         return int(any(t.quant and t.quant != output.quant for t in op.inputs))
-    if op.type == _RECURRENT:
+    if op.is_a("UNIDIRECTIONAL_SEQUENCE_LSTM"):
         return 4  # Its steps feed each other inside one operator.
     if output.dtype == "int16":
         return 2  # The NPU's multipliers for 16 bits have 15 bits.
-    return 0 if op.type in _CONVOLUTIONS and output.dtype == "int8" else 1
+    return 0 if op.type in CONVOLUTIONS and output.dtype == "int8" else 1
 
 
 def work(graph: Graph) -> tuple[int, int]:
     """Multiply-accumulates and computed elements, for one sample."""
     macs = 0
     for op in graph.ops:
-        if op.type in (*_CONVOLUTIONS, "FULLY_CONNECTED", "BATCH_MATMUL"):
+        if op.type in WEIGHTED or op.is_a("BATCH_MATMUL"):
             weights = op.inputs[1].shape
             depth = prod(weights[1:3]) if op.type == "DEPTHWISE_CONV_2D" else prod(weights[1:])
             macs += op.output.size * (prod(data_input(op).shape[-1:]) if op.type == "BATCH_MATMUL" else depth)

@@ -9,13 +9,11 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Op, Tensor
-from edgeport.simulate.arena import Arena
-from edgeport.simulate.filters import Filters
+from edgeport.simulate.constants import Filters, Tables
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
-from edgeport.simulate.hardware.probe import Filter, Probe
-from edgeport.simulate.program import Program
+from edgeport.simulate.hardware.memory import Filter, Probe
 from edgeport.simulate.reference import loadable, reference_values, work
-from edgeport.simulate.tables import Tables
+from edgeport.simulate.simulator import Arena, Program
 from edgeport.simulate.tracer import Tracer
 
 MOST_SAMPLES = 16

@@ -9,8 +9,8 @@ from edgeport.checks.tflm import tflm_problem
 from edgeport.errors import EdgeportError
 from edgeport.graph import ABSENT, Quant, read_tflite, schema, write_tflite
 from edgeport.npu import find_chains
+from edgeport.npu.lookup_tables import reference_table
 from edgeport.npu.standins import choose_stand_ins
-from edgeport.npu.tables import reference_table
 from tests.npu.models import U55, Net, q
 from tests.npu.test_fusion import gelu, mish, quotient
 

@@ -6,7 +6,7 @@ from edgeport.graph import write_tflite
 from edgeport.graph.read import load_tflite
 from edgeport.hardware import find_target
 from edgeport.npu import chain_name, compile_graph, find_chains
-from edgeport.npu.tables import reference_table
+from edgeport.npu.lookup_tables import reference_table
 from edgeport.simulate import Simulator
 from tests.npu.models import U55, U85, Net, q
 

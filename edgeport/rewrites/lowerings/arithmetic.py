@@ -16,8 +16,7 @@ import numpy as np
 
 from edgeport.graph import Op, Tensor
 from edgeport.graph.ops import ELEMENTWISE
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 
 _MAX_STEPS = 8
 _L2_EPSILON = 1e-6  # TFLite's least divisor.

@@ -8,16 +8,14 @@ CONV_2D -> activation -> GATHER of channels     =>   CONV_2D with its output cha
 import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
+from edgeport.graph.ops import SLICES, op_types
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites import views
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.simplifications.slices import SLICES
-from edgeport.rewrites.stages import with_channels
-from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer, with_channels
 from edgeport.rewrites.windows import rewired, unpadded
 
-_MOVES = ("GATHER", "RESHAPE", "REVERSE_V2", *SLICES, "TRANSPOSE")
+_MOVES = SLICES | op_types("GATHER", "RESHAPE", "REVERSE_V2", "TRANSPOSE")
 _MAX_CHAIN = 6
 
 

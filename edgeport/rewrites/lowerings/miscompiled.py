@@ -16,18 +16,18 @@ output, and forgets then that either may be part of a larger tensor (`DecomposeR
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, UNARY
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.lowerings.gather import is_movable, select
-from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
+from edgeport.graph.ops import CONVERSIONS, CONVOLUTIONS, ELEMENTWISE, POOLS, UNARY, moving, op_types
+from edgeport.graph.schema import OpType
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.selection import is_movable, select
+from edgeport.rewrites.simplifications.slices import plain_ranges
 from edgeport.rewrites.spacers import with_spacers
 from edgeport.rewrites.views import keeps_values, permutation
 from edgeport.rewrites.windows import pad_margins
 
 _SYMMETRIC = 1
-_JOINS = ("CONCATENATION", "PACK", "PAD", "PADV2", "MIRROR_PAD")
-_REDUCTIONS = ("REDUCE_MAX", "REDUCE_MIN", "SUM", "ARG_MAX")
+_JOINS = moving("join", "pad")
+_REDUCTIONS = op_types("REDUCE_MAX", "REDUCE_MIN", "SUM", "ARG_MAX")
 
 
 @rewrite("STRIDED_SLICE")
@@ -43,7 +43,7 @@ def step_as_pool(op: Op, edit: Editor) -> Tensor | None:
     return edit.reshaped(pooled, op.output.shape)
 
 
-@rewrite(*sorted(UNARY - {"CAST", "DEQUANTIZE", "QUANTIZE"}))
+@rewrite(*(UNARY - CONVERSIONS - op_types("CAST")))
 def activate_before_transpose(op: Op, edit: Editor) -> Tensor | None:
     transpose = edit.private_writer(op.inputs[0], "TRANSPOSE")
     if not transpose or not keeps_values(transpose):
@@ -74,7 +74,7 @@ def _backwards(x: Tensor, axis: int, start: int, length: int, edit: Editor) -> l
 @rewrite(*_REDUCTIONS)
 def copy_slice_before_reduction(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    return with_spacers(op, [x], edit) if _comes_from(x, edit, *SLICES, "SPLIT", "SPLIT_V", "UNPACK") else None
+    return with_spacers(op, [x], edit) if _comes_from(x, edit, *moving("slice", "split")) else None
 
 
 @rewrite(*_JOINS)
@@ -103,7 +103,7 @@ def _is_table_of_transpose(y: Tensor, edit: Editor) -> bool:
     return len(origins) == 1 and y not in origins and _comes_from(origins.pop(), edit, "TRANSPOSE")
 
 
-def _comes_from(x: Tensor, edit: Editor, *types: str) -> bool:
+def _comes_from(x: Tensor, edit: Editor, *types: OpType) -> bool:
     """Whether an activation is written by one of these operators, looking through the reshapes that Vela removes."""
     while reshape := edit.writer(x, "RESHAPE"):
         x = reshape.inputs[0]

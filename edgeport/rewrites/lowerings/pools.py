@@ -1,8 +1,9 @@
-"""Pool without padding that a runtime lacks, or kernels and strides that Vela refuses with SAME.
+"""Replace pools that are slow, that Vela refuses, or whose padding operator a runtime lacks.
 
-RELU -> PADV2 -> MAX_POOL_2D     =>   RELU -> PAD -> MAX_POOL_2D
-PADV2 with -inf -> MAX_POOL_2D   =>   for each axis: pools of the border windows and of the rest -> CONCATENATION
-AVERAGE_POOL_2D (SAME, large)    =>   DEPTHWISE_CONV_2D -> a MUL that makes up for the padding
+RELU -> PADV2 -> MAX_POOL_2D    =>  RELU -> PAD -> MAX_POOL_2D
+PADV2 with -inf -> MAX_POOL_2D  =>  for each axis: pools of the border windows and of the rest -> CONCATENATION
+AVERAGE_POOL_2D (SAME, large)   =>  DEPTHWISE_CONV_2D -> a MUL that makes up for the padding
+MAX_POOL_2D 5x5                 =>  MAX_POOL_2D 5x1 -> MAX_POOL_2D 1x5
 """
 
 from itertools import groupby
@@ -11,13 +12,13 @@ import numpy as np
 
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.simplifications.same_padding import is_rectified, neutral_padding
 from edgeport.rewrites.views import keeps_values
 from edgeport.rewrites.windows import MAX_STRIDE, is_valid, own_margins, pad_margins
 
 _MAX_SAME_KERNEL = 8
+_MIN_KERNEL = 4
 
 
 @rewrite("MAX_POOL_2D")
@@ -77,3 +78,11 @@ def average_pool_without_same(op: Op, edit: Editor) -> Tensor | None:
     weights = np.full((1, *kernel, x.shape[3]), 1 / np.prod(kernel))
     y = edit.conv(x, weights, stride=strides, depthwise=True)
     return edit.op("MUL", y, 1 / np.outer(*shares)[None, :, :, None], fused_activation_function=op.activation)
+
+
+@rewrite("MAX_POOL_2D")
+def separate_max_pool(op: Op, edit: Editor) -> Tensor | None:
+    kernel, strides, _ = window(op)
+    if min(kernel) < _MIN_KERNEL or strides != (1, 1) or op.output.shape[1:3] == (1, 1) or not keeps_values(op):
+        return None
+    return edit.redo(op, edit.redo(op, filter_width=1), filter_height=1)

@@ -1,7 +1,10 @@
-"""Keep within TFLite Micro's limits: four axes, and ten inputs to a concatenation.
+"""Keep within the limits of TFLite Micro and Vela: four axes of limited length, and ten inputs to a concatenation.
 
-an operator on 5-D tensors   =>   RESHAPE that merges the axes it treats alike -> the operator -> RESHAPE
-a CONCATENATION of many      =>   CONCATENATIONs of ten -> CONCATENATION
+an operator on 5-D tensors           =>  RESHAPE that merges the axes it treats alike -> the operator -> RESHAPE
+a CONCATENATION of many              =>  CONCATENATIONs of ten -> CONCATENATION
+a TRANSPOSE of five axes or more     =>  TRANSPOSEs that each swap two blocks of axes
+a swap of a short axis with another  =>  a slice for each index of the short one -> CONCATENATION
+a swap with a very long axis         =>  the same with that axis split in two
 """
 
 from collections.abc import Hashable
@@ -11,19 +14,20 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Op, Shape, Tensor
-from edgeport.graph.ops import ELEMENTWISE, REDUCTIONS
+from edgeport.graph.ops import ELEMENTWISE, PADS, REDUCTIONS, SLICES
 from edgeport.graph.shapes import slice_ranges
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites import views
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.space_to_depth import recut
 from edgeport.rewrites.simplifications import axis_order
-from edgeport.rewrites.simplifications.slices import SLICES
 
 MAX_RANK = 4
 MAX_JOINED = 10
-_PADS = ("MIRROR_PAD", "PAD", "PADV2")
+_MAX_LENGTH = 2**16
+_SWAP = (0, 2, 1, 3)
 
 
-@rewrite(*sorted(ELEMENTWISE | REDUCTIONS), *_PADS, *SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
+@rewrite(*ELEMENTWISE, *REDUCTIONS, *PADS, *SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
 def merge_axes(op: Op, edit: Editor) -> Tensor | None:
     is_free = op.is_a("BATCH_MATMUL", "SOFTMAX")
     inputs = op.inputs if is_free else axis_order.data_inputs(op)
@@ -55,7 +59,7 @@ def _special_axes(op: Op, rank: int) -> set[int]:
     """The axes that an operator does more with than to run along them."""
     if op.type in SLICES:
         return {axis for axis, size in enumerate(op.inputs[0].shape) if op.output.shape[axis] != size}
-    if op.type in _PADS:
+    if op.type in PADS:
         return set(np.flatnonzero(op.inputs[1].value.any(1)).tolist())
     if op.type in REDUCTIONS:
         return set((op.inputs[1].value.ravel() % rank).tolist())
@@ -69,7 +73,7 @@ def _at_lower_rank(op: Op, inputs: list[Tensor], place: dict[int, int], edit: Ed
     if op.type in SLICES:
         ranges = [slice_ranges(op)[old[axis]] if axis in old else range(size) for axis, size in enumerate(x.shape)]
         return edit.crop(x, ranges, quant=op.output.quant)
-    if op.type in _PADS:
+    if op.type in PADS:
         amounts = [op.inputs[1].value[old[axis]] if axis in old else (0, 0) for axis in range(len(x.shape))]
         return edit.redo(op, x, edit.indices(amounts))
     if op.type in REDUCTIONS:
@@ -88,3 +92,50 @@ def concatenate_in_steps(op: Op, edit: Editor) -> Tensor | None:
         chunks = (parts[start : min(start + MAX_JOINED, inner)] for start in range(0, inner, MAX_JOINED))
         parts = [edit.concat(chunk, axis) for chunk in chunks] + parts[inner:]
     return edit.concat(parts, axis, quant=op.output.quant, fused_activation_function=op.activation)
+
+
+@rewrite("TRANSPOSE")
+def lower_transpose(op: Op, edit: Editor) -> Tensor | None:
+    x, view = op.inputs[0], views.follow(views.whole(op.output.size), op)
+    if not view or not views.keeps_values(op):
+        return None
+    sizes, order = views.minimal_transpose(view)
+    y = None
+    if len(sizes) > MAX_RANK:
+        y = _in_steps(x, sizes, order, edit)
+    elif len(sizes) == 2 and max(x.shape) > _MAX_LENGTH:
+        y = _with_long_axis_split(x, sizes, edit)
+    elif order == _SWAP or (order in ((1, 0, 2), (0, 2, 1)) and max(sizes) > _MAX_LENGTH):
+        y = _as_slices(x, (1, *sizes) if order[0] else (*sizes, 1)[:4], edit)
+    if y is None and len(x.shape) > MAX_RANK:
+        y = edit.transposed(edit.reshaped(x, sizes), order)
+    return y and edit.reshaped(y, op.output.shape)
+
+
+def _in_steps(x: Tensor, sizes: Shape, order: Shape, edit: Editor) -> Tensor:
+    axes = list(range(len(sizes)))
+    for target, axis in enumerate(order):
+        if (at := axes.index(axis)) != target:
+            blocks = (axes[:target], axes[target:at], [axis], axes[at + 1 :])
+            x = edit.transposed(edit.reshaped(x, [prod(sizes[each] for each in block) for block in blocks]), _SWAP)
+            axes.insert(target, axes.pop(at))
+    return x
+
+
+def _as_slices(x: Tensor, sizes: Shape, edit: Editor) -> Tensor | None:
+    """Swap the middle two of four axes."""
+    outer, first, second, inner = sizes
+    if min(first, second) > MAX_JOINED:
+        return None
+    if second <= first:
+        return recut(edit.reshaped(x, (1, outer, first, second * inner)), second, 3, 2, edit)
+    return recut(edit.reshaped(x, (1, outer, first * second, inner)), first, 2, 3, edit)
+
+
+def _with_long_axis_split(x: Tensor, sizes: Shape, edit: Editor) -> Tensor | None:
+    rows, columns = views.as_square(max(sizes))
+    if max(min(sizes), columns) > _MAX_LENGTH:
+        return None
+    if sizes[0] > sizes[1]:
+        return edit.transposed(edit.reshaped(x, (1, rows, columns, sizes[1])), (0, 3, 1, 2))
+    return edit.transposed(edit.reshaped(x, (1, sizes[0], rows, columns)), (0, 2, 3, 1))

@@ -7,8 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from edgeport.graph import Op, Tensor
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 
 

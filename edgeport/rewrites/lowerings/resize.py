@@ -11,16 +11,14 @@ import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
 from edgeport.graph.ops import RESIZES
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.lowerings.gather import select_all
-from edgeport.rewrites.lowerings.mixing import SELECTABLE, mix
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.selection import SELECTABLE, mix, select_all
 from edgeport.rewrites.views import keeps_values
 
 _MAX_U85_FACTOR = 1024
 
 
-@rewrite(*sorted(RESIZES))
+@rewrite(*RESIZES)
 def resize_for_u55(op: Op, edit: Editor) -> Tensor | None:
     if op.inputs[0].shape[1:3] == (1, 1):
         return None
@@ -29,7 +27,7 @@ def resize_for_u55(op: Op, edit: Editor) -> Tensor | None:
     return None if ratios in ([{2}] if is_centred else [{2}, {4}, {8}]) else _rebuilt(op, edit)
 
 
-@rewrite(*sorted(RESIZES))
+@rewrite(*RESIZES)
 def resize_for_u85(op: Op, edit: Editor) -> Tensor | None:
     """The Ethos-U85 enlarges by any whole factor with nearest neighbours, and by any power of two bilinearly."""
     if op.inputs[0].shape[1:3] == (1, 1):

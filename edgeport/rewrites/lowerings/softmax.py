@@ -7,9 +7,8 @@ SOFTMAX of many rows     =>   slices of rows -> a SOFTMAX for each -> CONCATENAT
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.lowerings.mixing import mix
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.selection import mix
 
 _MANY_ROWS = 64
 _MAX_ROWS = 65535

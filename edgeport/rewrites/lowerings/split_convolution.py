@@ -8,12 +8,11 @@ This is C2f's split. Vela copies a slice that feeds a concatenation, but lets a 
 from itertools import pairwise
 
 from edgeport.graph import Op, Tensor
-from edgeport.graph.ops import is_static
+from edgeport.graph.ops import SLICES, is_static
 from edgeport.graph.shapes import slice_ranges
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
-from edgeport.rewrites.stages import with_channels
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.simplifications.slices import plain_ranges
+from edgeport.rewrites.weights import with_channels
 
 _MAX_PARTS = 8
 _BLOCK = 8  # The NPU computes this many channels at once, so narrower parts would waste its time.

@@ -10,8 +10,7 @@ squared. The second is within 0.4%, which is under one int8 step.
 import numpy as np
 
 from edgeport.graph import Op, Tensor
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.operands import with_constant
 
 _DIRECTIONS = 4

@@ -8,9 +8,8 @@ import numpy as np
 
 from edgeport.graph import Array, Op, Shape, Tensor
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.lowerings.blocks import space_to_depth
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.space_to_depth import space_to_depth
 from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 from edgeport.rewrites.windows import MAX_STRIDE, framed, padded, unpadded
 

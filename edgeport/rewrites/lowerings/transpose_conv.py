@@ -6,11 +6,10 @@ TRANSPOSE_CONV with stride s   =>   CONV_2D with s * s times the channels -> dep
 import numpy as np
 
 from edgeport.graph import Op, Tensor, data_input
+from edgeport.graph.ops import SLICES
 from edgeport.graph.shapes import same_padding, window
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.lowerings.blocks import depth_to_space
-from edgeport.rewrites.simplifications.slices import SLICES
+from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.lowerings.space_to_depth import depth_to_space
 from edgeport.rewrites.weights import holding, parameters, take
 from edgeport.rewrites.windows import framed, is_valid
 

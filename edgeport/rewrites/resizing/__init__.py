@@ -9,8 +9,7 @@ from edgeport.graph import Graph, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import RESIZES, is_static
 from edgeport.rewrites.resizing.factors import Factor, Misfit
-from edgeport.rewrites.resizing.operators import Sizes, resize_operator
-from edgeport.rewrites.resizing.padding import repad
+from edgeport.rewrites.resizing.operators import Sizes, repad, resize_operator
 
 Size = tuple[int, int]
 _SEARCH_DISTANCE = 128  # Past the largest stride that networks use.

@@ -1,17 +1,18 @@
-"""Bring each operator's constants and options to the new size of its inputs."""
+"""Adapt each operator's constants, options and padding to the new size of its inputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
 
 from edgeport.graph import Builder, Op, Shape, Tensor, data_input
-from edgeport.graph.ops import BROADCASTING, POOLS, RESIZES, has_shape_rule, output_shapes
+from edgeport.graph.ops import BROADCASTING, POOLS, RESIZES, SLICES, has_shape_rule, output_shapes
+from edgeport.graph.schema import OpType
 from edgeport.graph.shapes import window
 from edgeport.rewrites import views
 from edgeport.rewrites.resizing.factors import Axis, Factor, Misfit, regroup, total
-from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
+from edgeport.rewrites.simplifications.slices import plain_ranges
 from edgeport.rewrites.weights import holding
 
 _MAX_TRIM = 8  # A slice that leaves out no more than this at either end trims a border, at any size.
@@ -67,10 +68,10 @@ def resize_operator(op: Op, sizes: Sizes) -> None:
 
 
 _Adapter = Callable[[Op, Sizes], None]
-_ADAPTERS: dict[str, _Adapter] = {}
+_ADAPTERS: dict[OpType, _Adapter] = {}
 
 
-def _adapts(*types: str) -> Callable[[_Adapter], _Adapter]:
+def _adapts(*types: OpType) -> Callable[[_Adapter], _Adapter]:
     def register(function: _Adapter) -> _Adapter:
         _ADAPTERS.update(dict.fromkeys(types, function))
         return function
@@ -199,3 +200,37 @@ def _space_to_depth(op: Op, sizes: Sizes) -> None:
     block = op.options["block_size"]
     if any(size % block for size in sizes.shape(op.inputs[0])[1:3]):
         raise Misfit(f"cuts a map into blocks of {block}, and the map would not divide")
+
+
+def repad(op: Op, writer: Op | None, sizes: Sizes) -> list[Op]:
+    """Point `op` at an input with the new size's padding, and return the operators that make it.
+
+    `writer` wrote its present input.
+    """
+    rule, x = op.padding_rule, op.inputs[0]
+    if rule is None or (op.type in POOLS and window(op)[0] == rule.size):  # A global pool stays global.
+        return []
+    shape = sizes.shape(x)
+    size = tuple(own + new - old for own, new, old in zip(rule.size, shape[1:3], x.shape[1:3], strict=True))
+    op.padding_rule = replace(rule, size=size)
+    change = np.zeros((4, 2), int)
+    change[1:3] = np.subtract(rule.margins_at(size), rule.margins_at(rule.size))
+    if not change.any():
+        return []
+    source, amounts = x, change
+    if writer and writer.is_a("PAD", "PADV2") and np.any(rule.margins_at(rule.size)):
+        source, amounts = writer.inputs[0], writer.inputs[1].value + change
+    if rule.fill is None or amounts.min() < 0:
+        raise Misfit("would need other padding than it has")
+    build = Builder(op.sources)
+    if rule.fill:
+        padded = build.op("PADV2", source, build.indices(amounts), rule.fill)
+    else:
+        padded = build.pad(source, amounts.tolist())
+    # Like every tensor, it has the old size until all new ones are known.
+    padded.shape, padded.quant, padded.logit_range = x.shape, x.quant, x.logit_range
+    sizes.record(
+        padded, [(Factor(*pair),) for pair in zip(x.shape, (change.sum(axis=1) + shape).tolist(), strict=True)]
+    )
+    op.inputs[0] = padded
+    return build.ops

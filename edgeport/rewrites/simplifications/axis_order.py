@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 
 from edgeport.graph import Op, Shape, Tensor
-from edgeport.graph.ops import ELEMENTWISE, REDUCTIONS, is_static
+from edgeport.graph.ops import ELEMENTWISE, PADS, REDUCTIONS, SLICES, is_static, op_types
 from edgeport.graph.shapes import slice_ranges
-from edgeport.rewrites.editor import Editor
-from edgeport.rewrites.simplifications.slices import SLICES, plain_ranges
+from edgeport.rewrites.driver import Editor
+from edgeport.rewrites.simplifications.slices import plain_ranges
 from edgeport.rewrites.views import inverse
 
-_MANY_INPUTS = (ELEMENTWISE - {"SELECT"}) | {"ADD_N", "CONCATENATION"}
-_PER_AXIS = ("MIRROR_PAD", "PAD", "PADV2", "TILE")
-_LISTS_AXES = REDUCTIONS | {"ARG_MAX", "ARG_MIN", "CUMSUM", "REVERSE_V2"}
-_TYPES = {*_MANY_INPUTS, *_PER_AXIS, *_LISTS_AXES, *SLICES, "GATHER"}
+_MANY_INPUTS = (ELEMENTWISE - op_types("SELECT")) | op_types("ADD_N", "CONCATENATION")
+_PER_AXIS = PADS | op_types("TILE")
+_LISTS_AXES = REDUCTIONS | op_types("ARG_MAX", "ARG_MIN", "CUMSUM", "REVERSE_V2")
+_TYPES = _MANY_INPUTS | _PER_AXIS | _LISTS_AXES | SLICES | op_types("GATHER")
 
 
 def data_inputs(op: Op) -> list[Tensor]:

@@ -11,8 +11,7 @@ import numpy as np
 
 from edgeport.graph import Op, Tensor
 from edgeport.rewrites import views
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.weights import parameters, relayer, take
 
 

@@ -13,7 +13,7 @@ from dataclasses import replace
 from edgeport.graph import Graph, Op, Shape, Tensor
 from edgeport.graph.ops import is_static
 from edgeport.rewrites import views
-from edgeport.rewrites.editor import MOVES, Editor, inherit
+from edgeport.rewrites.driver import RESHAPE_OR_TRANSPOSE, Editor, inherit
 from edgeport.rewrites.simplifications import axis_order
 
 _MAX_CHAIN = 4
@@ -25,7 +25,7 @@ def choose_layouts(graph: Graph) -> bool:
     if not any(op.type == "TRANSPOSE" for op in graph.ops):
         return False
     edit = Editor(graph)
-    edit.kept = {op: op.type in MOVES and is_static(op) for op in graph.ops}
+    edit.kept = {op: op.type in RESHAPE_OR_TRANSPOSE and is_static(op) for op in graph.ops}
     orders: dict[Op, Shape] = {}
     claimed: set[Tensor] = set()
     for ops in _regions(graph):

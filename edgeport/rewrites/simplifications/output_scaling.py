@@ -7,15 +7,15 @@ MUL by a -> MUL by b           =>   MUL by a * b
 import numpy as np
 
 from edgeport.graph import Op, Tensor, data_input
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.graph.ops import WEIGHTED
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.operands import ARITHMETIC, affine
-from edgeport.rewrites.weights import LAYERS, output_axis, parameters, relayer, scaled, shifted
+from edgeport.rewrites.weights import output_axis, parameters, relayer, scaled, shifted
 
 
 @rewrite(*ARITHMETIC, float_only=True)
 def fold_into_layer_above(op: Op, edit: Editor) -> Tensor | None:
-    if not (found := affine(op)) or not (layer := edit.private_writer(found.x, *LAYERS)):
+    if not (found := affine(op)) or not (layer := edit.private_writer(found.x, *WEIGHTED)):
         return None
     if layer.activation != "NONE" or not (own := parameters(layer)):
         return None

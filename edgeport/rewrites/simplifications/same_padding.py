@@ -9,14 +9,13 @@ With a stride, that depends on the input's size, which may yet change: those wai
 import numpy as np
 
 from edgeport.graph import Op, Tensor
+from edgeport.graph.ops import WEIGHTED, op_types
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.views import keeps_values
-from edgeport.rewrites.weights import LAYERS
 from edgeport.rewrites.windows import MAX_STRIDE, is_valid, pad_margins, same_margins
 
-_TYPES = ("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
+_TYPES = op_types("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
 _LOWEST_FLOAT = -6e4  # Exporters spell minus infinity as the lowest float32 or float16 too.
 
 
@@ -45,7 +44,7 @@ def neutral_padding(op: Op, edit: Editor) -> Op | None:
 
 def is_rectified(x: Tensor, edit: Editor) -> bool:
     """Whether a tensor is known to hold nothing below zero."""
-    op = edit.writer(x, *LAYERS, "ADD", "MUL", "MAX_POOL_2D", "RELU", "RELU6", "LOGISTIC")
+    op = edit.writer(x, *WEIGHTED, "ADD", "MUL", "MAX_POOL_2D", "RELU", "RELU6", "LOGISTIC")
     return op is not None and not {op.type, op.activation}.isdisjoint(("RELU", "RELU6", "LOGISTIC"))
 
 

@@ -5,12 +5,10 @@ slice -> slice                            =>   slice
 """
 
 from edgeport.graph import Op, Tensor
+from edgeport.graph.ops import SLICES
 from edgeport.graph.shapes import slice_ranges
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.views import keeps_values
-
-SLICES = ("SLICE", "STRIDED_SLICE")
 
 
 def plain_ranges(op: Op) -> list[range] | None:

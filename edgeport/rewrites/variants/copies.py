@@ -10,8 +10,8 @@ takes half of that, and costs flash for its scales.
 import numpy as np
 
 from edgeport.graph import Builder, Op, Quant, Tensor
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.graph.ops import SLICES
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.weights import zero_bias
 from edgeport.rewrites.windows import is_large_map
 
@@ -35,7 +35,7 @@ def _suits(x: Tensor) -> bool:
 
 
 def _needs_copy(x: Tensor, edit: Editor) -> bool:
-    return not edit.is_private(x) or edit.writer(x, "CONCATENATION", "SLICE", "STRIDED_SLICE") is not None
+    return not edit.is_private(x) or edit.writer(x, "CONCATENATION", *SLICES) is not None
 
 
 def copied(x: Tensor, like: Tensor, build: Builder) -> Tensor:

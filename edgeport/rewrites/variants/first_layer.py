@@ -7,8 +7,7 @@ import numpy as np
 
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
 from edgeport.rewrites.windows import framed, unpadded
 

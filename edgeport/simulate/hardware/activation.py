@@ -1,5 +1,6 @@
-"""The end of every operation: zero point, clipping, and a table or a built-in function."""
+"""The last stage of every operation: zero point, clipping, and a lookup table or a built-in function."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,10 +10,12 @@ from edgeport.graph import Array
 from edgeport.simulate.hardware.bus import Bus, element_type, zero_point
 from edgeport.simulate.hardware.commands import Command
 from edgeport.simulate.hardware.faults import NotModelled
-from edgeport.simulate.hardware.table_memory import FIRST_TABLE
 
 _U85_TABLES = {1: ("u1", "u1"), 4: ("i1", "i1"), 5: ("i1", "i2"), 7: ("i1", "i4"), 8: ("i2", "i2"), 9: ("i2", "i4")}
 """The types of a table's index and of its result."""
+FIRST_TABLE = 16
+"""The ACTIVATION value of a U55's first table."""
+_SLOT_BYTES, _SLOTS = 256, 8
 
 
 def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
@@ -101,3 +104,24 @@ def _sigmoid_table() -> Array:
     upper[-1] = 32767
     points = np.concatenate([-upper[-1:], -upper[:0:-1], upper, upper[-1:]])
     return np.stack([points[:-1], np.diff(points)], axis=1).astype(np.int16).ravel()
+
+
+def first_stale_lookup(commands: Sequence[Command]) -> Command | None:
+    """The first operation whose table was overwritten after it was loaded.
+
+    As in Vela's own accounting, any operation that uses no table counts as overwriting all of them.
+    """
+    overwritten: set[int] = set()
+    for command in commands:
+        if command.npu.reserves_table_memory:
+            return None
+        if command.kind == "DMA":
+            if command.bits("DMA_DST_REGION", 8):
+                start = command["DMA_DST"] - command.npu.internal_bytes + _SLOTS * _SLOT_BYTES
+                loaded = range(start, start + command["DMA_LEN"])
+                overwritten = {slot for slot in overwritten if slot * _SLOT_BYTES not in loaded}
+        elif (slot := command.bits("ACTIVATION", 0, 5) - FIRST_TABLE) < 0:
+            overwritten = set(range(_SLOTS))
+        elif slot in overwritten:
+            return command
+    return None

@@ -8,11 +8,9 @@ import numpy as np
 
 from edgeport import limits
 from edgeport.graph import Array, Shape
-from edgeport.simulate.hardware.commands import Command
+from edgeport.simulate.hardware.commands import TABLE_MEMORY, Command, Npu
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
-from edgeport.simulate.hardware.memory import FeatureMap, Region
-from edgeport.simulate.hardware.payload import TABLE_MEMORY, Npu
-from edgeport.simulate.hardware.probe import Probe
+from edgeport.simulate.hardware.memory import FeatureMap, Probe, Region
 
 
 class Bus:

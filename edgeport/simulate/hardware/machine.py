@@ -6,20 +6,16 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Array
-from edgeport.simulate.hardware.activation import activate
+from edgeport.simulate.hardware.accumulators import convolve, multiply_matrices, pool, pooling_mode, resize
+from edgeport.simulate.hardware.activation import activate, first_stale_lookup
 from edgeport.simulate.hardware.bus import Bus, output_shape
 from edgeport.simulate.hardware.commands import Command, read_commands
-from edgeport.simulate.hardware.convolution import convolve, multiply_matrices
 from edgeport.simulate.hardware.dma import transfer
 from edgeport.simulate.hardware.elementwise import elementwise
 from edgeport.simulate.hardware.faults import Corrupt
 from edgeport.simulate.hardware.kernel import Kernel
-from edgeport.simulate.hardware.memory import Region
-from edgeport.simulate.hardware.pooling import pool, pooling_mode
-from edgeport.simulate.hardware.probe import Probe
-from edgeport.simulate.hardware.resize import resize
+from edgeport.simulate.hardware.memory import Probe, Region
 from edgeport.simulate.hardware.scaling import has_global_scale, output_rounding, rescale, scale_by_register
-from edgeport.simulate.hardware.table_memory import first_stale_lookup
 from edgeport.simulate.hardware.weights import WeightCache, channel_scales
 
 _TRANSPOSITIONS = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}

@@ -1,9 +1,9 @@
-"""Memory regions, and how feature maps lie in them."""
+"""Memory regions, the layout of feature maps in them, and the hooks through which verification watches accesses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -129,3 +129,35 @@ class FeatureMap:
             if rest := depth - in_bricks:
                 view = self.region.view(base + count * brick, (*size, rest), (row, column, item), self.dtype)
                 yield (*area, slice(in_bricks, None)), view
+
+
+class Filter(NamedTuple):
+    weights: Array
+    """[out, height, width, in], less their zero point."""
+    bias: Array
+    scales: Array
+    """For each output channel, from the accumulator to the result."""
+
+
+class Probe:
+    """Sees each operation's inputs, results and constants. This one leaves them alone; a subclass may correct them."""
+
+    tagged = False
+    """Whether regions need tags."""
+
+    def load(self, source: FeatureMap) -> Array:
+        return source.read()
+
+    def convolving(self, used: Filter) -> None:
+        """Called with a convolution's constants, as they were decoded from memory."""
+
+    def computed(self, values: Array, moved: bool) -> Array:
+        """Called before a table or a transposition applies. `moved` says that the operation may be a mere copy."""
+        return values
+
+    def looked_up(self, values: Array, table: Array | None) -> Array:
+        """Called after a table applies, with the table if it has 256 entries of 8 bits."""
+        return values
+
+    def store(self, target: FeatureMap, values: Array) -> None:
+        target.write(values)

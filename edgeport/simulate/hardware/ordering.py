@@ -9,10 +9,9 @@ import numpy as np
 
 from edgeport.graph import Array
 from edgeport.simulate.hardware.bus import element_type
-from edgeport.simulate.hardware.commands import Command
+from edgeport.simulate.hardware.commands import Command, Npu
 from edgeport.simulate.hardware.faults import Corrupt
 from edgeport.simulate.hardware.kernel import Kernel
-from edgeport.simulate.hardware.payload import Npu
 
 _U85_MICROBLOCK_DEPTHS = {
     128: {0: 16, 1: 8},

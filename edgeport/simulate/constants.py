@@ -1,27 +1,104 @@
-"""Check all 256 entries of each table in a compiled model, which no sample is sure to reach.
+"""Check a compiled model's weights, biases, scales and lookup tables, since a wrong one need not show in any sample.
 
 The expected tables are worked out here from the int8 graph, by other code than the code that fused them.
 """
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from edgeport.errors import CannotRun
-from edgeport.graph import Array, Graph, Op, Quant, Tensor
+from edgeport.graph import ABSENT, Array, Graph, Op, Quant, Shape, Tensor, data_input
+from edgeport.graph.ops import CONVERSIONS, ELEMENTWISE, WEIGHTED, op_types
 from edgeport.runtime import Runner
+from edgeport.simulate.hardware.memory import Filter
 
-_CURVES = "ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC PRELU RSQRT TANH"
-_OTHERS = """ABS ADD CAST CEIL COS DEQUANTIZE DIV EQUAL FLOOR FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL
-    LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM MUL NEG NOT_EQUAL POW QUANTIZE RELU RELU6 RELU_0_TO_1
-    RELU_N1_TO_1 ROUND SELECT SELECT_V2 SIGN SIN SQRT SQUARE SQUARED_DIFFERENCE SUB"""
-_POINTWISE = {*_CURVES.split(), *_OTHERS.split()}
+_RESEMBLANCE = 0.75
+"""The share of non-zero weights that must agree before two filters count as the same layer's."""
+_CURVES = op_types("ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOG", "LOGISTIC", "PRELU", "RSQRT", "TANH")
 _INNER_LENGTH = 16
 """How many operators are followed from a tensor in the middle of a chain. The limit keeps the work linear."""
 _TIE = 0.02
+
+
+class Filters:
+    """The source's filters, found by their weights. An NPU operation has a run of one layer's output channels."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._by_channel: defaultdict[tuple[Shape, int], list[tuple[Op, Filter, int]]] = defaultdict(list)
+        self._by_shape: defaultdict[Shape, list[tuple[Op, Filter, int]]] = defaultdict(list)
+        for op in graph.ops:
+            for layer in _filters(op):
+                self._by_shape[layer.weights.shape].append((op, layer, 0))
+                for index, channel in enumerate(layer.weights):
+                    self._by_channel[_key(channel)].append((op, layer, index))
+
+    def first_wrong(self, used: Iterable[Filter]) -> tuple[Op, str] | None:
+        """Weights like no layer's are ones that Vela made or rearranged, and the samples judge those."""
+        return next(filter(None, (self._problem(each) for each in used if each.weights.any())), None)
+
+    def _problem(self, used: Filter) -> tuple[Op, str] | None:
+        problems = []
+        for op, layer, start in self._placements(used.weights):
+            channels = slice(start, start + len(used.weights))
+            # Vela may fold what follows into the scales of 16-bit results.
+            scaled = op.output.dtype in ("int8", "uint8")
+            wrong = [
+                np.count_nonzero(layer.weights[channels] != used.weights),
+                np.count_nonzero(layer.bias[channels] != used.bias),
+                np.count_nonzero(~np.isclose(used.scales, layer.scales[channels], 1e-4, 2**-32)) if scaled else 0,
+            ]
+            if not any(wrong):
+                return None
+            if wrong[0] <= (1 - _RESEMBLANCE) * np.count_nonzero(used.weights):
+                problems.append((wrong, op))
+        if not problems:
+            return None
+        wrong, op = min(problems, key=lambda problem: problem[0])
+        count, what = next(pair for pair in zip(wrong, ("weights", "biases", "scales"), strict=True) if pair[0])
+        return op, f"{count} of its {what} {'is' if count == 1 else 'are'} wrong"
+
+    def _placements(self, weights: Array) -> Iterator[tuple[Op, Filter, int]]:
+        live = np.flatnonzero(weights.any(axis=(1, 2, 3)))
+        for anchor in dict.fromkeys(live[[0, len(live) // 2, -1]].tolist()):
+            for op, layer, index in self._by_channel.get(_key(weights[anchor]), ()):
+                if 0 <= index - anchor <= len(layer.weights) - len(weights):
+                    yield op, layer, index - anchor
+        yield from self._by_shape.get(weights.shape, ())
+
+
+def _key(channel: Array) -> tuple[Shape, int]:
+    return channel.shape, hash(channel.tobytes())
+
+
+def _filters(op: Op) -> Iterator[Filter]:
+    if op.type not in WEIGHTED:
+        return
+    source, tensor, result = data_input(op).quant, op.inputs[1], op.output.quant
+    bias = next(iter(op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]), ABSENT)
+    if not (source and result and tensor.quant and bias.is_constant and tensor.dtype in ("int8", "uint8")):
+        return
+    if tensor.data is None or tensor.data.shape != tensor.shape:
+        return
+    weights = tensor.data.astype(np.int16)
+    if op.type == "DEPTHWISE_CONV_2D":
+        weights = weights.transpose(3, 1, 2, 0)
+    elif op.type == "FULLY_CONNECTED":
+        weights = weights.reshape(len(weights), 1, 1, -1)
+    weights = weights - np.array(tensor.quant.zero_points, np.int16).reshape(-1, 1, 1, 1)
+    forms = [weights]
+    if op.type == "TRANSPOSE_CONV":
+        # It runs mirrored: whole over an upscaled input, or as one small kernel for each phase of the stride.
+        mirrored, (down, across) = weights[:, ::-1, ::-1], (op.options.get(f"stride_{axis}", 1) for axis in "hw")
+        forms = [mirrored, *(mirrored[:, y::down, x::across] for y, x in product(range(down), range(across)))]
+    biases = np.broadcast_to(0 if bias is ABSENT else bias.value.ravel(), len(weights))
+    scales = np.broadcast_to(np.array(tensor.quant.scales) * source.scale / result.scale, len(weights))
+    yield from (Filter(form, biases, scales) for form in forms)
 
 
 class Tables:
@@ -30,9 +107,7 @@ class Tables:
     def __init__(self, graph: Graph) -> None:
         self._ops, self._readers = graph.ops, graph.consumers()
         self._positions = {op: position for position, op in enumerate(graph.ops)}
-        self._scalars = {
-            op.output: op for op in graph.ops if op.is_a("QUANTIZE", "DEQUANTIZE") and _is_uniform(op.inputs[0])
-        }
+        self._scalars = {op.output: op for op in graph.ops if op.type in CONVERSIONS and _is_uniform(op.inputs[0])}
         self.chains: dict[Tensor, list[Op]] = {}
         inner: set[Tensor] = set()
         for root in graph.tensors():
@@ -66,7 +141,7 @@ class Tables:
         waiting = sorted(self._positions[op] for op in self._readers[root])
         while waiting and len(chain) < limit:
             op = self._ops[heapq.heappop(waiting)]
-            if op.type not in _POINTWISE or op.output in known:
+            if op.type not in ELEMENTWISE or op.output in known:
                 continue
             if all(tensor in known or tensor in self._scalars or _is_uniform(tensor) for tensor in op.inputs):
                 known.add(op.output)
@@ -89,7 +164,7 @@ class Tables:
 
     def _is_vela_rounding(self, root: Tensor, op: Op, expected: Array, table: Array) -> bool:
         """Vela makes the table of a lone curve itself, and may round an entry better than LiteRT or a tie otherwise."""
-        if op.type not in _CURVES.split() or op.inputs[0] is not root or op.output.quant is None:
+        if op.type not in _CURVES or op.inputs[0] is not root or op.output.quant is None:
             return False
         try:
             real = self._runner(root, [op], as_float=True)(root.real(_every_value(root)))[0]

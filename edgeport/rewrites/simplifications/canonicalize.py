@@ -1,19 +1,19 @@
 """Spell each way of moving data in one way, so that other rewrites need know only that one.
 
-SQUEEZE, EXPAND_DIMS        =>   RESHAPE
-SPLIT, SPLIT_V              =>   STRIDED_SLICE for each part
-UNPACK, a slice with masks  =>   STRIDED_SLICE -> RESHAPE
-GATHER of one position      =>   STRIDED_SLICE -> RESHAPE
-PACK                        =>   RESHAPE -> CONCATENATION
-PADV2 with zeros            =>   PAD
+SQUEEZE, EXPAND_DIMS        =>  RESHAPE
+SPLIT, SPLIT_V              =>  STRIDED_SLICE for each part
+UNPACK, a slice with masks  =>  STRIDED_SLICE -> RESHAPE
+GATHER of one position      =>  STRIDED_SLICE -> RESHAPE
+PACK                        =>  RESHAPE -> CONCATENATION
+PADV2 with zeros            =>  PAD
 """
 
 from itertools import accumulate
 
 from edgeport.graph import Op, Tensor, data_input
+from edgeport.graph.ops import moving
 from edgeport.graph.shapes import slice_ranges
-from edgeport.rewrites.driver import rewrite
-from edgeport.rewrites.editor import Editor
+from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.views import keeps_values
 
 _RANK_MASKS = ("shrink_axis_mask", "new_axis_mask", "ellipsis_mask")
@@ -25,7 +25,7 @@ def squeeze_as_reshape(op: Op, edit: Editor) -> Tensor | None:
     return edit.reshaped(op.inputs[0], op.output.shape) if fits else None
 
 
-@rewrite("SPLIT", "SPLIT_V", "UNPACK")
+@rewrite(*moving("split"))
 def split_as_slices(op: Op, edit: Editor) -> list[Tensor] | None:
     x = data_input(op)
     if not x.is_float and any(part.quant != x.quant for part in op.outputs):

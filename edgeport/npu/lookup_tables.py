@@ -1,4 +1,4 @@
-"""What a chain computes for each of its 256 inputs, according to the reference kernels."""
+"""Compute a chain's lookup table: its result for each of the 256 inputs, according to the reference kernels."""
 
 from dataclasses import replace
 
@@ -6,8 +6,7 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Op, Quant, Tensor
-from edgeport.graph.chains import Chain
-from edgeport.npu.chains import has_one_type
+from edgeport.graph.chains import Chain, has_one_type
 
 _DTYPES = {"int8", "uint8", "int16", "float32", "bool"}
 _SCALE_RANGE = 1e-12, 1e12
