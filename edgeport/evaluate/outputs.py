@@ -9,7 +9,7 @@ from edgeport.evaluate.evidence import Figure, signal_to_noise
 from edgeport.evaluate.signals import Signal
 from edgeport.graph import Array, Op, Tensor
 from edgeport.heads import Classifier
-from edgeport.heads.head import apply
+from edgeport.heads.decode import apply
 
 _REARRANGING = ("RESHAPE", "SQUEEZE", "TRANSPOSE", "EXPAND_DIMS")
 _SELECTING = ("SLICE", "STRIDED_SLICE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "AVERAGE_POOL_2D")

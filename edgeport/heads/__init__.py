@@ -1,14 +1,11 @@
-"""Detection and classification heads: recognise, cut, lay out and decode."""
+"""Detection and classification heads. docs/detectors.md describes them, and how to add a family."""
 
-from edgeport.errors import UnreadableModel
-from edgeport.heads.arranging import arrange, misfit
-from edgeport.heads.classes import select_classes
-from edgeport.heads.classifier import Classifier
-from edgeport.heads.detector import Detector
-from edgeport.heads.head import Detections, Head
-from edgeport.heads.layouts import LAYOUTS
-from edgeport.heads.outputs import recognise_outputs
-from edgeport.manifest import Json
+from edgeport.heads.decode import Detections
+from edgeport.heads.families.classifier import Classifier
+from edgeport.heads.match.outputs import recognise_outputs
+from edgeport.heads.record import Detector, Head, head_from_json
+from edgeport.heads.surgery.classes import select_classes
+from edgeport.heads.surgery.layouts import LAYOUTS, arrange, misfit
 
 __all__ = [
     "LAYOUTS",
@@ -22,11 +19,3 @@ __all__ = [
     "recognise_outputs",
     "select_classes",
 ]
-
-
-def head_from_json(record: Json) -> Head:
-    """The inverse of `Head.to_json`."""
-    try:
-        return Classifier.from_json(record) if record["task"] == "classify" else Detector.from_json(record)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UnreadableModel("The record of the model's head is damaged.", "Convert the model again.") from error

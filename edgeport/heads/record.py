@@ -1,20 +1,37 @@
-"""The parts of a detector's record. Every family is the same few formulas with other data."""
+"""A head's record: the data, stored as JSON, that says how to read a model's outputs.
 
+Field names are the JSON keys, so they cannot change. docs/detectors.md describes each.
+"""
+
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from edgeport.graph import Array
-from edgeport.heads.head import Function, Size, apply
+from edgeport.errors import UnreadableModel, UsageError
+from edgeport.graph import Array, Shape
+from edgeport.heads.decode import Detections, decode_boxes, decode_detections, decode_extras, decode_rows
+from edgeport.manifest import Json
 
+if TYPE_CHECKING:
+    from edgeport.heads.output_layout import OutputLayout
+
+
+Size = tuple[int, int]
+"""(height, width)"""
+Task = Literal["detect", "segment", "pose", "obb", "classify"]
+Function = Literal["none", "sigmoid", "softmax", "tanh", "exp", "square", "sigmoid_squared"]
 Part = Literal["box", "objectness", "classes", "extra", "label"]
 PARTS: tuple[Part, ...] = ("box", "objectness", "classes", "extra", "label")
 
 Order = Literal["xy", "yx"]
 Prior = tuple[float, ...]
 """x, y, gain_x, gain_y, width, height, in pixels. x and y are those of the first cell."""
+
+_TASKS: dict[str, Task] = {"mask": "segment", "keypoints": "pose", "angle": "obb"}
 
 
 @dataclass(frozen=True)
@@ -103,21 +120,7 @@ class Boxes:
     size: Function = "none"
     rate: float = 1.0
 
-    def decode(self, values: Array, priors: Array, angles: Array | None = None) -> Array:
-        """[rows, 4] as x1, y1, x2, y2. Distances run along a box's own axes, so its angle moves its centre."""
-        point, gain = priors[:, :2], priors[:, 2:4]
-        if self.bins > 1:
-            values = apply("softmax", values.reshape(-1, 4, self.bins)) @ np.arange(self.bins, dtype=np.float32)
-        first, second = (values[:, :2], values[:, 2:]) if self.order == "xy" else (values[:, 1::-1], values[:, :1:-1])
-        if self.coding == "corners":
-            return np.hstack([point + gain * first, point + gain * second])
-        if self.coding == "centre":
-            shift, size = gain * apply(self.centre, first), priors[:, 4:] * apply(self.size, self.rate * second)
-        else:
-            shift, size = gain * (second - first) / 2, gain * (first + second)
-            if angles is not None:
-                shift = shift * np.cos(angles) + shift[:, ::-1] * np.sin(angles) * np.array([-1, 1], np.float32)
-        return np.hstack([point + shift - size / 2, point + shift + size / 2])
+    decode = decode_boxes
 
 
 @dataclass(frozen=True)
@@ -149,15 +152,7 @@ class Extra:
     """Values for each keypoint: 2 or 3."""
     order: Order = "xy"
 
-    def decode(self, values: Array, priors: Array) -> Array:
-        """[rows, count], or [rows, points, 3] for keypoints."""
-        if self.kind != "keypoints":
-            return self.scale * apply(self.function, values) + self.shift
-        values = values.reshape(len(values), -1, self.dimensions)
-        offsets = values[..., :2] if self.order == "xy" else values[..., 1::-1]
-        points = priors[:, None, :2] + priors[:, None, 2:4] * (self.scale * offsets + self.shift)
-        seen = apply(self.function, values[..., 2:]) if self.dimensions == 3 else np.ones_like(values[..., :1])
-        return np.concatenate([points, seen], axis=2)
+    decode = decode_extras
 
 
 @dataclass(frozen=True)
@@ -169,7 +164,7 @@ class Prototypes:
 
 
 @dataclass(frozen=True)
-class Selection:
+class NmsConfig:
     """Default thresholds: the source's own where its graph has them."""
 
     score: float = 0.25
@@ -177,3 +172,139 @@ class Selection:
     limit: int = 300
     suppress: bool = True
     """False for a model that is trained to need no NMS."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Head(ABC):
+    """How to read a model's outputs. Its JSON form is a stored format: see docs/detectors.md."""
+
+    family: str
+    names: tuple[str, ...]
+    """One for each class; a class's number where the source gives no name."""
+    class_ids: tuple[int, ...] | None = None
+    """Each class's number in the source model, if only some were kept."""
+
+    @property
+    @abstractmethod
+    def task(self) -> Task: ...
+
+    @classmethod
+    @abstractmethod
+    def from_json(cls, record: Json) -> "Head": ...
+
+    def to_json(self) -> Json:
+        """The task, then every field but those declared with `compare=False`."""
+        values = asdict(self)
+        stored = {each.name: values[each.name] for each in fields(self) if each.compare}
+        return dict(json.loads(json.dumps({"task": self.task} | stored)))
+
+    @abstractmethod
+    def decode(
+        self,
+        outputs: Sequence[Array],
+        size: Size,
+        *,
+        score: float | None = None,
+        iou: float | None = None,
+        limit: int | None = None,
+        every_class: bool = False,
+    ) -> Detections:
+        """Read the outputs' real values. Thresholds default to the head's own.
+
+        A box gets its best class or, with `every_class`, all that pass `score`, as mAP is usually measured.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detector(Head):
+    size: Size
+    """The input that `levels` are laid over."""
+    boxes: Boxes
+    scores: Scores
+    levels: tuple[Level, ...]
+    extra: Extra | None = None
+    prototypes: Prototypes | None = None
+    selection: NmsConfig = field(default_factory=NmsConfig)
+    layout: str = "raw"
+    original: "OutputLayout | None" = field(default=None, compare=False)
+    """The source's own outputs, if they can be rebuilt on the NPU. It is not stored."""
+
+    @property
+    def task(self) -> Task:
+        return _TASKS[self.extra.kind] if self.extra else "detect"
+
+    @classmethod
+    def from_json(cls, record: Json) -> "Detector":
+        def level(entry: Json) -> Level:
+            views = {part: entry[part] and View(**entry[part]) for part in PARTS}
+            priors = tuple(map(tuple, entry["priors"]))
+            return Level(tuple(entry["grid"]), tuple(entry["stride"]), entry["anchors"], priors, **views)
+
+        prototypes = record["prototypes"]
+        return cls(
+            family=record["family"],
+            names=tuple(record["names"]),
+            class_ids=record["class_ids"] and tuple(record["class_ids"]),
+            size=tuple(record["size"]),
+            boxes=Boxes(**record["boxes"]),
+            scores=Scores(**record["scores"]),
+            levels=tuple(map(level, record["levels"])),
+            extra=record["extra"] and Extra(**record["extra"]),
+            prototypes=prototypes and Prototypes(tuple(prototypes["grid"]), View(**prototypes["view"])),
+            selection=NmsConfig(**record["selection"]),
+            layout=record["layout"],
+        )
+
+    def resized(self, shapes: Sequence[Shape], size: Size) -> "Detector":
+        """This raw head for the same network at another input size, at which its outputs have `shapes`."""
+        if size == self.size:
+            return self
+        if self.layout != "raw":
+            raise ValueError(f"the {self.layout} layout was made for an input of {self.size}, not {size}")
+
+        def grid(view: View) -> Size:
+            return shapes[view.output][1], shapes[view.output][2]
+
+        levels = tuple(_regrid(level, grid(level.box), self.size, size) for level in self.levels)
+        prototypes = self.prototypes and replace(self.prototypes, grid=grid(self.prototypes.view))
+        return replace(self, size=size, levels=levels, prototypes=prototypes)
+
+    def renumbered(self, numbers: Mapping[int, int] | Sequence[int]) -> "Detector":
+        """This head with each output's number looked up in `numbers`."""
+
+        def moved(view: View) -> View:
+            return replace(view, output=numbers[view.output])
+
+        levels = tuple(level.with_views({part: moved(view) for part, view in level.views()}) for level in self.levels)
+        prototypes = self.prototypes and replace(self.prototypes, view=moved(self.prototypes.view))
+        return replace(self, levels=levels, prototypes=prototypes)
+
+    rows = decode_rows
+    decode = decode_detections
+
+
+HEAD_TYPES: dict[str, type[Head]] = {}
+"""The record class of each task that is not a detector's. A family with a record of its own adds it here."""
+
+
+def head_from_json(record: Json) -> Head:
+    """The inverse of `Head.to_json`."""
+    try:
+        return HEAD_TYPES.get(record["task"], Detector).from_json(record)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UnreadableModel("The record of the model's head is damaged.", "Convert the model again.") from error
+
+
+def _regrid(level: Level, grid: Size, old: Size, new: Size) -> Level:
+    """Priors keep their size in pixels, as the convolutions' reach does. A stride that tiled the input does again."""
+    if len(level.priors) != level.anchors:
+        raise UsageError(
+            f"This detector's prior boxes follow no grid, so they hold only at {old[0]}x{old[1]}.",
+            "Leave out --input-size, or export the model at the size that you need.",
+        )
+    ratios = [
+        1.0 if cells > 1 and np.log2(stride).is_integer() else new[axis] / grid[axis] / (old[axis] / cells)
+        for axis, (stride, cells) in enumerate(zip(level.stride, level.grid, strict=True))
+    ]
+    priors = tuple((x * ratios[1], y * ratios[0], *rest) for x, y, *rest in level.priors)
+    return replace(level, grid=grid, stride=(level.stride[0] * ratios[0], level.stride[1] * ratios[1]), priors=priors)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from edgeport.errors import UnsupportedOperator
 from edgeport.graph import OPAQUE, Graph, Op, Tensor, write_tflite
 from edgeport.graph.schema import OPERATOR_CODES
-from edgeport.heads.tail import body
+from edgeport.heads.match.tail import body
 from edgeport.importers.source import Source
 
 _LISTED_NODES = 3

@@ -13,13 +13,13 @@ from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.heads import Detector, Head
-from edgeport.heads.boundary import only_selection_follows, post_processing, tensors_before
-from edgeport.heads.classifier import recognise_classifier, with_classifier
-from edgeport.heads.cut import cut_raw
-from edgeport.heads.recognise import recognise, require_same_rows
-from edgeport.heads.ssd import CAFFE, caffe_detections, has_detections
-from edgeport.heads.table import Unrecognised
-from edgeport.heads.tail import body, ends
+from edgeport.heads.families import match_graph
+from edgeport.heads.families.classifier import with_classifier
+from edgeport.heads.match.probe import Unrecognised
+from edgeport.heads.match.recognise import recognise
+from edgeport.heads.match.tail import CAFFE_SSD, body, ends
+from edgeport.heads.match.verify import caffe_detections, has_detections, require_same_rows
+from edgeport.heads.surgery.cut import cut_raw, only_selection_follows, post_processing, tensors_before
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
 from edgeport.importers.source import Source
 from edgeport.importers.verify import verify_import
@@ -100,14 +100,14 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     graph, head = cut_raw(simplified, found)
     if all(tensor.is_float for tensor in found.maps):
         theirs = dict(zip(simplified.outputs, _truth(source, outputs, inputs), strict=True))
-        shown = found.rows_shown([theirs[tensor] for tensor in found.ends])
+        shown = found.source_rows([theirs[tensor] for tensor in found.ends])
         results = Runner(graph).real(*fed)
         rows = head.rows(results)
-        require_same_rows(rows, shown, head.size, _DECODING_TOLERANCE + 2 * found.slack, "on a picture of noise")
-        if found.decoder and found.decoder.kind == CAFFE and found.decoder.output.name in source.reference_tensors:
+        require_same_rows(rows, shown, head.size, _DECODING_TOLERANCE + 2 * found.tolerance, "on a picture of noise")
+        if found.decoder and found.decoder.kind == CAFFE_SSD and found.decoder.output.name in source.reference_tensors:
             detections = caffe_detections(found.decoder, *source.reference(inputs, [found.decoder.output.name]))
-            if not has_detections(rows, detections, head.size, found.slack):
-                raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE}")
+            if not has_detections(rows, detections, head.size, found.tolerance):
+                raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
         if head.prototypes:
             maps = theirs[found.ends[-1]]
             if not _close(results[-1], maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps):
@@ -115,7 +115,7 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
         _require_same(source, outputs, inputs, simplified, fed)
-    return _network(source, graph, head).with_findings(assumed_decoding(found.reading.assumed))
+    return _network(source, graph, head).with_findings(assumed_decoding(found.match.assumed))
 
 
 def _network(source: Source, graph: Graph, head: Head | None) -> Model:
@@ -131,7 +131,7 @@ def _metadata(source: Source) -> dict[str, str]:
 def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Model:
     graph, fed = _simplified(source.graph, outputs, inputs)
     _require_same(source, outputs, inputs, graph, fed)
-    return replace(_network(source, graph, recognise_classifier(graph, source.metadata)), remainder=remainder)
+    return replace(_network(source, graph, match_graph(graph, source.metadata)), remainder=remainder)
 
 
 def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:

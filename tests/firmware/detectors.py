@@ -6,7 +6,7 @@ import numpy as np
 
 from edgeport.graph import Quant, Tensor
 from edgeport.heads import Detector, arrange
-from edgeport.heads.record import Boxes, Extra, Level, Scores, Selection, View
+from edgeport.heads.record import Boxes, Extra, Level, NmsConfig, Scores, View
 from edgeport.runtime import Runner
 from tests.heads import zoo
 
@@ -46,7 +46,7 @@ def after_nms(_):
         family="ssd", names=tuple("abc"), size=zoo.SIZE, boxes=Boxes("corners"), scores=Scores("none"), levels=(level,)
     )
     outputs = [np.sort(random.random((1, 40, 4))), random.random((1, 40)), random.integers(-1, 4, (1, 40))]
-    return replace(head, selection=Selection(suppress=False)), [values.astype(np.float32) for values in outputs]
+    return replace(head, selection=NmsConfig(suppress=False)), [values.astype(np.float32) for values in outputs]
 
 
 DETECTORS = {

@@ -8,8 +8,8 @@ from PIL import Image
 
 from edgeport.errors import UnreadableModel
 from edgeport.heads import Classifier, head_from_json
-from edgeport.heads.masks import draw_masks
-from edgeport.heads.suppress import suppress
+from edgeport.heads.decode import draw_masks
+from edgeport.heads.nms import nms
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.1, 0.45, 0.8]))
@@ -23,8 +23,8 @@ def test_nms_keeps_what_onnxruntime_keeps(seed, iou):
         {{ kept = NonMaxSuppression(boxes, scores, most, iou, least) }}""")
     fed = {"boxes": boxes[None], "scores": (scores * (classes == np.arange(3)[:, None]))[None]}
     expected = sorted(onnxruntime.InferenceSession(model.SerializeToString()).run(None, fed)[0][:, 2])
-    assert suppress(boxes, classes, None, iou, 100).tolist() == expected
-    assert suppress(boxes, classes, None, iou, 3).tolist() == expected[:3]
+    assert nms(boxes, classes, None, iou, 100).tolist() == expected
+    assert nms(boxes, classes, None, iou, 3).tolist() == expected[:3]
 
 
 def test_oriented_overlap_is_one_minus_the_hellinger_distance():
@@ -39,7 +39,7 @@ def test_oriented_overlap_is_one_minus_the_hellinger_distance():
         density = np.exp(-(own_axes**2 * 6 / (box[2:] - box[:2]) ** 2).sum(axis=-1))
         densities.append(density / density.sum())
     overlap = 1 - np.sqrt(1 - np.sqrt(densities[0] * densities[1]).sum())
-    assert [len(suppress(boxes, np.zeros(2), angles, overlap + step, 9)) for step in (-0.002, 0.002)] == [1, 2]
+    assert [len(nms(boxes, np.zeros(2), angles, overlap + step, 9)) for step in (-0.002, 0.002)] == [1, 2]
 
 
 def test_masks_are_pillows_enlargement_inside_the_box():

@@ -11,7 +11,8 @@ from benchmarks.ssd_models import Net
 from edgeport.errors import ImportMismatch, UnsupportedOperator, UsageError
 from edgeport.graph import Builder, Op, Tensor, read_tflite, write_tflite
 from edgeport.heads import Classifier, Detector
-from edgeport.importers import load, network
+from edgeport.importers import load
+from edgeport.rewrites import simplify
 from edgeport.runtime import Runner
 from edgeport.stages.cut import cut_network
 from tests.heads import zoo
@@ -140,13 +141,13 @@ def test_cut_at_overrides_a_known_head(tmp_path):
 
 @pytest.mark.parametrize("build", [zoo.yolov8, mixed_ranges, lambda: zoo.yolov8(extra="mask")])
 def test_a_rewrite_that_changes_the_model_is_caught(tmp_path, monkeypatch, build):
-    def faulty(graph, simplify=network.simplify):
+    def faulty(graph):
         graph = simplify(graph)
         last = [op for op in graph.ops if op.type == "CONV_2D"][-1]
         last.inputs[2] = replace(last.inputs[2], data=last.inputs[2].data + 0.5)
         return graph
 
-    monkeypatch.setattr(network, "simplify", faulty)
+    monkeypatch.setattr("edgeport.stages.cut.simplify", faulty)
     with pytest.raises(ImportMismatch, match="Simplifying"):
         network_of(build(), tmp_path)
 

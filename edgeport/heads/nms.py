@@ -1,11 +1,11 @@
-"""Greedy non-maximum suppression, for upright and oriented boxes."""
+"""Greedy non-maximum suppression (NMS), for upright and oriented boxes."""
 
 import numpy as np
 
 from edgeport.graph import Array
 
 
-def suppress(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: int) -> Array:
+def nms(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: int) -> Array:
     """Indices of the first `limit` boxes that no earlier kept box of their class overlaps by more than `iou`."""
     shapes, overlap = (boxes, _upright_overlap) if angles is None else (_gaussians(boxes, angles), _gaussian_overlap)
     alive = np.ones(len(boxes), bool)

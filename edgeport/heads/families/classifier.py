@@ -1,4 +1,4 @@
-"""A classifier's head. Its output stays as it is."""
+"""Classifiers: one vector of class scores. The graph is not cut."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,8 +8,10 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Graph, Op
 from edgeport.graph.layout import image_shape
-from edgeport.heads.head import Detections, Function, Head, Size, Task, apply
-from edgeport.heads.names import class_names, recorded_names
+from edgeport.heads.decode import Detections, apply
+from edgeport.heads.families import graph_family
+from edgeport.heads.match.settings import class_names, recorded_names
+from edgeport.heads.record import HEAD_TYPES, Function, Head, Size, Task
 from edgeport.manifest import Json
 
 _TRANSPARENT = frozenset({"CAST", "DEQUANTIZE", "QUANTIZE", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
@@ -28,11 +30,6 @@ class Classifier(Head):
     @property
     def task(self) -> Task:
         return "classify"
-
-    def to_json(self) -> Json:
-        class_ids = self.class_ids and list(self.class_ids)
-        record = {"task": self.task, "family": self.family, "names": list(self.names), "class_ids": class_ids}
-        return record | {"function": self.function}
 
     @classmethod
     def from_json(cls, record: Json) -> "Classifier":
@@ -57,7 +54,11 @@ class Classifier(Head):
         return Detections(np.tile(np.array([0, 0, size[1], size[0]], np.float32), (len(best), 1)), scores[best], best)
 
 
-def recognise_classifier(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
+HEAD_TYPES["classify"] = Classifier
+
+
+@graph_family
+def _match(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
     """One output vector that ends in a softmax or has a recorded name for each value.
 
     A plain linear layer after a picture or spectrogram is guessed to give logits, unless it has an embedding's width.

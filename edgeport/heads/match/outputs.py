@@ -1,4 +1,4 @@
-"""Read anyone's model from its outputs as they are: by its last operators if it shows them, else by their shapes."""
+"""Reads any model's outputs as they are: by its last operators if they are visible, else by the shapes."""
 
 import ast
 from collections.abc import Mapping
@@ -9,16 +9,13 @@ from flatbuffers import flexbuffers
 
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.heads.classifier import recognise_classifier
-from edgeport.heads.detector import Detector
-from edgeport.heads.head import Head, Size
-from edgeport.heads.names import class_names, recorded_names
-from edgeport.heads.prototypes import prototypes_in
-from edgeport.heads.recognise import recognise
-from edgeport.heads.record import Boxes, Extra, Level, Part, Scores, Selection, View
-from edgeport.heads.ssd import TFLITE
-from edgeport.heads.table import Unrecognised
-from edgeport.heads.tail import before_moves, ends
+from edgeport.heads.families import match_graph
+from edgeport.heads.match.probe import Unrecognised
+from edgeport.heads.match.recognise import recognise
+from edgeport.heads.match.settings import class_names, recorded_names
+from edgeport.heads.match.tail import TFLITE_SSD, before_moves, ends
+from edgeport.heads.output_layout import prototypes_in
+from edgeport.heads.record import Boxes, Detector, Extra, Head, Level, NmsConfig, Part, Scores, Size, View
 
 _STRIDES = (8, 16, 32)
 _NORMALISED_SCALE = 0.1
@@ -29,26 +26,22 @@ def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
     """The head whose `decode` takes this graph's own outputs. The graph may be float, int8 or compiled."""
     picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
     if picture is None:
-        return recognise_classifier(graph, metadata)
+        return match_graph(graph, metadata)
     size = (picture.height, picture.width)
     if any(op.kind == "ethos-u" for op in graph.ops):
-        return (
-            _by_shape(graph, metadata, size)
-            or _after_nms(graph, metadata, size)
-            or recognise_classifier(graph, metadata)
-        )
+        return _by_shape(graph, metadata, size) or _after_nms(graph, metadata, size) or match_graph(graph, metadata)
     if set(ends(graph)) != set(graph.outputs):
-        return _after_nms(graph, metadata, size) or recognise_classifier(graph, metadata)
+        return _after_nms(graph, metadata, size) or match_graph(graph, metadata)
     with suppress(Unrecognised):
         found = recognise(graph, metadata)
         head = found.head_for_ends()
         return head and head.renumbered([graph.outputs.index(tensor) for tensor in found.ends])
-    return _by_shape(graph, metadata, size) or recognise_classifier(graph, metadata)
+    return _by_shape(graph, metadata, size) or match_graph(graph, metadata)
 
 
 def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
     """TFLite's four outputs, or rows of x1, y1, x2, y2, score and class, as YOLO exports with NMS or TopK give."""
-    decoder = next((op for op in graph.ops if op.kind == TFLITE and set(op.outputs) <= set(graph.outputs)), None)
+    decoder = next((op for op in graph.ops if op.kind == TFLITE_SSD and set(op.outputs) <= set(graph.outputs)), None)
     names = recorded_names(metadata) or tuple(map(str, range(_UNNAMED_CLASSES)))
     if decoder:
         box, label, score = (graph.outputs.index(tensor) for tensor in decoder.outputs[:3])
@@ -65,7 +58,7 @@ def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detecto
         head = _rows("yolov8", names, size, graph.outputs[0].shape[1], views, Boxes("corners"), pixels=pixels)
     else:
         return None
-    return replace(head, selection=Selection(suppress=False))
+    return replace(head, selection=NmsConfig(suppress=False))
 
 
 def _most_detections(decoder: Op) -> int:

@@ -1,19 +1,19 @@
-"""Layouts of a detector's outputs, described without reference to the input's size."""
+"""Describes the layout of a detector's output tensors, independently of the input size."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from edgeport.graph import Array, Shape
-from edgeport.heads.record import Level, Order, Part
+from edgeport.graph import Array, Shape, Tensor
+from edgeport.heads.record import Boxes, Detector, Extra, Level, Order, Part, Prototypes, View
 
 Axes = Literal["rows", "grid", "anchor_grid"]
 
 
 @dataclass(frozen=True)
-class Sheet:
+class OutputSpec:
     """One output: a row for each anchor of its levels, with its parts side by side. No parts means the prototypes."""
 
     name: str
@@ -55,10 +55,10 @@ class Sheet:
 
 
 @dataclass(frozen=True)
-class Form:
+class OutputLayout:
     """A set of outputs, and how far the graph decodes what they hold."""
 
-    sheets: tuple[Sheet, ...] = ()
+    specs: tuple[OutputSpec, ...] = ()
     boxes: Literal["raw", "sigmoid", "centre", "corners"] = "raw"
     """The last two are decoded, and bring decoded extras. "sigmoid" is YOLOv5's raw values after theirs."""
     order: Order = "xy"
@@ -69,3 +69,35 @@ class Form:
     """Whether scores have their functions applied."""
     background: bool = False
     """Whether a softmax's background is shown among the classes."""
+
+    @property
+    def sheets(self) -> tuple[OutputSpec, ...]:
+        """The released name of `specs`."""
+        return self.specs
+
+
+def head_for_layout(
+    head: Detector, layout: OutputLayout, views: Sequence[Mapping[Part, View]], extra: Extra | None
+) -> Detector:
+    """The head that reads outputs of a `form`, given where each level's parts lie in them."""
+    levels = [level.with_views(parts) for level, parts in zip(head.levels, views, strict=True)]
+    boxes, scores = head.boxes, head.scores
+    if layout.boxes == "sigmoid":
+        boxes = replace(boxes, centre="none", size="square")
+    elif layout.boxes != "raw":
+        units = (1.0, 1.0) if layout.pixels else (float(head.size[1]), float(head.size[0]))
+        boxes = Boxes(layout.boxes, order=layout.order)
+        levels = [
+            replace(level, stride=(0.0, 0.0), priors=((0.0, 0.0, *units, *units),) * level.anchors) for level in levels
+        ]
+    if layout.probabilities:
+        background = scores.background if levels[0].classes.count > len(head.names) else None
+        scores = replace(scores, classes="none", objectness="none", background=background)
+    return replace(head, boxes=boxes, scores=scores, levels=tuple(levels), extra=extra or head.extra)
+
+
+def prototypes_in(output: int, maps: Tensor, *, channels_first: bool = False) -> Prototypes:
+    """The record for an output that holds the NHWC `maps`."""
+    _, height, width, count = maps.shape
+    steps = (1, 0, height * width) if channels_first else (count, 0, 1)
+    return Prototypes((height, width), View(output, count, 0, *steps))

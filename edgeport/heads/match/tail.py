@@ -1,6 +1,6 @@
-"""Split a graph into three: the body, a tail that treats each anchor alike, and the selection that follows.
+"""Splits a graph into its body, a tail that treats every anchor alike, and the post-processing after it.
 
-body: layers with learned weights -> maps -> tail: reshapes and arithmetic -> ends -> selection: NMS, TopK, loops
+body: learned layers -> feature maps -> tail: reshapes and arithmetic -> ends -> post-processing: NMS, TopK, loops
 """
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from edgeport.graph import ABSENT, Graph, Op, Tensor, data_input
 from edgeport.graph.ops import CONVOLUTIONS
 
+TFLITE_SSD = "TFLite_Detection_PostProcess"
+CAFFE_SSD = "DetectionOutput"
 MOVES = frozenset({
     "BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE",
     "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK",

@@ -1,4 +1,4 @@
-"""Build operators whose ranges are known in advance, so that the same code extends a float graph or an int8 one."""
+"""Builds operators whose output ranges are known in advance, so the same code extends a float or an int8 graph."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgeport.graph import Array, Builder, Quant, Tensor
-from edgeport.heads.head import Function
+from edgeport.graph.schema import OpType
+from edgeport.heads.record import Function
 
 UNIT = Quant.of(1 / 256, -128)
 """0 to 1, as LOGISTIC and SOFTMAX must have it."""
@@ -41,7 +42,9 @@ class PinnedBuilder(Builder):
         stored_bias = self.constant(bias_steps.quantize(biases, "int32"), bias_steps)
         return self.conv(x, self.constant(steps.quantize(weights), steps), stored_bias, quant=quant)
 
-    def combine(self, type: str, x: Tensor, values: Array, quant: Quant | None, steps: Quant | None = None) -> Tensor:
+    def combine(
+        self, type: OpType, x: Tensor, values: Array, quant: Quant | None, steps: Quant | None = None
+    ) -> Tensor:
         """ADD or MUL with [cells, channels] constants, stored in `steps` if given."""
         data = values.astype(np.float32).reshape(x.shape)
         data = data[:, :1, :1].copy() if (data == data[:, :1, :1]).all() else data

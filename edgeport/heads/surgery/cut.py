@@ -1,4 +1,4 @@
-"""Where to cut a model whose head is not known: before what the NPU cannot run, or int8 would ruin."""
+"""Chooses where to cut a graph: at a recognised head's feature maps, or else before its post-processing."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -6,19 +6,73 @@ import numpy as np
 
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
 from edgeport.graph.ops import COMPARISONS
-from edgeport.heads.ssd import CAFFE, TFLITE
-from edgeport.heads.tail import ARITHMETIC, CLIPS, LOOPS, MOVES, body, holds_reals, inside, is_learned
+from edgeport.heads.match.recognise import Recognised
+from edgeport.heads.match.tail import (
+    ARITHMETIC,
+    CAFFE_SSD,
+    CLIPS,
+    LOOPS,
+    MOVES,
+    TFLITE_SSD,
+    body,
+    holds_reals,
+    inside,
+    is_learned,
+)
+from edgeport.heads.record import Detector, Part
 from edgeport.runtime import Runner
+
+# A sigmoid is under 0.00005 below the first, and calibration pictures may hold nothing that reaches the second.
+_LOGITS = (-10.0, 4.0)
+_NAMES = {"box": "box", "objectness": "objectness", "classes": "class", "mask": "mask", "keypoints": "keypoints"}
+
 
 _SELECTION = LOOPS | {
     "ARG_MAX", "ARG_MIN", "ArgMax", "ArgMin", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT", "Compress", "EfficientNMS_TRT",
     "FlexCombinedNonMaxSuppression", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "NonMaxSuppression", "NonZero",
-    "TOPK_V2", "TopK", "Unique", "UNIQUE", "WHERE", CAFFE, TFLITE,
+    "TOPK_V2", "TopK", "Unique", "UNIQUE", "WHERE", CAFFE_SSD, TFLITE_SSD,
 }  # fmt: skip
 _SPLITS = frozenset({"SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "UNPACK"})
 _DEEPEST_ARG_MAX = 127
 _MIXED_RANGES = 16
 """A concatenation whose widest input is this many times its narrowest leaves that one under 4 bits."""
+
+
+def cut_raw(graph: Graph, found: Recognised) -> tuple[Graph, Detector]:
+    """YOLOv8-style heads go level by level: box, class, extras. Others keep the order of the source's outputs."""
+    head = found.head
+    parts: dict[int, list[Part]] = {}
+    ranks: dict[int, tuple[int, int]] = {}
+    for number, (level, table) in enumerate(zip(head.levels, found.match.tables, strict=True)):
+        for part, view in level.views():
+            parts.setdefault(view.output, []).append(part)
+            shown = found.match.columns[number].get(part, np.zeros(1, int))
+            end = 0 if head.boxes.coding == "distances" else int(table.outputs[shown[0]])
+            ranks.setdefault(view.output, (end, number))
+    order = sorted(parts, key=ranks.__getitem__) + ([len(found.maps) - 1] if head.prototypes else [])
+    strides = [round(level.stride[1]) for level in head.levels]
+    suffixes = strides if len(set(strides)) == len(strides) else range(len(strides))
+    cut = graph.copy([found.maps[index] for index in order])
+    cut.signatures = []
+    for index, output in zip(order, cut.outputs, strict=True):
+        if index in parts:
+            _label(output, parts[index], suffixes[ranks[index][1]], head)
+        else:
+            output.name = "prototypes"
+    return cut, head.renumbered({index: number for number, index in enumerate(order)})
+
+
+def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> None:
+    """Name a map for what it holds and its stride or level, and limit its range if all of it goes through sigmoids."""
+    kind = head.extra.kind if parts == ["extra"] and head.extra else parts[0]
+    output.name = f"{_NAMES.get(kind, kind) if len(parts) == 1 else 'level'}_{suffix}"
+    squashed = {
+        "box": head.boxes.centre == "sigmoid" and head.boxes.size.startswith("sigmoid"),
+        "objectness": True,
+        "classes": head.scores.classes == "sigmoid",
+    }
+    if output.is_float and all(squashed.get(part) for part in parts):
+        output.logit_range = _LOGITS
 
 
 def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str]) -> tuple[list[Op], list[Op]]:

@@ -1,13 +1,12 @@
-"""Find the output that holds a segmentation head's mask prototypes."""
+"""Finds the output that holds a segmentation head's mask prototypes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgeport.graph import Graph, Tensor
-from edgeport.heads.probe import in_float
-from edgeport.heads.record import Prototypes, View
-from edgeport.heads.tail import MOVES, before_moves, tail
+from edgeport.heads.match.probe import in_float
+from edgeport.heads.match.tail import MOVES, before_moves, tail
 from edgeport.runtime import Runner
 
 _MOST_OUTPUTS = 16
@@ -20,13 +19,6 @@ class PrototypeOutput:
     shown: Tensor
     channels_first: bool
     """The layout of `shown`. Its shape cannot tell: 32 prototypes are 32x32x32 at an input of 128."""
-
-
-def prototypes_in(output: int, maps: Tensor, *, channels_first: bool = False) -> Prototypes:
-    """The record for an output that holds the NHWC `maps`."""
-    _, height, width, count = maps.shape
-    steps = (1, 0, height * width) if channels_first else (count, 0, 1)
-    return Prototypes((height, width), View(output, count, 0, *steps))
 
 
 def find_prototypes(graph: Graph, outputs: list[Tensor]) -> PrototypeOutput | None:

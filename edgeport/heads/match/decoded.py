@@ -1,4 +1,4 @@
-"""Heads whose graph decodes its boxes: the coding, strides, anchors and variances are measured from the tail."""
+"""Fits a head to a tail that decodes its boxes: the box coding, strides, anchors and variances are measured."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,66 +7,59 @@ from itertools import product
 import numpy as np
 
 from edgeport.graph import Array
-from edgeport.heads.columns import Roles, box_channels, find_roles, read_scores
-from edgeport.heads.detector import Detector
-from edgeport.heads.form import Form
-from edgeport.heads.head import Function, Size, apply
-from edgeport.heads.reading import Reading, level_of
-from edgeport.heads.record import Boxes, Extra, Level, Order
-from edgeport.heads.table import Table, Unrecognised
+from edgeport.heads.decode import apply
+from edgeport.heads.match.columns import Roles, box_channels, find_roles, read_scores
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail, build_level
+from edgeport.heads.match.probe import AnchorTable, Unrecognised
+from edgeport.heads.output_layout import OutputLayout
+from edgeport.heads.record import Boxes, Extra, Function, Level, Order, Size
 
 _TRIAL_ROWS = 96
 _CENTRES: tuple[Function, ...] = ("none", "sigmoid", "tanh")
 _SIZES: tuple[Function, ...] = ("exp", "sigmoid_squared", "none", "sigmoid")
 
 
-def read_decoded(tables: list[Table], size: Size, coefficients: int, slack: float) -> Reading:
+def fit_decoded_head(tail: ProbedTail) -> HeadMatch:
+    tables, size, coefficients, tolerance = tail.tables, tail.size, tail.mask_count, tail.tolerance
     finest = tables[0]
     roles = find_roles(finest, coefficients)
     if any(table.lowest.shape[1] != finest.lowest.shape[1] for table in tables):
         raise Unrecognised("its levels hold different values")
     columns = roles.columns
     turned = "extra" in columns and not roles.dimensions and not coefficients
-    form = Form(order=_order(finest, columns["box"]), pixels=bool(finest.seen[0][:, columns["box"][0]].max() > 2))
+    layout = OutputLayout(
+        order=_order(finest, columns["box"]), pixels=bool(finest.seen[0][:, columns["box"][0]].max() > 2)
+    )
 
-    def boxes_of(table: Table, rows: slice) -> tuple[Array, Array, Array | None]:
+    def boxes_of(table: AnchorTable, rows: slice) -> tuple[Array, Array, Array | None]:
         fed = table.fed(box_channels(table, columns["box"]))[:, rows]
         seen = table.seen[:, rows]
-        return fed, _in_pixels(seen[..., columns["box"]], form, size), seen[..., columns["extra"]] if turned else None
+        return fed, _in_pixels(seen[..., columns["box"]], layout, size), seen[..., columns["extra"]] if turned else None
 
-    form, coder = _choose_coding(*boxes_of(finest, slice(_TRIAL_ROWS)), form, slack)
+    layout, coder = _choose_coding(*boxes_of(finest, slice(_TRIAL_ROWS)), layout, tolerance)
     levels = []
     for table in tables:
-        priors, _ = _fit_priors(*boxes_of(table, slice(None)), form, coder)
+        priors, _ = _fit_priors(*boxes_of(table, slice(None)), layout, coder)
         scores, channels, probabilities = read_scores(table, columns)
         channels["box"] = box_channels(table, columns["box"])
         if "extra" in columns:
             channels["extra"] = np.sort(table.lowest[:, columns["extra"]])
-        levels.append(level_of(table, channels, priors, size, slack))
+        levels.append(build_level(table, channels, priors, size, tolerance))
     if not probabilities and coder.coding != "distances" and not levels[0].objectness:
         raise Unrecognised("its graph does not say whether its scores take a sigmoid or a softmax")
-    extra, shown_extra = None, None
+    extra, source_extra = None, None
     if roles.dimensions:
-        extra, shown_extra = _keypoints(finest, levels[0], roles, form, size)
-        form = replace(form, keypoint_order=shown_extra.order)
+        extra, source_extra = _keypoints(finest, levels[0], roles, layout, size)
+        layout = replace(layout, keypoint_order=source_extra.order)
     elif turned:
-        extra, shown_extra = _angle(finest, columns["extra"]), Extra("angle")
+        extra, source_extra = _angle(finest, columns["extra"]), Extra("angle")
     elif coefficients:
         extra = Extra("mask")
-    classes = levels[0].classes.count - (scores.background is not None)
-    head = Detector(
-        family=_family(coder, levels[0]),
-        names=("",) * classes,
-        size=size,
-        boxes=coder,
-        scores=scores,
-        levels=tuple(levels),
-        extra=extra,
-    )
-    return Reading(head, tables, [columns] * len(tables), replace(form, probabilities=probabilities), shown_extra)
+    head = tail.detector(_family(coder, levels[0]), coder, scores, levels, extra)
+    return HeadMatch(head, tables, [columns] * len(tables), replace(layout, probabilities=probabilities), source_extra)
 
 
-def _order(table: Table, columns: Array) -> Order:
+def _order(table: AnchorTable, columns: Array) -> Order:
     """x is what changes from the first cell to the one beside it."""
     first = table.seen[0][:, columns[0]]
     return "xy" if table.grid[1] > 1 and abs(first[table.anchors] - first[0]) > 1e-6 else "yx"
@@ -80,17 +73,19 @@ def _family(coder: Boxes, level: Level) -> str:
     return "blazeface" if coder.size == "none" and level.extra else "ssd"
 
 
-def _in_pixels(seen: Array, form: Form, size: Size) -> Array:
+def _in_pixels(seen: Array, layout: OutputLayout, size: Size) -> Array:
     """Pairs of coordinates as x, y in pixels."""
-    pairs = seen.reshape(*seen.shape[:-1], -1, 2)[..., :: 1 if form.order == "xy" else -1].astype(np.float64)
-    return np.asarray(pairs * (1 if form.pixels else np.array(size[::-1]))).reshape(seen.shape)
+    pairs = seen.reshape(*seen.shape[:-1], -1, 2)[..., :: 1 if layout.order == "xy" else -1].astype(np.float64)
+    return np.asarray(pairs * (1 if layout.pixels else np.array(size[::-1]))).reshape(seen.shape)
 
 
-def _choose_coding(fed: Array, seen: Array, angles: Array | None, form: Form, slack: float) -> tuple[Form, Boxes]:
-    forms = (replace(form, boxes="centre"), replace(form, boxes="corners"))
-    trials = [(form, coder) for form in forms for coder in _codings(fed, _centre_and_size(seen, form)[1])]
+def _choose_coding(
+    fed: Array, seen: Array, angles: Array | None, layout: OutputLayout, tolerance: float
+) -> tuple[OutputLayout, Boxes]:
+    forms = (replace(layout, boxes="centre"), replace(layout, boxes="corners"))
+    trials = [(layout, coder) for layout in forms for coder in _codings(fed, _centre_and_size(seen, layout)[1])]
     errors = np.nan_to_num([_fit_priors(fed, seen, angles, *trial)[1] for trial in trials], nan=np.inf)
-    if min(errors) > 2 * slack:
+    if min(errors) > 2 * tolerance:
         raise Unrecognised("its boxes are coded in a way that edgeport does not know")
     return trials[int(np.argmin(errors))]
 
@@ -108,18 +103,20 @@ def _codings(fed: Array, sizes: Array) -> Iterator[Boxes]:
         yield coder
 
 
-def _centre_and_size(seen: Array, form: Form) -> tuple[Array, Array]:
+def _centre_and_size(seen: Array, layout: OutputLayout) -> tuple[Array, Array]:
     first, second = seen[..., :2], seen[..., 2:]
-    return (first, second) if form.boxes == "centre" else ((first + second) / 2, second - first)
+    return (first, second) if layout.boxes == "centre" else ((first + second) / 2, second - first)
 
 
-def _fit_priors(fed: Array, seen: Array, angles: Array | None, form: Form, coder: Boxes) -> tuple[Array, float]:
+def _fit_priors(
+    fed: Array, seen: Array, angles: Array | None, layout: OutputLayout, coder: Boxes
+) -> tuple[Array, float]:
     """The [rows, 6] priors that best turn `fed` into `seen`, and what is left unexplained, relative to box size."""
     flat = fed.reshape(-1, fed.shape[2])
     unit_priors = np.broadcast_to(np.array([0.0, 0, 1, 1, 1, 1]), (len(flat), 6))
     unit = coder.decode(flat, unit_priors, None if angles is None else angles.reshape(-1, 1)).reshape(seen.shape)
-    shifts, unit_sizes = _centre_and_size(unit, Form(boxes="corners"))
-    centres, sizes = _centre_and_size(seen, form)
+    shifts, unit_sizes = _centre_and_size(unit, OutputLayout(boxes="corners"))
+    centres, sizes = _centre_and_size(seen, layout)
     extents = (sizes * unit_sizes).sum(axis=0) / np.maximum((unit_sizes**2).sum(axis=0), 1e-12)
     if coder.coding == "distances":
         points, gains = (centres - extents * shifts).mean(axis=0), extents
@@ -136,7 +133,7 @@ def _line(x: Array, y: Array) -> tuple[Array, Array]:
     return y.mean(axis=0) - slopes * x.mean(axis=0), slopes
 
 
-def _keypoints(table: Table, level: Level, roles: Roles, form: Form, size: Size) -> tuple[Extra, Extra]:
+def _keypoints(table: AnchorTable, level: Level, roles: Roles, layout: OutputLayout, size: Size) -> tuple[Extra, Extra]:
     """How raw keypoints are read, and how the tail's are: some exports leave them in pixels beside normalised boxes."""
     columns = roles.columns["extra"]
     order = _order(table, columns)
@@ -147,14 +144,14 @@ def _keypoints(table: Table, level: Level, roles: Roles, form: Form, size: Size)
     shift, scale = (float(value) for value in _line(table.fed(table.lowest[:, [x]]).ravel(), offsets.ravel()))
     raw_order: Order = "xy" if table.lowest[0, x] < table.lowest[0, y] else "yx"
     extra = Extra("keypoints", _snap(scale), _snap(shift), dimensions=roles.dimensions, order=raw_order)
-    shown = replace(extra, scale=1 / size[1] if in_pixels and not form.pixels else 1.0, shift=0.0, order=order)
+    shown = replace(extra, scale=1 / size[1] if in_pixels and not layout.pixels else 1.0, shift=0.0, order=order)
     if roles.dimensions == 2:
         return extra, shown
     logits = table.function(columns[2:3]) == "none"
     return replace(extra, function="sigmoid"), replace(shown, function="sigmoid" if logits else "none")
 
 
-def _angle(table: Table, columns: Array) -> Extra:
+def _angle(table: AnchorTable, columns: Array) -> Extra:
     function: Function = "none" if table.function(columns) == "none" else "sigmoid"
     shift, scale = _line(apply(function, table.fed(table.lowest[:, columns])).ravel(), table.seen[..., columns].ravel())
     return Extra("angle", round(float(scale), 5), round(float(shift), 5) + 0.0, function)

@@ -1,13 +1,13 @@
-"""Tell which columns of a decoded table are the box, the scores and the extras, and which channels feed them."""
+"""Works out which columns of a decoded table hold the box, scores and extras, and which channels feed them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from edgeport.graph import Array
-from edgeport.heads.reading import Columns
+from edgeport.heads.match.evidence import Columns
+from edgeport.heads.match.probe import AnchorTable, Unrecognised
 from edgeport.heads.record import Scores
-from edgeport.heads.table import Table, Unrecognised
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Roles:
     """Values for each keypoint, if the extras are keypoints."""
 
 
-def placed(table: Table) -> Array:
+def placed(table: AnchorTable) -> Array:
     """For each column, whether it holds a position: only those differ between cells that were fed the same."""
     blank = table.seen[0].reshape(table.cells, table.anchors, -1)[:, 0]
     return np.asarray(np.ptp(blank, axis=0) > 1e-6)
 
 
-def find_roles(table: Table, coefficients: int) -> Roles:
+def find_roles(table: AnchorTable, coefficients: int) -> Roles:
     """`coefficients` is the number of mask prototypes."""
     moving = placed(table)
     start = int(moving.argmax())
@@ -60,7 +60,7 @@ def find_roles(table: Table, coefficients: int) -> Roles:
     return Roles(columns | ({"extra": np.array(extra)} if extra else {}), dimensions)
 
 
-def box_channels(table: Table, box: Array) -> Array:
+def box_channels(table: AnchorTable, box: Array) -> Array:
     """[anchors, 4 * bins]. The last two columns, unlike a turned box's centre, depend on nothing else."""
     lowest, highest = table.lowest[:, box], table.highest[:, box]
     owner = table.maps.owner(lowest[0, 2])
@@ -72,7 +72,7 @@ def box_channels(table: Table, box: Array) -> Array:
     return np.asarray(first + (np.arange(count) if table.anchors == 1 else np.arange(4) * (count - 1) // 3))
 
 
-def read_scores(table: Table, columns: Columns) -> tuple[Scores, Columns, bool]:
+def read_scores(table: AnchorTable, columns: Columns) -> tuple[Scores, Columns, bool]:
     """The rule for scores, the channels that it reads, and whether the tail applies its functions."""
     lowest, highest = table.lowest[:, columns["classes"]], table.highest[:, columns["classes"]]
     if (lowest != highest).any():
@@ -90,7 +90,7 @@ def read_scores(table: Table, columns: Columns) -> tuple[Scores, Columns, bool]:
     return Scores("sigmoid"), {"classes": lowest}, function == "sigmoid"
 
 
-def _without_background(table: Table, shown: Array) -> tuple[Scores, Columns, bool]:
+def _without_background(table: AnchorTable, shown: Array) -> tuple[Scores, Columns, bool]:
     """A softmax over one value more than the tail shows: the first of each anchor's, or the last."""
     everything = table.maps.channels_of(int(shown[0, 0]))
     count = shown.shape[1]

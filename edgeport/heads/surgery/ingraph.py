@@ -1,6 +1,6 @@
-"""Decode one level inside the graph, with operators that every Ethos-U runs.
+"""Decodes one level inside the graph, with operators that every Ethos-U runs.
 
-Decoded values lie between 0 and 1, in the steps of a probability, so that sharing a tensor costs scores nothing.
+Decoded values lie between 0 and 1 and are quantized like probabilities, so scores lose nothing by sharing a tensor.
 """
 
 from dataclasses import replace
@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from edgeport.graph import Array, Graph, Quant, Tensor
-from edgeport.heads.channels import can_narrow, narrowed
-from edgeport.heads.detector import Detector
-from edgeport.heads.form import Form
-from edgeport.heads.head import apply
-from edgeport.heads.pinned import UNIT, PinnedBuilder, bounds, spanning
-from edgeport.heads.record import Extra, Level, Order, Part, View
+from edgeport.heads.decode import apply
+from edgeport.heads.output_layout import OutputLayout
+from edgeport.heads.record import Detector, Extra, Level, Order, Part, View
+from edgeport.heads.surgery.builder import UNIT, PinnedBuilder, bounds, spanning
+from edgeport.heads.surgery.classes import can_narrow, narrowed
 
 _COEFFICIENT_RANGE = 8.0
 _SIDES_TO_SHIFT = np.array([[-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
@@ -21,13 +20,13 @@ _SIDES_TO_SIZE = np.array([[1.0, 0, 1, 0], [0, 1, 0, 1]])
 _CENTRE_TO_CORNERS = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
 
 
-def extra_as_decoded(extra: Extra, form: Form) -> Extra:
+def extra_as_decoded(extra: Extra, layout: OutputLayout) -> Extra:
     """How to read the extras that `LevelDecoder` decodes."""
     if extra.kind == "mask":
         return Extra("mask", _COEFFICIENT_RANGE, -_COEFFICIENT_RANGE / 2)
     if extra.kind == "angle":
         return replace(extra, function="none") if extra.function == "sigmoid" else Extra("angle", 2 * np.pi, -np.pi)
-    return Extra("keypoints", dimensions=extra.dimensions, order=form.keypoint_order)
+    return Extra("keypoints", dimensions=extra.dimensions, order=layout.keypoint_order)
 
 
 def _pair(have: Order, want: Order) -> Array:
@@ -37,25 +36,25 @@ def _pair(have: Order, want: Order) -> Array:
 class LevelDecoder:
     """Gives each part of a level as [1, height, width, anchors * count]."""
 
-    def __init__(self, build: PinnedBuilder, graph: Graph, head: Detector, level: Level, form: Form) -> None:
-        self._build, self._head, self._level, self._form = build, head, level, form
+    def __init__(self, build: PinnedBuilder, graph: Graph, head: Detector, level: Level, layout: OutputLayout) -> None:
+        self._build, self._head, self._level, self._layout = build, head, level, layout
         self._maps, self._producers = graph.outputs, graph.producers()
         longest = max(head.size)
-        self._unit = Quant.of(longest / 256, -128) if form.pixels else UNIT
-        self._reach = float(longest) if form.pixels else 1.0
-        priors = level.placed_priors() / (1 if form.pixels else np.tile(head.size[::-1], 3))
-        self._points, self._gains, self._sizes = (priors[:, at + _pair("xy", form.order)] for at in (0, 2, 4))
-        self._pair = _pair(head.boxes.order, form.order)
+        self._unit = Quant.of(longest / 256, -128) if layout.pixels else UNIT
+        self._reach = float(longest) if layout.pixels else 1.0
+        priors = level.placed_priors() / (1 if layout.pixels else np.tile(head.size[::-1], 3))
+        self._points, self._gains, self._sizes = (priors[:, at + _pair("xy", layout.order)] for at in (0, 2, 4))
+        self._pair = _pair(head.boxes.order, layout.order)
 
     def part(self, part: Part, *, alone: bool) -> Tensor:
         """Class scores `alone` have objectness multiplied in and no background."""
         view, rule = getattr(self._level, part), self._head.scores
         self._build.sources = self._producers[self._maps[view.output]].sources
         if part in ("box", "extra"):
-            if self._form.boxes in ("raw", "sigmoid"):
-                return self._build.function("none" if self._form.boxes == "raw" else "sigmoid", self._take(view))
+            if self._layout.boxes in ("raw", "sigmoid"):
+                return self._build.function("none" if self._layout.boxes == "raw" else "sigmoid", self._take(view))
             return self._box() if part == "box" else self._extra(view)
-        if not self._form.probabilities:
+        if not self._layout.probabilities:
             return self._take(view)
         function = rule.classes if part == "classes" else rule.objectness
         scores = self._build.function(function, self._take(view), view.count)
@@ -93,7 +92,7 @@ class LevelDecoder:
         build = self._build
         shift, size = self._from_distances() if self._head.boxes.coding == "distances" else self._from_offsets()
         box = build.join([self._by_anchor(self._place(shift, self._points)), self._by_anchor(size)])
-        return self._by_cell(build.mix(box, _CENTRE_TO_CORNERS, self._unit) if self._form.boxes == "corners" else box)
+        return self._by_cell(build.mix(box, _CENTRE_TO_CORNERS, self._unit) if self._layout.boxes == "corners" else box)
 
     def _place(self, shift: Tensor, points: Array) -> Tensor:
         """The points are stored in the result's own steps, from their lowest, which may lie before the edge."""
@@ -127,7 +126,7 @@ class LevelDecoder:
         logs = np.log(np.maximum(self._sizes / self._reach, 1e-4))
         scaled = self._scaled(size, np.full_like(logs, coder.rate), np.inf)
         size = build.op("EXP", build.combine("ADD", scaled, logs, spanning(-5.5, 0)), quant=UNIT)
-        if self._form.pixels:
+        if self._layout.pixels:
             size = build.combine("MUL", size, np.full_like(logs, self._reach), self._unit)
         return shift, size
 
@@ -142,7 +141,7 @@ class LevelDecoder:
         if extra.kind == "keypoints":
             return self._keypoints(view, extra)
         values = build.function(extra.function, self._take(view))
-        shown = extra_as_decoded(extra, self._form)
+        shown = extra_as_decoded(extra, self._layout)
         if extra.function == "sigmoid":
             return values
         identity = np.eye(values.shape[3])
@@ -150,9 +149,9 @@ class LevelDecoder:
 
     def _keypoints(self, view: View, extra: Extra) -> Tensor:
         build, firsts = self._build, np.arange(0, view.count, extra.dimensions)
-        order = self._form.keypoint_order
+        order = self._layout.keypoint_order
         gains, points = (
-            np.tile(xy[:, _pair(self._form.order, order)], len(firsts)) for xy in (self._gains, self._points)
+            np.tile(xy[:, _pair(self._layout.order, order)], len(firsts)) for xy in (self._gains, self._points)
         )
         offsets = self._take(view, (firsts[:, None] + _pair(extra.order, order)).ravel())
         shift = self._scaled(offsets, gains * extra.scale)
@@ -168,11 +167,11 @@ class LevelDecoder:
         """The NPU has no sine, so that and the cosine are sums of sigmoids of the angle, fitted here."""
         build, extra, view = self._build, self._head.extra, self._level.extra
         assert extra is not None and view is not None
-        shown, share = extra_as_decoded(extra, self._form), np.linspace(0, 1, 256)
+        shown, share = extra_as_decoded(extra, self._layout), np.linspace(0, 1, 256)
         slope, offsets = 2 * shown.scale, np.linspace(-0.2, 1.2, 16)
         basis = np.c_[apply("sigmoid", slope * (share[:, None] - offsets)), np.ones(256)]
         angles, aspect = shown.scale * share + shown.shift, self._gains[0, 0] / self._gains[0, 1]
-        sign = 1 if self._form.order == "xy" else -1
+        sign = 1 if self._layout.order == "xy" else -1
         wanted = np.c_[np.cos(angles), np.cos(angles), -sign * aspect * np.sin(angles), sign / aspect * np.sin(angles)]
         # A little damping keeps the weights small, and with them the rounding that they multiply.
         fit = np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(17), basis.T @ wanted).T

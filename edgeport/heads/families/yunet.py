@@ -1,0 +1,24 @@
+"""YuNet, a face detector with five landmarks. Its class and objectness scores are interchangeable."""
+
+from edgeport.heads.families import detector_family
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match
+from edgeport.heads.record import Boxes, Extra, Scores
+
+
+@detector_family("raw")
+def _match(tail: ProbedTail) -> HeadMatch | None:
+    fits = groups_match(tail.groups_by_width[0], ("sigmoid", 1), ("sigmoid", 1), ("none", 4), ("none", 10))
+    if tail.mask_count or not (fits and tail.is_pyramid):
+        return None
+    return tail.as_family(
+        "yunet",
+        Boxes("centre", size="exp"),
+        Scores("sigmoid", "sigmoid", class_power=0.5, objectness_power=0.5),
+        [
+            {"box": box.columns, "objectness": objectness.columns, "classes": classes.columns, "extra": points.columns}
+            for classes, objectness, box, points in tail.groups_by_width
+        ],
+        tail.grid_priors(0),
+        Extra("keypoints", dimensions=2),
+        assumed="YuNet's box and landmark decoding",
+    )

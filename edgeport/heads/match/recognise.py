@@ -1,0 +1,179 @@
+"""Recognises a detector's head, and verifies it against the tail that it replaces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import get_args
+
+import numpy as np
+
+from edgeport.errors import CannotRun
+from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.heads.decode import Rows
+from edgeport.heads.families import DETECTOR_FAMILIES, TailKind
+from edgeport.heads.match.columns import placed
+from edgeport.heads.match.decoded import fit_decoded_head
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail
+from edgeport.heads.match.probe import Unrecognised, in_float, tabulate
+from edgeport.heads.match.prototypes import find_prototypes
+from edgeport.heads.match.settings import is_end_to_end, read_nms_config
+from edgeport.heads.match.tail import CAFFE_SSD, TFLITE_SSD, ends, holds_reals, tail
+from edgeport.heads.match.verify import has_detections, require_same_rows, run_tflite_decoder
+from edgeport.heads.output_layout import Axes, OutputLayout, OutputSpec, head_for_layout, prototypes_in
+from edgeport.heads.record import Detector, NmsConfig, Part, View
+from edgeport.runtime import Runner
+
+_FINEST_STRIDE = 2
+
+
+@dataclass(frozen=True)
+class Recognised:
+    head: Detector
+    """Reads `maps`."""
+    maps: list[Tensor]
+    """The body's last tensors, then any prototypes."""
+    ends: list[Tensor]
+    """The tail's outputs, then any prototypes."""
+    match: HeadMatch
+    tolerance: float
+    """How exact the graph's constants are, as a share of the input's size."""
+    decoder: Op | None
+    """The operator that holds the priors, for an SSD that ends in one."""
+    prototypes_first: bool
+    """Whether `ends` has the prototypes with channels first."""
+
+    def source_rows(self, outputs: Sequence[Array]) -> Rows:
+        """What the values of `ends` say, read as the source's own user would."""
+        gathered: list[Array] = []
+        views: list[dict[Part, View]] = []
+        for table, columns in zip(self.match.tables, self.match.columns, strict=True):
+            values = table.gather(outputs)
+            views.append({})
+            for part, at in columns.items():
+                views[-1][part] = View(len(gathered), len(at), 0, table.anchors * len(at), len(at))
+                gathered.append(np.ascontiguousarray(values[..., at]))
+        return head_for_layout(self.head, self.match.layout, views, self.match.source_extra).rows(gathered)
+
+    def head_for_ends(self) -> Detector | None:
+        """The head that reads `ends` as they are; None if a part is split between them."""
+        views: list[dict[Part, View]] = []
+        for table, columns in zip(self.match.tables, self.match.columns, strict=True):
+            views.append({})
+            for part, at in columns.items():
+                view = View.spanning(int(table.outputs[at[0]]), table.positions[..., at])
+                if view is None or np.ptp(table.outputs[at]):
+                    return None
+                views[-1][part] = view
+        head = head_for_layout(self.head, self.match.layout, views, self.match.source_extra)
+        prototypes = head.prototypes and prototypes_in(
+            len(self.ends) - 1, self.maps[-1], channels_first=self.prototypes_first
+        )
+        return replace(head, prototypes=prototypes, layout="original")
+
+
+def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = None) -> Recognised:
+    """Raises Unrecognised. `source` is the whole model, if `graph` already stops before its selection."""
+    source = source or graph
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if picture is None:
+        raise Unrecognised("its input is not a picture")
+    size, outputs = (picture.height, picture.width), ends(graph)
+    prototypes = find_prototypes(graph, outputs)
+    part = tail(graph, [tensor for tensor in outputs if not prototypes or tensor is not prototypes.shown])
+    if any(len(tensor.shape) == 4 and tensor.shape[1] > size[0] / _FINEST_STRIDE + 1 for tensor in part.inputs):
+        raise Unrecognised("its outputs are too fine to be anchors")
+    # Quantized constants are coarse: a stride of 8 is stored as 8.03.
+    tolerance = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
+    decoder = next((op for op in source.ops if op.kind in (TFLITE_SSD, CAFFE_SSD)), None)
+    try:
+        tables = tabulate(part, decoder.inputs[2].size // (4 if decoder.kind == TFLITE_SSD else 8) if decoder else None)
+        coefficients = prototypes.maps.shape[3] if prototypes else 0
+        match = _match(ProbedTail(tables, size, coefficients, metadata, decoder, tolerance))
+        head = replace(match.head, selection=read_nms_config(source))
+        if head.family == "yolov8" and is_end_to_end(source, metadata):
+            head = replace(head, family="yolo-end-to-end", selection=NmsConfig(suppress=False))
+        maps, outputs = part.inputs, part.outputs
+        if prototypes:
+            head = replace(head, prototypes=prototypes_in(len(maps), prototypes.maps))
+            maps, outputs = [*maps, prototypes.maps], [*outputs, prototypes.shown]
+        found = Recognised(
+            head, maps, outputs, match, tolerance, decoder, bool(prototypes and prototypes.channels_first)
+        )
+        _prove(found, part)
+    except CannotRun as error:
+        raise Unrecognised("its last operators cannot be run") from error
+    if [tensor.name for tensor in graph.outputs] != [tensor.name for tensor in source.outputs]:
+        return found
+    return replace(found, head=replace(head, original=_original_form(found, graph)))
+
+
+def _match(probed: ProbedTail) -> HeadMatch:
+    """Ask each family in turn. Decoded boxes that none claims are fitted instead."""
+    kind: TailKind = "operator" if probed.decoder else "decoded" if placed(probed.tables[0]).any() else "raw"
+    if kind != "raw" or _levels_alike(probed):
+        for family in DETECTOR_FAMILIES[kind]:
+            if match := family(probed):
+                return match
+    if kind == "decoded":
+        return fit_decoded_head(probed)
+    raise Unrecognised("its graph does not decode boxes, and no known family has such outputs")
+
+
+def _levels_alike(probed: ProbedTail) -> bool:
+    levels = [sorted((str(group.function), len(group.columns)) for group in level) for level in probed.groups]
+    return all(level == levels[0] for level in levels)
+
+
+def _prove(found: Recognised, part: Graph) -> None:
+    """Compare on values that the fit has not seen, under which every anchor scores."""
+    rng = np.random.default_rng(1)
+    maps = [rng.normal(0, 1.5, tensor.shape).astype(np.float32) for tensor in part.inputs]
+    shown_values = Runner(in_float(part, clipping=True), kernels="reference")(*maps)
+    theirs = found.source_rows(shown_values)
+    ours = found.head.rows(maps)
+    require_same_rows(ours, theirs, found.head.size, 3 * found.tolerance, "on random feature maps")
+    if found.decoder and found.decoder.kind == TFLITE_SSD:
+        detections = run_tflite_decoder(found.decoder, shown_values)
+        if not has_detections(ours, detections, found.head.size, found.tolerance):
+            raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {TFLITE_SSD}")
+
+
+def _original_form(found: Recognised, graph: Graph) -> OutputLayout | None:
+    """The graph's outputs as sheets, if they show each part once and nothing else."""
+    columns = found.match.columns
+    if set(found.ends) != set(graph.outputs) or len(columns[0]) != len(list(found.head.levels[0].views())):
+        return None
+    specs = []
+    for output in graph.outputs:
+        index = found.ends.index(output)
+        if found.head.prototypes and output is found.ends[-1]:
+            specs.append(OutputSpec(output.name, (), (), channels_first=found.prototypes_first, rank=4))
+        elif spec := _output_spec(found, index):
+            specs.append(spec)
+        else:
+            return None
+    background = len(columns[0]["classes"]) > len(found.head.names)
+    return replace(found.match.layout, specs=tuple(specs), background=background)
+
+
+def _output_spec(found: Recognised, index: int) -> OutputSpec | None:
+    output, levels = found.ends[index], found.head.levels
+    widths = {part: len(at) for part, at in found.match.columns[0].items()}
+    held = {
+        (number, part): table.positions[..., at]
+        for number, (table, columns) in enumerate(zip(found.match.tables, found.match.columns, strict=True))
+        for part, at in columns.items()
+        if (table.outputs[at] == index).all()
+    }
+    if sum(at.size for at in held.values()) != output.size:
+        return None
+    order = sorted(held, key=lambda key: held[key].flat[0])
+    numbers, parts = (tuple(dict.fromkeys(keys)) for keys in zip(*order, strict=True))
+    for channels_first, anchors_first, axes in product((False, True), (False, True), get_args(Axes)):
+        spec = OutputSpec(output.name, parts, numbers, channels_first, anchors_first, axes, len(output.shape))
+        if spec.shape(levels, widths) == output.shape:
+            positions = spec.positions(levels, widths)
+            if all(np.array_equal(positions[key], at) for key, at in held.items()):
+                return spec
+    return None

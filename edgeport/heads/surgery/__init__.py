@@ -1,0 +1,1 @@
+"""Changes a graph around its head: cuts it, drops classes, and rebuilds its outputs in another layout."""
