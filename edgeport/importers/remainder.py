@@ -4,9 +4,10 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 from edgeport.errors import UnsupportedOperator
-from edgeport.graph import OPAQUE, Graph, Op, Tensor, write_tflite
+from edgeport.graph import OPAQUE, Graph, Op, OpType, Tensor, write_tflite
 from edgeport.graph.schema import OPERATOR_CODES
 from edgeport.heads.match.tail import body
 from edgeport.importers.source import Source
@@ -116,7 +117,7 @@ def _as_tflite(graph: Graph) -> bytes | None:
             ops.append(replace(op, type="CUSTOM", options={}))
         elif op.kind in OPERATOR_CODES:
             options = {key: value for key, value in op.options.items() if key not in ("kind", "reason", "follows")}
-            ops.append(replace(op, type=op.kind, options=options))
+            ops.append(replace(op, type=cast(OpType, op.kind), options=options))
         else:
             return None
     return write_tflite(replace(graph, ops=ops))

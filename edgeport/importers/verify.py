@@ -1,8 +1,8 @@
-"""Compare an imported graph with its source model, running in the source's own runtime.
+"""Check an imported graph: its weights must be finite, and it must match the source model in the source's runtime.
 
-Most runs end after one pass through each. Where the two differ, the cause may be a fault, or rounding that the model
-amplifies: a tie in an ArgMax, a division by almost nothing, the steps of a quantized source. So each node is then run
-on the source's own values for its inputs. Only a node that differs even so is an error.
+Usually one run of each settles that. A difference may be an import bug, or rounding that the model amplifies: a tie in
+an ArgMax, a division by almost zero, the steps of a quantized source. So each node is then run alone, on the source's
+own values for its inputs. Only a node that still differs is an error.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,15 +13,17 @@ import numpy as np
 
 from edgeport.errors import ImportMismatch, NonFiniteWeights
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
-from edgeport.graph.ops import CONVOLUTIONS
+from edgeport.graph.compare import FLOAT_NOISE, rms, same_result
+from edgeport.graph.ops import COMPARISONS, WEIGHTED, op_types
 from edgeport.importers.source import Source
 from edgeport.runtime import Runner
 
 _PROBES = 12
 """Inner tensors that the quick pass looks at too: a saturated output hides what went wrong before it."""
 _VALUES_AT_ONCE = 2**23
-_FLOAT_NOISE = 1e-5
-"""What float32 sums may lose, relative to the size of their terms."""
+_BOUNDS = COMPARISONS - op_types("NOT_EQUAL") | op_types("MAXIMUM", "MINIMUM", "PADV2", "SELECT_V2")
+"""Operators for which an infinite constant is a bound or a fill value."""
+_SHOWN = 5
 
 
 def verify_import(source: Source, inputs: Sequence[Array]) -> None:
@@ -38,7 +40,7 @@ def verify_import(source: Source, inputs: Sequence[Array]) -> None:
     probes = list(dict.fromkeys([*graph.outputs, *next(_batches(spread), [])]))
     expected = source.reference(inputs, [tensor.name for tensor in probes])
     actual = Runner(graph, probes).real(*inputs)
-    if not all(_close(ours, theirs, source.tolerance) for ours, theirs in zip(actual, expected, strict=True)):
+    if not all(same_result(*pair, source.tolerance, per_value=True) for pair in zip(actual, expected, strict=True)):
         del actual, expected
         for batch in _batches(checkpoints):
             _verify_nodes(source, graph, inputs, batch)
@@ -100,7 +102,7 @@ def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results
             shapes = f"the shape {list(tensor.shape)}, and {list(theirs[tensor].shape)} in {source.runtime}"
             raise _mismatch(producers[tensor], f"its result has {shapes}", source)
 
-    terms = {feeds[tensor]: _rms(theirs[tensor]) for tensor in operands}
+    terms = {feeds[tensor]: rms(theirs[tensor]) for tensor in operands}
     for op in nodes.ops:
         terms |= dict.fromkeys(op.outputs, _term_size(op, terms))
     for tensor, ours in zip(results, Runner(nodes).real(*(theirs[tensor] for tensor in operands)), strict=True):
@@ -111,9 +113,9 @@ def _verify_nodes(source: Source, graph: Graph, inputs: Sequence[Array], results
                 "Check the samples and their preprocessing; if they are right, export an earlier checkpoint.",
                 layers=[op.label],
             )
-        error, size = _error(tensor, ours, theirs[tensor]), _rms(theirs[tensor])
+        error, size = _error(tensor, ours, theirs[tensor]), rms(theirs[tensor])
         # A small result of large terms, such as a difference, keeps their rounding.
-        if error > source.tolerance * size + _FLOAT_NOISE * terms[tensor]:
+        if error > source.tolerance * size + FLOAT_NOISE * terms[tensor]:
             found = f"its result is off by {error:.3g} (RMS), where {source.runtime} gives values of about {size:.3g}"
             raise _mismatch(op, found, source)
 
@@ -123,21 +125,10 @@ def _term_size(op: Op, known: Mapping[Tensor, float]) -> float:
     largest = max((known.get(tensor, 0.0) for tensor in op.inputs), default=0.0)
     if op.is_a("LOGISTIC", "SOFTMAX", "TANH"):
         return min(largest, 1.0)
-    if op.type in CONVOLUTIONS | {"FULLY_CONNECTED", "MUL"} and (factor := op.inputs[1]).is_constant:
+    if (op.type in WEIGHTED or op.type == "MUL") and (factor := op.inputs[1]).is_constant:
         depth = 1 if op.type == "MUL" else factor.size / op.output.shape[-1]
-        return largest * min(_rms(factor.real(factor.value)) * sqrt(depth), 1.0)
+        return largest * min(rms(factor.real(factor.value)) * sqrt(depth), 1.0)
     return largest
-
-
-def _close(ours: Array, theirs: Array, tolerance: float) -> bool:
-    """Value by value, so that scores do not hide behind the box coordinates that share their tensor."""
-    if ours.shape != theirs.shape:
-        return False
-    ours, theirs = ours.astype(np.float32, copy=False), theirs.astype(np.float32, copy=False)
-    sizes = np.abs(theirs.ravel()[:: theirs.size // 4096 | 1])
-    typical = np.median(sizes[sizes > 0]) if (sizes > 0).any() else 0.0
-    floor = max(tolerance * float(typical), _FLOAT_NOISE * _rms(theirs))
-    return bool(np.isclose(ours, theirs, rtol=tolerance, atol=floor).all())
 
 
 def _error(tensor: Tensor, ours: Array, theirs: Array) -> float:
@@ -150,12 +141,7 @@ def _error(tensor: Tensor, ours: Array, theirs: Array) -> float:
     defined = np.isfinite(theirs)
     if not np.isfinite(ours[defined]).all():
         return np.inf
-    return _rms(np.maximum(np.abs(ours[defined] - theirs[defined]) - step, 0))
-
-
-def _rms(values: Array) -> float:
-    finite = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(np.square(finite, dtype=np.float64)))) if finite.size else 0.0
+    return rms(np.maximum(np.abs(ours[defined] - theirs[defined]) - step, 0))
 
 
 def _mismatch(op: Op, found: str, source: Source) -> ImportMismatch:
@@ -165,3 +151,25 @@ def _mismatch(op: Op, found: str, source: Source) -> ImportMismatch:
         f"This is a fault in the import; please report it. Meanwhile try {other_route}.",
         layers=[op.label],
     )
+
+
+def require_finite_weights(graph: Graph) -> None:
+    layers = list(
+        dict.fromkeys(op.label for op in graph.ops if op.type != OPAQUE and any(_broken(op, x) for x in op.inputs))
+    )
+    if layers:
+        others = f" and {len(layers) - _SHOWN} more" if len(layers) > _SHOWN else ""
+        raise NonFiniteWeights(
+            f"The weights of {', '.join(layers[:_SHOWN])}{others} hold NaN or infinity.",
+            "Training diverged or a float16 export overflowed: export an earlier checkpoint, in float32.",
+            layers=layers,
+        )
+
+
+def _broken(op: Op, tensor: Tensor) -> bool:
+    if tensor.data is None or not tensor.is_float or np.isfinite(tensor.data).all():
+        return False
+    # An attention mask is zeros and -inf, or a matrix of biases with -inf among them.
+    zeros = bool(((tensor.data == 0) | np.isinf(tensor.data)).all())
+    is_mask = op.type == "ADD" and not np.isposinf(tensor.data).any() and (zeros or min((1, 1, *tensor.shape)[-2:]) > 1)
+    return bool(np.isnan(tensor.data).any()) or not (op.type in _BOUNDS or is_mask)

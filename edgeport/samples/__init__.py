@@ -1,15 +1,20 @@
 """Find, read and preprocess calibration and labelled data."""
 
+from edgeport.options import PreprocessingOptions
 from edgeport.samples.calibration import Calibration, calibration
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, kind_doubts, picture_shape
 
+Intake, Overrides = InputSpec, PreprocessingOptions  # Their released names.
+
 __all__ = [
     "Calibration",
     "InputSpec",
+    "Intake",
     "Lazy",
+    "Overrides",
     "Placement",
     "Sample",
     "SampleSet",

@@ -145,7 +145,7 @@ def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, lim
 def _needs_screening(input_spec: InputSpec) -> bool:
     """A model that is quantized already takes no ranges from its samples."""
     quantized = any(tensor.quant and not tensor.is_constant for tensor in input_spec.graph.tensors())
-    return not quantized and not input_spec.overrides.keep_samples
+    return not quantized and not input_spec.options.keep_samples
 
 
 def _without(items: Sequence[T], unusable: screening.Unusable) -> Lazy[T]:

@@ -20,8 +20,8 @@ from edgeport.samples.scaling import (
     from_metadata,
     from_quantization,
     from_weights,
+    require_pixel_units,
 )
-from edgeport.samples.units import require_pixel_units
 
 # Each family's scaling, and whether it keeps OpenCV's BGR. Other YOLOs take RGB in 0..1.
 _CONVENTIONS = {
@@ -43,12 +43,12 @@ class InputSpec:
         self, graph: Graph, metadata: Mapping[str, str], overrides: PreprocessingOptions, family: str = ""
     ) -> None:
         self.graph = graph
-        self.overrides = overrides
+        self.options = self.overrides = overrides  # `overrides` is the released name.
         self.shape: ImageShape | None = image_shape(graph.inputs[0].shape) if len(graph.inputs) == 1 else None
         """None unless there is one input, a picture would fit it, and neither a record nor the user says otherwise."""
-        usage = ModelMetadata.from_metadata(graph.metadata)
-        self._recorded = usage.preprocessing if usage else None
-        if overrides.input_kind == "data" or (usage and not usage.preprocessing):
+        recorded = ModelMetadata.from_metadata(graph.metadata)
+        self._recorded = recorded.preprocessing if recorded else None
+        if self.options.input_kind == "data" or (recorded and not recorded.preprocessing):
             self.shape = None
         self._has_picture_head = family not in ("", "classifier")
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
@@ -56,7 +56,7 @@ class InputSpec:
         self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
         self._letterboxes = family.startswith("yolo") or self._from_ultralytics
         self._letterboxes &= metadata.get("task") != "classify"
-        self._check_overrides()
+        self._check_options()
 
     @property
     def takes_pictures(self) -> bool:
@@ -68,8 +68,8 @@ class InputSpec:
         """Whether the user, the file, a detector's head or three colour planes show that the input is a picture."""
         if self.shape is None:
             return False
-        given = self.overrides
-        if given.input_kind or given.mean or given.std or given.resize or given.bgr is not None:
+        options = self.options
+        if options.input_kind or options.mean or options.std or options.resize or options.bgr is not None:
             return True
         # Every uint8 input is given a mean and a deviation when its file is read.
         exported = self._exported and self.graph.inputs[0].dtype != "uint8"
@@ -95,10 +95,10 @@ class InputSpec:
     @cached_property
     def stated(self) -> Scaling | None:
         """The scaling, if anything says what it is."""
-        if self.overrides.std:
-            return Scaling(self.overrides.mean or (0.0,), self.overrides.std)
-        if self.overrides.mean:
-            return Scaling(self.overrides.mean, self.guess.std)
+        if self.options.std:
+            return Scaling(self.options.mean or (0.0,), self.options.std)
+        if self.options.mean:
+            return Scaling(self.options.mean, self.guess.std)
         if self._recorded:
             return Scaling(self._recorded.mean, self._recorded.std)
         if self._exported:
@@ -130,23 +130,23 @@ class InputSpec:
             usual,
             mean=scaling.mean,
             std=scaling.std,
-            bgr=usual.bgr if self.overrides.bgr is None else self.overrides.bgr,
-            resize=self.overrides.resize or usual.resize,
+            bgr=usual.bgr if self.options.bgr is None else self.options.bgr,
+            resize=self.options.resize or usual.resize,
         )
 
     def describe_inputs(self) -> str:
         return ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in self.graph.inputs)
 
-    def _check_overrides(self) -> None:
-        given = self.overrides
-        if given.input_kind == "picture" and self.shape is None:
+    def _check_options(self) -> None:
+        options = self.options
+        if options.input_kind == "picture" and self.shape is None:
             raise UsageError(
                 f"--input-kind picture does not fit a model that takes {self.describe_inputs()}.",
                 "Leave it out. A picture model has one input, with a height, a width and 1 or 3 channels.",
             )
-        if not (given.mean or given.std or given.bgr):
+        if not (options.mean or options.std or options.bgr):
             return
-        if given.input_kind == "data":
+        if options.input_kind == "data":
             raise UsageError(
                 "--mean, --std and --bgr are for pictures, and --input-kind data says that the input is none.",
                 "Leave them out, and give samples that are already scaled.",
@@ -161,11 +161,11 @@ class InputSpec:
                 "This model has its mean, scale and channel order built in.",
                 "Leave out --mean, --std and --bgr, or convert the source again with them.",
             )
-        for option, numbers in (("--mean", given.mean), ("--std", given.std)):
+        for option, numbers in (("--mean", options.mean), ("--std", options.std)):
             if numbers and len(numbers) not in (1, self.shape.channels):
                 raise UsageError(
                     f"{option} has {len(numbers)} values, and the model's input has {self.shape.channels} channel(s).",
                     "Give one value, or one for each channel.",
                 )
-        if not given.force_scaling:
-            require_pixel_units(given.mean, given.std)
+        if not options.force_scaling:
+            require_pixel_units(options.mean, options.std)

@@ -1,4 +1,4 @@
-"""The ways in which models want their pixels scaled, and the evidence that a model itself gives."""
+"""Pixel normalisation (mean and std): the usual ones, how to infer a model's, and a check of the user's units."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgeport.errors import UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Quant
 from edgeport.graph.layout import ImageShape
+from edgeport.graph.ops import WEIGHTED, op_types
 from edgeport.manifest import Preprocessing
 from edgeport.runtime import Runner
 from edgeport.samples.pictures import fit
 from edgeport.samples.synthetic import generated_picture
+
+Numbers = tuple[float, ...]
+
+_LEAST_STD = 0.9
+"""Raw pixels have a --std of 1, and no model wants them amplified."""
+_LARGEST_FACTOR = 0.02
+"""No data set deviates this little, but ncnn and Caffe multiply by 1 / std, such as 0.017 or 0.0039."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ IMAGENET = Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 RAW = Scaling((0.0,), (1.0,))
 
 _PROBES = 6
-_MIXERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_FIRST_LAYERS = WEIGHTED - op_types("TRANSPOSE_CONV")
 # On raw pixels, first layers that were trained on them deviate by 0.4 to 2.5, and others by 20 to 850.
 _RAW_DEVIATION = 5.0
 
@@ -109,12 +118,12 @@ def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:
     tells raw pixels from scaled ones, and the input level that its biases cancel tells 0..1 from -1..1. Whatever
     normalisation the model does itself comes before the layer, and is measured with it.
     """
-    first = next((op for op in graph.ops if op.type in _MIXERS), None)
+    first = next((op for op in graph.ops if op.type in _FIRST_LAYERS), None)
     if first is None or not first.output.is_float:
         return None
     stem = graph.copy([first.output])
     stem.ops[-1].options["fused_activation_function"] = "NONE"
-    if any(op.type in (OPAQUE, "CUSTOM", "IF", "WHILE") for op in stem.ops):
+    if any(op.is_a(OPAQUE, "CUSTOM", "IF", "WHILE") for op in stem.ops):
         return None
     run = Runner(replace(stem, subgraphs=[]))
 
@@ -141,3 +150,52 @@ def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:
     # TensorFlow's 1,001-class models do not use torchvision's normalisation.
     like_torchvision = is_imagenet_classifier(graph, shape) and graph.outputs[0].size == 1000
     return IMAGENET if like_torchvision and cancelled < 0.25 else UNIT
+
+
+class ScalingUnits(UsageError):
+    """`--mean` or `--std` is in 0..1 units, and edgeport takes both in pixel units, 0..255.
+
+    PyTorch's `Normalize(mean=0.485, std=0.229)` comes after a division by 255, so it is `--mean 123.675 --std 58.395`.
+    Taken as given, the small numbers would feed the model values 255 times too large. It would still agree with its
+    float self, which is fed the same, and be useless. The message has the values that were probably meant.
+    `--force-scaling` uses the numbers as they are.
+    """
+
+
+def require_pixel_units(mean: Numbers | None, std: Numbers | None) -> None:
+    meant_mean, meant_std = _in_pixel_units(mean, std)
+    if (meant_mean, meant_std) == (mean, std):
+        return
+    given, meant = _options(mean, std), _options(meant_mean, meant_std)
+    raise ScalingUnits(
+        f"{given} is not in pixel units: the model is fed (pixel - mean) / std, with pixels in 0..255 and not 0..1.",
+        f"Use {meant}. If training did apply these numbers to 0..255 pixels, insist with --force-scaling.",
+        rerun=meant.split(),
+    )
+
+
+def _in_pixel_units(mean: Numbers | None, std: Numbers | None) -> tuple[Numbers | None, Numbers | None]:
+    """What the numbers stand for; they come back unchanged if they are in pixel units already."""
+    small_mean = mean is not None and 0 < max(map(abs, mean)) < 1
+    if mean and small_mean:
+        mean = tuple(255 * number for number in mean)
+    if std and small_mean and set(std) == {1}:
+        std = (255.0,)
+    elif std and max(std) < _LARGEST_FACTOR:
+        std = tuple(float(f"{1 / number:.4g}") for number in std)
+    elif std and min(std) < _LEAST_STD:
+        std = tuple(255 * number if number <= 1 else number for number in std)
+    elif not small_mean:
+        return mean, std
+    # Half of ImageNet's normalisation is never meant alone.
+    if (std is None and _equal(mean, IMAGENET.mean)) or (mean is None and _equal(std, IMAGENET.std)):
+        return IMAGENET.mean, IMAGENET.std
+    return mean, std
+
+
+def _equal(numbers: Numbers | None, others: Numbers) -> bool:
+    return numbers is not None and len(numbers) == len(others) and np.allclose(numbers, others)
+
+
+def _options(mean: Numbers | None, std: Numbers | None) -> str:
+    return " ".join(f"{flag} {listed(numbers)}" for flag, numbers in (("--mean", mean), ("--std", std)) if numbers)

@@ -38,7 +38,7 @@ class SampleSet:
 
 
 def picture_shape(input_spec: InputSpec) -> ImageShape:
-    if input_spec.overrides.input_kind == "data":
+    if input_spec.options.input_kind == "data":
         raise BadSamples(
             "The samples are pictures, and the model's input is said to be other data.",
             "Give its input values as a .npy or .npz file, or leave out --input-kind data.",
@@ -76,7 +76,7 @@ def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
 
     seen, stated = _recognise(extremes, values), input_spec.stated
     if stated is None and seen is None:
-        if input_spec.overrides.input_kind:
+        if input_spec.options.input_kind:
             raise BadSamples(
                 f"The samples lie in {extremes.min():.3g}..{extremes.max():.3g}, which is no usual scaling of pixels.",
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
@@ -144,7 +144,7 @@ def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
 
 def _scaling_doubts(input_spec: InputSpec, seen: Scaling | None) -> list[Finding]:
     if used := input_spec.stated or seen:
-        chosen_by_user = seen or input_spec.overrides.std
+        chosen_by_user = seen or input_spec.options.std
         return checks.suspect_preprocessing(used, input_spec.evidence) if chosen_by_user else []
     shape = picture_shape(input_spec)
     imagenet = is_imagenet_classifier(input_spec.graph, shape)

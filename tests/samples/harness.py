@@ -47,9 +47,9 @@ def save_pictures(folder, count, suffix=".png"):
     return folder
 
 
-def calibrate(path, graph=None, metadata=None, family="", **overrides):
+def calibrate(path, graph=None, metadata=None, family="", **options):
     return calibration(
-        path, "net", graph or taking((1, 32, 32, 3)), metadata or {}, PreprocessingOptions(**overrides), family
+        path, "net", graph or taking((1, 32, 32, 3)), metadata or {}, PreprocessingOptions(**options), family
     )
 
 

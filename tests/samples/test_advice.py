@@ -15,8 +15,7 @@ from edgeport.graph.write import write_tflite
 from edgeport.options import Options
 from edgeport.quantize import Recipe, quantize
 from edgeport.samples import calibration
-from edgeport.samples.scaling import IMAGENET
-from edgeport.samples.units import ScalingUnits
+from edgeport.samples.scaling import IMAGENET, ScalingUnits
 from tests.samples.harness import calibrate, codes, pixels, save_pictures, stacked, taking, trained_on
 
 RNG = np.random.default_rng(0)

@@ -1,5 +1,102 @@
-"""Caffe networks as a source, read without Caffe. OpenCV's DNN module is the reference."""
+"""The Caffe front end: reads a .prototxt and its .caffemodel without Caffe. OpenCV's DNN module is the reference."""
 
-from edgeport.importers.caffe.importer import import_caffe
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
-__all__ = ["import_caffe"]
+from google.protobuf.message import DecodeError
+
+from edgeport import limits
+from edgeport.errors import UnreadableModel, UsageError
+from edgeport.graph import Array, Tensor
+from edgeport.graph.sniff import not_a_model
+from edgeport.importers.caffe.deploy import Net, deployed
+from edgeport.importers.caffe.layers import MissingWeights
+from edgeport.importers.caffe.prototxt import Message, parse
+from edgeport.importers.caffe.reference import opencv, run_in_opencv
+from edgeport.importers.caffe.translate import translate
+from edgeport.importers.caffe.weights import read_weights
+from edgeport.importers.inputs import static_shapes
+from edgeport.importers.source import Source
+from edgeport.importers.verify import require_finite_weights
+from edgeport.options import ImportOptions
+
+
+def import_caffe(path: Path, options: ImportOptions) -> Source:
+    """`path` is the .prototxt. Its weights are the .caffemodel of the same name, or else the only one beside it."""
+    net = _read_net(path)
+    weights_path = _weights_beside(path)
+    content = _read(weights_path)
+    try:
+        weights = read_weights(content)
+    except DecodeError as error:
+        raise UnreadableModel(*not_a_model(weights_path.name, content, "a Caffe weights file")) from error
+    if options.fix_input:
+        raise UsageError("--fix-input does not apply to a Caffe network.", "Leave it out.")
+    inputs = [Tensor(name, shape) for name, shape in zip(net.inputs, static_shapes(net.inputs, options), strict=True)]
+    try:
+        translation = translate(inputs, net.layers, weights)
+    except MissingWeights as error:
+        raise UnreadableModel(
+            f"{weights_path.name} does not fit {path.name}: {error}.",
+            "Use the weights that were trained with this prototxt, and its input size.",
+        ) from error
+    require_finite_weights(translation.graph)
+    opencv()
+
+    def reference(values: Sequence[Array], names: Sequence[str]) -> list[Array]:
+        wanted = [translation.origins[name] for name in names]
+        return run_in_opencv(net.layers, content, dict(zip(inputs, values, strict=True)), wanted) if names else []
+
+    names = frozenset(translation.origins)
+    return Source(translation.graph, reference, names, "OpenCV", _preprocessing(net.transform), translation.constants)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        limits.require_within(
+            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
+        )
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
+
+
+def _read_net(path: Path) -> Net:
+    content = _read(path)
+    try:
+        net = deployed(parse(content.decode("utf-8-sig", errors="replace")))
+    except (AttributeError, TypeError, ValueError) as error:
+        if b"layer" not in content:
+            raise UnreadableModel(*not_a_model(path.name, content, "a Caffe network")) from error
+        raise UnreadableModel(f"{path.name} is not a valid prototxt: {error}.", "Correct it there.") from error
+    if not net.layers or not net.inputs:
+        raise UnreadableModel(
+            f"{path.name} has no {'inputs' if net.layers else 'layers'}, so it does not describe a network.",
+            "Give the network's deploy prototxt, not its solver or label map.",
+        )
+    limits.require_within(f"The number of layers in {path.name}", len(net.layers), limits.OPERATORS, "Check the file.")
+    # Caffe lets layers without weights share a name or have none; OpenCV finds a layer's result by its name.
+    repeats: Counter[str] = Counter()
+    for layer in net.layers:
+        name = layer.one("name") or layer.one("top", "")
+        layer["name"] = [f"{name}#{repeats[name]}" if repeats[name] else name]
+        repeats[name] += 1
+    return net
+
+
+def _weights_beside(path: Path) -> Path:
+    found = sorted(file for file in path.parent.iterdir() if file.suffix.lower() == ".caffemodel")
+    visible = [file for file in found if not file.name.startswith(".")]
+    candidates = [file for file in visible if file.stem.lower() == path.stem.lower()] or visible
+    if len(candidates) != 1:
+        problem = f"Several weights files lie beside {path.name}" if candidates else f"{path.name} has no weights"
+        raise UnreadableModel(f"{problem}.", f"Put its weights in the same folder, as {path.stem}.caffemodel.")
+    return candidates[0]
+
+
+def _preprocessing(transform: Message) -> dict[str, str]:
+    """A data layer gives BGR pixels, less a mean and times a scale."""
+    if not transform or "mean_file" in transform:
+        return {}
+    return {"mean": str(transform.all("mean_value") or [0]), "std": str([1 / (transform.one("scale") or 1)])}

@@ -1,21 +1,72 @@
-"""The layers of plain CNNs, one function for each. Defaults are Caffe's."""
+"""Convert Caffe's layers, with one function for each type. Default values are Caffe's."""
 
+from collections import Counter
+from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
 from math import log, prod
 
 import numpy as np
 
-from edgeport.graph import Array, Tensor
-from edgeport.importers.caffe.layer import Layer, layer
+from edgeport.graph import Array, OpType, Tensor
+from edgeport.importers.caffe.prototxt import Message
 from edgeport.importers.onnx.operators import activations, arithmetic, convolution, normalization, pooling
-from edgeport.importers.onnx.registry import Unsupported
+from edgeport.importers.onnx.registry import History, Node, Unsupported
 
-_DIRECT = {"AbsVal": "ABS", "ReLU6": "RELU6", "Sigmoid": "LOGISTIC", "TanH": "TANH"}
+_OPSET = 13
+
+Convert = Callable[..., Tensor | list[Tensor]]
+LAYERS: dict[str, Convert] = {}
+"""By type. Each takes a `LayerBuilder` and the layer's bottoms."""
+_DIRECT: dict[str, OpType] = {"AbsVal": "ABS", "ReLU6": "RELU6", "Sigmoid": "LOGISTIC", "TanH": "TANH"}
+_ELTWISE: dict[str, OpType] = {"SUM": "ADD", "PROD": "MUL", "MAX": "MAXIMUM"}
+
+
+class MissingWeights(Exception):
+    """The .caffemodel is not this network's."""
+
+
+class LayerBuilder(Node):
+    """Caffe's layout and most of its layers are ONNX's too, so they are built by the same functions."""
+
+    def __init__(self, message: Message, blobs: list[Array]) -> None:
+        name = message.one("name") or message.one("top", "")
+        super().__init__(name, message.one("type", ""), _OPSET, (), message.all("top"), History(Counter()))
+        self.blobs = blobs
+        self.settings = Message()
+        """The fields of its `*_param`, of which a layer has one that matters."""
+        for field in message:
+            if field.endswith("_param"):
+                self.settings.update(message.part(field))
+
+    def blob(self, index: int, *shape: int) -> Array:
+        if index >= len(self.blobs):
+            raise MissingWeights(f"it has no weights for layer {self.sources[0]}")
+        if self.blobs[index].size != prod(shape):
+            raise MissingWeights(
+                f"layer {self.sources[0]} needs {prod(shape):,} values, not {self.blobs[index].size:,}"
+            )
+        return self.blobs[index].reshape(shape)
+
+    def axis(self, x: Tensor, default: int = 1, field: str = "axis") -> int:
+        return range(len(x.shape))[int(self.settings.one(field, default))]
+
+    def pair(self, field: str, default: int, prefix: str = "") -> list[int]:
+        """(height, width) of a setting that may be given once, twice, or as `*_h` and `*_w`."""
+        both = self.settings.all(field) or [default]
+        return [self.settings.one(f"{prefix or field}_{side}", both[at]) for side, at in (("h", 0), ("w", -1))]
+
+
+def layer(*types: str) -> Callable[[Convert], Convert]:
+    def register(function: Convert) -> Convert:
+        LAYERS.update(dict.fromkeys(types, function))
+        return function
+
+    return register
 
 
 @layer("Convolution", "Deconvolution")
-def _convolution(b: Layer, x: Tensor) -> Tensor:
+def _convolution(b: LayerBuilder, x: Tensor) -> Tensor:
     if len(x.shape) != 4:
         raise Unsupported("it is not 2-D")
     outputs, group = b.settings.one("num_output"), b.settings.one("group", 1)
@@ -29,7 +80,7 @@ def _convolution(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("InnerProduct")
-def _inner_product(b: Layer, x: Tensor) -> Tensor:
+def _inner_product(b: LayerBuilder, x: Tensor) -> Tensor:
     axis, units = b.axis(x), b.settings.one("num_output")
     depth = prod(x.shape[axis:])
     if b.settings.one("transpose"):
@@ -39,7 +90,7 @@ def _inner_product(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("Pooling")
-def _pooling(b: Layer, x: Tensor) -> Tensor:
+def _pooling(b: LayerBuilder, x: Tensor) -> Tensor:
     """Sizes round up, and an average counts the declared padding."""
     if (method := b.settings.one("pool", "MAX")) not in ("MAX", "AVE"):
         raise Unsupported(f"it pools by {method}")
@@ -55,7 +106,7 @@ def _pooling(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("BatchNorm")
-def _batch_norm(b: Layer, x: Tensor) -> Tensor:
+def _batch_norm(b: LayerBuilder, x: Tensor) -> Tensor:
     """The statistics are stored as running sums, with their count in a third blob."""
     shape = _along(x, 1, x.shape[1:2])
     count = b.blob(2, 1).item()
@@ -66,7 +117,7 @@ def _batch_norm(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("Scale", "Bias")
-def _scale(b: Layer, x: Tensor, other: Tensor | None = None) -> Tensor:
+def _scale(b: LayerBuilder, x: Tensor, other: Tensor | None = None) -> Tensor:
     axis, count = b.axis(x), b.settings.one("num_axes", 1)
     shape = _along(x, axis, other.shape if other else x.shape[axis : None if count < 0 else axis + count])
     y = b.op("MUL" if b.kind == "Scale" else "ADD", x, b.reshape(other, shape) if other else b.blob(0, *shape))
@@ -74,12 +125,12 @@ def _scale(b: Layer, x: Tensor, other: Tensor | None = None) -> Tensor:
 
 
 @layer("Axpy")
-def _axpy(b: Layer, gate: Tensor, x: Tensor, shortcut: Tensor) -> Tensor:
+def _axpy(b: LayerBuilder, gate: Tensor, x: Tensor, shortcut: Tensor) -> Tensor:
     return b.op("ADD", b.op("MUL", x, b.reshape(gate, _along(x, 0, gate.shape))), shortcut)
 
 
 @layer("Normalize")
-def _normalize(b: Layer, x: Tensor) -> Tensor:
+def _normalize(b: LayerBuilder, x: Tensor) -> Tensor:
     axes = range(1, len(x.shape)) if b.settings.one("across_spatial", True) else [1]
     energy = b.reduce("SUM", b.op("MUL", x, x), axes)
     unit = b.op("MUL", x, b.op("RSQRT", b.scale(energy, 1, b.settings.one("eps", 1e-10))))
@@ -87,7 +138,7 @@ def _normalize(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("LRN")
-def _lrn(b: Layer, x: Tensor) -> Tensor:
+def _lrn(b: LayerBuilder, x: Tensor) -> Tensor:
     size, alpha, beta = b.settings.one("local_size", 5), b.settings.one("alpha", 1.0), b.settings.one("beta", 0.75)
     if b.settings.one("norm_region") != "WITHIN_CHANNEL":
         return normalization.local_response_normalization(
@@ -99,59 +150,59 @@ def _lrn(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer(*_DIRECT)
-def _direct(b: Layer, x: Tensor) -> Tensor:
+def _direct(b: LayerBuilder, x: Tensor) -> Tensor:
     return b.op(_DIRECT[b.kind], x)
 
 
 @layer("ReLU")
-def _relu(b: Layer, x: Tensor) -> Tensor:
+def _relu(b: LayerBuilder, x: Tensor) -> Tensor:
     slope = b.settings.one("negative_slope", 0)
     return activations.leaky_relu(b, x, alpha=slope) if slope else b.op("RELU", x)
 
 
 @layer("PReLU")
-def _prelu(b: Layer, x: Tensor) -> Tensor:
+def _prelu(b: LayerBuilder, x: Tensor) -> Tensor:
     return activations.prelu(b, x, b.constant(_per_channel(b, x, shared=b.settings.one("channel_shared"))))
 
 
 @layer("ELU")
-def _elu(b: Layer, x: Tensor) -> Tensor:
+def _elu(b: LayerBuilder, x: Tensor) -> Tensor:
     return activations.elu(b, x, alpha=b.settings.one("alpha", 1.0))
 
 
 @layer("Power")
-def _power(b: Layer, x: Tensor) -> Tensor:
+def _power(b: LayerBuilder, x: Tensor) -> Tensor:
     y, power = b.scale(x, b.settings.one("scale", 1), b.settings.one("shift", 0)), b.settings.one("power", 1)
     return y if power == 1 else arithmetic.raised(b, y, power)
 
 
 @layer("Exp")
-def _exp(b: Layer, x: Tensor) -> Tensor:
+def _exp(b: LayerBuilder, x: Tensor) -> Tensor:
     unit = 1 if (base := b.settings.one("base", -1)) == -1 else log(base)
     return b.op("EXP", b.scale(x, unit * b.settings.one("scale", 1), unit * b.settings.one("shift", 0)))
 
 
 @layer("Softmax")
-def _softmax(b: Layer, x: Tensor) -> Tensor:
+def _softmax(b: LayerBuilder, x: Tensor) -> Tensor:
     return activations.softmax(b, x, axis=b.axis(x))
 
 
 @layer("Eltwise")
-def _eltwise(b: Layer, *terms: Tensor) -> Tensor:
-    kind = {"SUM": "ADD", "PROD": "MUL", "MAX": "MAXIMUM"}[b.settings.one("operation", "SUM")]
+def _eltwise(b: LayerBuilder, *terms: Tensor) -> Tensor:
+    kind = _ELTWISE[b.settings.one("operation", "SUM")]
     factors = b.settings.all("coeff") or [1] * len(terms)
     scaled = [b.scale(term, factor) for term, factor in zip(terms, factors, strict=True)]
     return reduce(lambda total, term: b.op(kind, total, term), scaled)
 
 
 @layer("Dropout", "Split")
-def _copy(b: Layer, x: Tensor) -> list[Tensor]:
+def _copy(b: LayerBuilder, x: Tensor) -> list[Tensor]:
     kept = 1 if b.settings.one("scale_train", True) else 1 - b.settings.one("dropout_ratio", 0.5)
     return [b.scale(x, kept)] * len(b.output_names)
 
 
 @layer("Concat")
-def _concat(b: Layer, *parts: Tensor) -> Tensor:
+def _concat(b: LayerBuilder, *parts: Tensor) -> Tensor:
     axis = b.axis(parts[0])
     if len({(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
         raise ValueError("their other dimensions differ")
@@ -161,7 +212,7 @@ def _concat(b: Layer, *parts: Tensor) -> Tensor:
 
 
 @layer("Slice")
-def _slice(b: Layer, x: Tensor) -> list[Tensor]:
+def _slice(b: LayerBuilder, x: Tensor) -> list[Tensor]:
     axis = b.axis(x)
     size, count = x.shape[axis], len(b.output_names)
     points = b.settings.all("slice_point") or [size // count * index for index in range(1, count)]
@@ -169,7 +220,7 @@ def _slice(b: Layer, x: Tensor) -> list[Tensor]:
 
 
 @layer("Crop")
-def _crop(b: Layer, x: Tensor, like: Tensor) -> Tensor:
+def _crop(b: LayerBuilder, x: Tensor, like: Tensor) -> Tensor:
     axes, offsets = range(b.axis(x, 2), len(x.shape)), b.settings.all("offset") or [0]
     for axis, offset in zip(axes, offsets * len(axes) if len(offsets) == 1 else offsets, strict=True):
         x = b.slice(x, axis, offset, offset + like.shape[axis])
@@ -177,18 +228,18 @@ def _crop(b: Layer, x: Tensor, like: Tensor) -> Tensor:
 
 
 @layer("Permute")
-def _permute(b: Layer, x: Tensor) -> Tensor:
+def _permute(b: LayerBuilder, x: Tensor) -> Tensor:
     order = b.settings.all("order")
     return b.transpose(x, [*order, *(axis for axis in range(len(x.shape)) if axis not in order)])
 
 
 @layer("Flatten")
-def _flatten(b: Layer, x: Tensor) -> Tensor:
+def _flatten(b: LayerBuilder, x: Tensor) -> Tensor:
     return b.reshape(x, (*x.shape[: b.axis(x)], -1, *x.shape[b.axis(x, -1, "end_axis") + 1 :]))
 
 
 @layer("Reshape")
-def _reshape(b: Layer, x: Tensor) -> Tensor:
+def _reshape(b: LayerBuilder, x: Tensor) -> Tensor:
     """0 copies a dimension. `axis` and `num_axes` choose the stretch of dimensions to replace."""
     start, count = range(len(x.shape) + 1)[b.settings.one("axis", 0)], b.settings.one("num_axes", -1)
     sizes = [size or x.shape[start + at] for at, size in enumerate(b.settings.part("shape").all("dim"))]
@@ -196,7 +247,7 @@ def _reshape(b: Layer, x: Tensor) -> Tensor:
 
 
 @layer("ShuffleChannel")
-def _shuffle_channel(b: Layer, x: Tensor) -> Tensor:
+def _shuffle_channel(b: LayerBuilder, x: Tensor) -> Tensor:
     groups = b.reshape(x, (x.shape[0], b.settings.one("group", 1), -1, *x.shape[2:]))
     return b.reshape(b.move_axis(groups, 1, 2), x.shape)
 
@@ -206,5 +257,5 @@ def _along(x: Tensor, axis: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
     return (*[1] * axis, *sizes, *[1] * (len(x.shape) - axis - len(sizes)))
 
 
-def _per_channel(b: Layer, x: Tensor, shared: bool) -> Array:
+def _per_channel(b: LayerBuilder, x: Tensor, shared: bool) -> Array:
     return b.blob(0, *_along(x, 1, (1 if shared else x.shape[1],)))

@@ -7,11 +7,11 @@ import numpy as np
 
 from edgeport.graph import Shape, Tensor
 from edgeport.importers.caffe.deploy import DETECTION_DEFAULTS
-from edgeport.importers.caffe.layer import Layer, layer
+from edgeport.importers.caffe.layers import LayerBuilder, layer
 
 
 @layer("PriorBox")
-def _prior_box(b: Layer, features: Tensor, image: Tensor) -> Tensor:
+def _prior_box(b: LayerBuilder, features: Tensor, image: Tensor) -> Tensor:
     """[1, 2, 4 * boxes]: corners as shares of the picture, and below them their variances."""
     settings = b.settings
     (rows, columns), whole = features.shape[2:], settings.one("img_size")
@@ -29,7 +29,7 @@ def _prior_box(b: Layer, features: Tensor, image: Tensor) -> Tensor:
     return b.constant(np.stack([corners, variances]).reshape(1, 2, -1))
 
 
-def _box_sizes(b: Layer) -> list[tuple[float, float]]:
+def _box_sizes(b: LayerBuilder) -> list[tuple[float, float]]:
     """(width, height) at each position. For each least size: its square, the larger square, then the other shapes."""
     if widths := b.settings.all("width"):
         return list(zip(widths, b.settings.all("height"), strict=True))
@@ -45,7 +45,7 @@ def _box_sizes(b: Layer) -> list[tuple[float, float]]:
     return sizes
 
 
-def detection_output(b: Layer, priors: Tensor) -> tuple[dict[str, Any], Shape]:
+def detection_output(b: LayerBuilder, priors: Tensor) -> tuple[dict[str, Any], Shape]:
     """DetectionOutput's settings and the largest shape of its result."""
     options = {field: b.settings.one(field) for field in DETECTION_DEFAULTS if field != "nms_param"}
     options |= {field: values[-1] for field, values in b.settings.part("nms_param").items()}

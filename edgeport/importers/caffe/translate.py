@@ -4,12 +4,10 @@ from dataclasses import dataclass, field
 
 from edgeport.errors import UnreadableModel
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
-from edgeport.importers.caffe import layers, ssd
-from edgeport.importers.caffe.layer import LAYERS, Layer
+from edgeport.importers.caffe import ssd
+from edgeport.importers.caffe.layers import LAYERS, LayerBuilder
 from edgeport.importers.caffe.prototxt import Message
 from edgeport.importers.onnx.registry import Unsupported
-
-__all__ = ["Translation", "layers", "translate"]
 
 
 @dataclass
@@ -31,7 +29,7 @@ def translate(inputs: list[Tensor], messages: list[Message], weights: dict[str, 
     unread: dict[str, None] = {}
     unsized: set[Tensor] = set()
     for number, message in enumerate(messages):
-        b = Layer(message, weights.get(message.one("name"), []))
+        b = LayerBuilder(message, weights.get(message.one("name"), []))
         if absent := [name for name in message.all("bottom") if name not in blobs]:
             raise UnreadableModel(
                 f"Layer {b.sources[0]} reads {absent[0]}, which no input or earlier layer gives.",
@@ -56,7 +54,7 @@ def translate(inputs: list[Tensor], messages: list[Message], weights: dict[str, 
     return result
 
 
-def _convert(b: Layer, bottoms: list[Tensor], unsized: set[Tensor]) -> list[Tensor]:
+def _convert(b: LayerBuilder, bottoms: list[Tensor], unsized: set[Tensor]) -> list[Tensor]:
     try:
         if not unsized.isdisjoint(bottoms):
             raise Unsupported("it follows a layer that edgeport does not know")
@@ -75,7 +73,7 @@ def _convert(b: Layer, bottoms: list[Tensor], unsized: set[Tensor]) -> list[Tens
     return tops if isinstance(tops, list) else [tops]
 
 
-def _opaque(b: Layer, bottoms: list[Tensor], reason: str, unsized: set[Tensor]) -> list[Tensor]:
+def _opaque(b: LayerBuilder, bottoms: list[Tensor], reason: str, unsized: set[Tensor]) -> list[Tensor]:
     op = Op(
         OPAQUE, bottoms, [Tensor(name, ()) for name in b.output_names], {"kind": b.kind, "reason": reason}, b.sources
     )

@@ -1,5 +1,135 @@
-"""Keras models and SavedModels as a source. TensorFlow runs in a process of its own."""
+"""The Keras and SavedModel front end: TensorFlow converts to float TFLite in a subprocess, and is the reference."""
 
-from edgeport.importers.keras.importer import import_keras
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
 
-__all__ = ["import_keras"]
+from edgeport.errors import EdgeportError, MissingExtra, ModelError, UnreadableModel, UnsupportedOperator, UsageError
+from edgeport.graph import Array, Graph
+from edgeport.graph.read import load_tflite
+from edgeport.importers.inputs import static_shapes, with_fixed_inputs
+from edgeport.importers.keras import config
+from edgeport.importers.keras.files import Staged, save_live, stage
+from edgeport.importers.keras.names import name_after_keras
+from edgeport.importers.keras.session import Session, TensorFlowError
+from edgeport.importers.source import Source
+from edgeport.importers.tflite import import_graph
+from edgeport.options import ImportOptions
+
+_FAKE_QUANTIZED_TOLERANCE = 0.1
+_EXPORT = 'export a SavedModel with model.export("folder"), which needs no code'
+
+
+def import_keras(model: object, options: ImportOptions) -> Source:
+    """`model` is the path of a .keras or .h5 file or of a SavedModel folder, or a live `keras.Model`."""
+    _require("tensorflow", "h5py")
+    session = Session()
+    try:
+        path = Path(model) if isinstance(model, str | os.PathLike) else save_live(model, session.folder)
+        staged = stage(path, session.folder)
+        if staged.loader != "saved_model":
+            _require(staged.loader)
+            _refuse_state(staged)
+            _settle_code(path, staged, session, options.allow_code)
+        file = _convert(path, staged, session, options)
+        source = import_graph(file, replace(options, input_shape={}), other_reference=True)
+    except BaseException:
+        session.close()
+        raise
+    outputs, inner = [tensor.name for tensor in file.outputs], source.reference
+
+    def reference(inputs: Sequence[Array], names: Sequence[str]) -> list[Array]:
+        """Keras gives the outputs. It has no names for TFLite's inner tensors, so LiteRT gives those."""
+        others = [name for name in names if name not in outputs]
+        values = dict(zip(others, inner(inputs, others), strict=True))
+        if len(others) < len(names):
+            with _failing_as(ModelError, f"TensorFlow cannot run {path.name}", "Check the samples against its inputs."):
+                values |= zip(outputs, session.run(with_fixed_inputs(file.inputs, inputs, options)), strict=True)
+        return [values[name] for name in names]
+
+    source.reference, source.runtime = reference, "TensorFlow" if staged.loader == "saved_model" else "Keras"
+    if any(op.type == "QUANTIZE" for op in file.ops):
+        source.tolerance = _FAKE_QUANTIZED_TOLERANCE
+    return source
+
+
+def _require(*modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise MissingExtra(
+            f"Reading this model needs {missing[0]}, which is not installed.", 'Run: pip install "edgeport[keras]"'
+        )
+
+
+def _refuse_state(staged: Staged) -> None:
+    if layers := [
+        config.label(item) for item in config.objects(staged.architecture) if config.settings(item).get("stateful")
+    ]:
+        raise UnsupportedOperator(
+            f"{', '.join(layers)} keeps its state between calls (stateful=True), and an NPU model has no variables.",
+            "Rebuild the layer with initial_state as a model input and return_state=True; the weights carry over.",
+            layers=layers,
+        )
+
+
+def _settle_code(path: Path, staged: Staged, session: Session, allow_code: bool) -> None:
+    """Refuse, before anything is loaded, a model that needs code which may not run or is not there."""
+    if not allow_code and (layers := [config.label(item) for item in config.stored_code(staged.architecture)]):
+        raise UnsupportedOperator(
+            f"Loading {path.name} would run code that is stored in it, for {', '.join(layers)}.",
+            f"If you trust the file, add --allow-code. Otherwise {_EXPORT}.",
+            layers=layers,
+        )
+    definitions = path.resolve().with_suffix(".py")
+    code = str(definitions) if allow_code and definitions.is_file() else None
+    needed = list(config.definitions(staged.architecture))
+    with _failing_as(UsageError, f"{definitions.name} fails", "Correct it."):
+        names = sorted({name for name, _ in needed})
+        undefined = session.request("undefined", loader=staged.loader, names=names, code=code)
+    missing = [item for name, item in needed if name in undefined or (config.is_foreign(item) and not allow_code)]
+    if layers := list(dict.fromkeys(map(config.label, missing))):
+        raise UnsupportedOperator(
+            f"{path.name} needs custom code that it does not hold, for {', '.join(layers)}.",
+            f"Define or import that in {definitions.name}, beside the model, and add --allow-code; or {_EXPORT}.",
+            layers=layers,
+        )
+
+
+def _convert(path: Path, staged: Staged, session: Session, options: ImportOptions) -> Graph:
+    fix = f"Save it again with a current Keras, or {_EXPORT}." if staged.architecture else "Export it again, whole."
+    with _failing_as(UnreadableModel, f"TensorFlow cannot load {path.name}", fix):
+        model = session.request("load", loader=staged.loader, path=str(staged.path), allow_code=options.allow_code)
+    if text := [name for name, _, dtype in model["inputs"] if dtype == "string"]:
+        raise ModelError(
+            f"Input {text[0]} takes text or encoded bytes, and an NPU takes tensors of numbers.",
+            "Export the model from after its decoding or tokenising.",
+        )
+    declared = {name: None if shape is None else tuple(shape) for name, shape, _ in model["inputs"]}
+    converted = session.folder / "model.tflite"
+    fix = "Check any size that you gave. Otherwise replace the layer that it names, or export the model to ONNX."
+    with _failing_as(ModelError, f"TensorFlow cannot convert {path.name}", fix):
+        session.request("convert", shapes=static_shapes(declared, options), path=str(converted))
+    file = load_tflite(converted)
+    name_after_keras(file, list(declared), model["outputs"], model["layers"])
+    for op in file.ops:
+        if "cell_clip" in op.options:
+            op.options["cell_clip"] = 0.0  # The converter's own addition: Keras does not clip an LSTM's memory.
+    file.metadata.clear()
+    return file
+
+
+@contextmanager
+def _failing_as(kind: type[EdgeportError], what: str, fix: str) -> Iterator[None]:
+    try:
+        yield
+    except TensorFlowError as error:
+        lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()]
+        # Keras reports the innermost cause last, after the whole configuration.
+        cause = next(
+            (line for line in reversed(lines) if re.match(r"Exception encountered: |\w+Error: ", line)), lines[0]
+        )
+        cause = lines[-1] if cause.endswith(":") else cause
+        raise kind(f"{what}: {cause[:300].rstrip('.')}.", fix, details=lines) from error

@@ -1,5 +1,7 @@
-"""Tell the kinds of Keras file apart by content, and stage a copy that is ready for inference."""
+"""Identify a Keras file's format by its content, or save a live model, and stage a copy for inference."""
 
+import contextlib
+import io
 import json
 import re
 import shutil
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from edgeport import limits
-from edgeport.errors import UnreadableModel
+from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.sniff import not_a_model
 from edgeport.importers.keras.config import Config, for_inference, mark_operations
 
@@ -134,3 +136,23 @@ def _text(value: Any) -> str:
 
 def _loader(version: Any) -> Loader:
     return "tf_keras" if version is None or _text(version).startswith("2.") else "keras"
+
+
+def save_live(model: Any, folder: Path) -> Path:
+    """One that has code of its own is traced to a SavedModel here, where that code is at hand."""
+    if not hasattr(model, "_flatten_layers"):
+        raise UsageError(f"A {type(model).__name__} is neither a path nor a keras.Model.", "Give one of those.")
+    if not model.built:
+        raise UsageError(f"The model {model.name} is not built.", "Start it with keras.Input, or call it once.")
+    with contextlib.redirect_stdout(io.StringIO()):
+        if any(map(_has_own_code, model._flatten_layers())):
+            model.export(str(path := folder / "live"))
+        else:
+            model.save(str(path := folder / "live.keras"))
+    return path
+
+
+def _has_own_code(layer: Any) -> bool:
+    parts = (type(layer), getattr(layer, "activation", None) or type(layer))
+    foreign = any(part.__module__.partition(".")[0] not in ("keras", "tf_keras") for part in parts)
+    return foreign or type(layer).__name__ == "Lambda"

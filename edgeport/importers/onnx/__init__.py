@@ -4,9 +4,8 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from edgeport.importers.onnx.functions import expand_functions
 from edgeport.importers.onnx.inputs import settle_inputs
-from edgeport.importers.onnx.load import load_model
+from edgeport.importers.onnx.load import expand_functions, load_model
 from edgeport.importers.onnx.proto import metadata
 from edgeport.importers.onnx.reference import OnnxReference
 from edgeport.importers.onnx.translate import translate

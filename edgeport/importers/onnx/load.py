@@ -1,18 +1,20 @@
-"""Read an ONNX file into one self-contained float32 graph, or say what is wrong with the file."""
+"""Read an ONNX file into one self-contained float32 graph with its functions inlined, or say what is wrong with it."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, inliner, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper, inliner, numpy_helper
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.onnx.proto import OLDEST_OPSET, all_graphs, opset
-from edgeport.importers.onnx.wiring import sort_nodes
+from edgeport.importers.onnx.operators import REFUSALS
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, OLDEST_OPSET, all_graphs, opset, sort_nodes
+from edgeport.importers.onnx.registry import OPERATORS
 
 _AGAIN = "Download or export the model again."
 _SMALLER = "Use a smaller model."
@@ -127,3 +129,31 @@ def _use_float32(graph: GraphProto) -> None:
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         if attribute.name in ("to", "dtype", "output_dtype", "stash_type") and attribute.i in _OTHER_FLOATS:
             attribute.i = TensorProto.FLOAT
+
+
+def expand_functions(model: ModelProto) -> ModelProto:
+    """Replace each such operator by its definition. Where ONNX cannot, the node stays, and will become opaque."""
+    kinds = {node.op_type for graph in all_graphs(model.graph) for node in graph.node if node.domain in DEFAULT_DOMAINS}
+    defined = [
+        ("", kind) for kind in sorted(kinds - OPERATORS.keys() - REFUSALS.keys()) if _has_definition(kind, opset(model))
+    ]
+    if not defined:
+        return model
+    try:
+        # Some definitions depend on their inputs' types.
+        typed = onnx.shape_inference.infer_shapes(model)
+        typed.graph.value_info.extend(
+            helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            for tensor in typed.graph.initializer
+        )
+        return inliner.inline_selected_functions(typed, defined, inline_schema_functions=True)
+    except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return model
+
+
+def _has_definition(kind: str, version: int) -> bool:
+    # Range's definition is a loop, and its inputs are all but always constant.
+    if kind == "Range" or not onnx.defs.has(kind, version):
+        return False
+    schema: Any = onnx.defs.get_schema(kind, version)
+    return bool(schema.has_function or schema.has_context_dependent_function)

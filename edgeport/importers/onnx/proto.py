@@ -1,6 +1,8 @@
-"""ONNX's protobuf messages as plain Python values."""
+"""Helpers for ONNX's protobuf messages: their fields as Python values, and the dependencies between nodes."""
 
-from collections.abc import Iterator
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -80,3 +82,44 @@ def static_shape(value: ValueInfoProto) -> tuple[int, ...]:
 
 def numpy_type(element_type: int) -> np.dtype[Any]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+
+
+def needed_nodes(graph: GraphProto, outputs: Iterable[str], given: Collection[str] = ()) -> list[NodeProto]:
+    """The nodes that compute `outputs` when the tensors in `given` are at hand, in order."""
+    wanted = {name for name in outputs if name not in given}
+    nodes = []
+    for node in reversed(graph.node):
+        if not wanted.isdisjoint(node.output):
+            nodes.append(node)
+            wanted.update(name for name in reads(node) if name not in given)
+    return nodes[::-1]
+
+
+def sort_nodes(graph: GraphProto) -> None:
+    """Put writers before readers, as graph editors often fail to. Raises ValueError where that cannot be done."""
+    given = {value.name for value in (*graph.input, *graph.initializer)}
+    given.update(sparse.values.name for sparse in graph.sparse_initializer)
+    waiting = [{name for name in reads(node) if name not in given} for node in graph.node]
+    readers = defaultdict(list)
+    for index, names in enumerate(waiting):
+        for name in names:
+            readers[name].append(index)
+    ready = [index for index, names in enumerate(waiting) if not names]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        given.update(graph.node[order[-1]].output)
+        for name in graph.node[order[-1]].output:
+            for index in readers.pop(name, ()):
+                waiting[index].remove(name)
+                if not waiting[index]:
+                    heapq.heappush(ready, index)
+    if missing := [value.name for value in graph.output if value.name not in given]:
+        stuck = next((index for index, names in enumerate(waiting) if names), None)
+        if stuck is None:
+            raise ValueError(f"nothing computes its output {missing[0]}")
+        raise ValueError(f"node {label(graph.node[stuck])} reads {min(waiting[stuck])}, which nothing computes")
+    if order != list(range(len(graph.node))):
+        nodes = [NodeProto.FromString(graph.node[index].SerializeToString()) for index in order]
+        graph.ClearField("node")
+        graph.node.extend(nodes)

@@ -11,9 +11,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Tensor
-from edgeport.importers.onnx.history import Encoding
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, numpy_type, opset, reads
-from edgeport.importers.onnx.wiring import needed_nodes
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, needed_nodes, numpy_type, opset, reads
+from edgeport.importers.onnx.registry import Encoding
 
 # The newest format and opset that every supported onnxruntime reads. Later formats add only types.
 _IR_VERSION = 10

@@ -13,15 +13,13 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
-from edgeport.importers.finite import require_finite_weights
-from edgeport.importers.onnx import operators
 from edgeport.importers.onnx.control import CONTROL_FLOW
-from edgeport.importers.onnx.history import Encoding, History
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, opset, reads, static_shape
+from edgeport.importers.onnx.operators import REFUSALS, quantized
+from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, needed_nodes, opset, reads, static_shape
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import OPERATORS, Node, Operator, Unsupported
-from edgeport.importers.onnx.wiring import needed_nodes
+from edgeport.importers.onnx.registry import OPERATORS, Encoding, History, Node, Operator, Unsupported
+from edgeport.importers.verify import require_finite_weights
 
 _signature = cache(inspect.signature)
 _CAN_GROW = frozenset({"Expand", "Range", "Tile"})
@@ -95,7 +93,7 @@ class _Translator:
             if constant and (operator is None or operator.folds):
                 self._fold(node, read)
             elif operator is None and kind not in CONTROL_FLOW:
-                raise Unsupported(operators.REFUSALS.get(kind, "edgeport has no TFLite form for it"))
+                raise Unsupported(REFUSALS.get(kind, "edgeport has no TFLite form for it"))
             elif any(map(has_open_shape, read.values())):
                 self._leave_opaque(node, "the shape of its input is not known", follows=True)
             else:
@@ -193,7 +191,7 @@ def _apply(operator: Operator, b: Node, inputs: Sequence[Tensor | None], node: N
         _signature(operator.convert).bind(b, *inputs, **options)
     except TypeError as error:
         raise Unsupported(f"edgeport does not know this form of it: {error}") from error
-    operators.quantized.pass_encoding_on(b)
+    quantized.pass_encoding_on(b)
     with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
         result = operator.convert(b, *inputs, **options)
     return [result] if isinstance(result, Tensor) else list(result)

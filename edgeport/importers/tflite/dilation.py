@@ -9,8 +9,6 @@ from edgeport.graph.ops import ELEMENTWISE
 from edgeport.graph.shapes import same_padding, window
 from edgeport.importers.tflite.opaque import make_opaque
 
-_BLOCK_MOVES = ("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
-
 
 def fold_dilations(graph: Graph) -> None:
     """SPACE_TO_BATCH_ND -> CONV_2D -> BATCH_TO_SPACE_ND    becomes    [PAD ->] dilated CONV_2D
@@ -22,7 +20,7 @@ def fold_dilations(graph: Graph) -> None:
     graph.ops = [new for op in graph.ops for new in (op.type == "BATCH_TO_SPACE_ND" and _fold(op, producers)) or [op]]
     graph.prune()
     for op in graph.ops:
-        if op.type in _BLOCK_MOVES:
+        if op.is_a("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"):
             op.type, op.options = (opaque := make_opaque(op)).type, opaque.options
 
 
@@ -33,12 +31,7 @@ def _fold(end: Op, producers: Mapping[Tensor, Op]) -> list[Op] | None:
         chain.insert(0, start)
         start = producers.get(start.inputs[0])
     chain = [op for op in chain if op.type != "RESHAPE"]
-    if (
-        not start
-        or start.type != "SPACE_TO_BATCH_ND"
-        or not chain
-        or any(op.type not in ELEMENTWISE for op in chain[1:])
-    ):
+    if not (start and start.type == "SPACE_TO_BATCH_ND" and chain and all(op.type in ELEMENTWISE for op in chain[1:])):
         return None
     conv, x, block = chain[0], start.inputs[0], start.inputs[1].value.tolist()
     if conv.type in ELEMENTWISE or block != end.inputs[1].value.tolist():

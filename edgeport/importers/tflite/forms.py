@@ -6,8 +6,18 @@ from functools import reduce
 
 import numpy as np
 
-from edgeport.graph import ABSENT, Op, Quant, Tensor, data_input
-from edgeport.graph.ops import ELEMENTWISE, POOLS, REDUCTIONS, RESIZES, output_shapes
+from edgeport.graph import ABSENT, Op, OpType, Quant, Tensor, data_input
+from edgeport.graph.ops import (
+    ELEMENTWISE,
+    PADS,
+    POOLS,
+    REDUCTIONS,
+    RESIZES,
+    SLICES,
+    WEIGHTED,
+    op_types,
+    output_shapes,
+)
 from edgeport.graph.schema import DTYPE_CODES
 from edgeport.importers.tflite.recurrent import unroll_lstm
 from edgeport.importers.tflite.sequences import SequenceBuilder
@@ -15,15 +25,14 @@ from edgeport.importers.tflite.sequences import SequenceBuilder
 Form = Callable[[SequenceBuilder, Op], Tensor | list[Tensor]]
 """Takes an operator whose inputs are static, and returns what stands for its outputs."""
 
-_PLAIN = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | {
-    "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "BROADCAST_TO", "CONCATENATION", "CUMSUM", "DEPTH_TO_SPACE",
-    "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX", "MIRROR_PAD", "PAD", "PADV2", "SLICE", "SOFTMAX",
-    "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V",
-}  # fmt: skip
-_SHAPED_BY_LATER_INPUTS = REDUCTIONS | RESIZES | {
-    "ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2", "RESHAPE",
-    "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V", "STRIDED_SLICE", "TILE", "TRANSPOSE",
-}  # fmt: skip
+_PLAIN = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | PADS | op_types(
+    "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "BROADCAST_TO", "CONCATENATION", "CUMSUM", "DEPTH_TO_SPACE", "SLICE", "SPLIT",
+    "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX", "SPACE_TO_DEPTH", "SPLIT_V",
+)  # fmt: skip
+_SHAPED_BY_LATER_INPUTS = REDUCTIONS | RESIZES | PADS | SLICES | op_types(
+    "ARG_MAX", "ARG_MIN", "BATCH_TO_SPACE_ND", "BROADCAST_TO", "EXPAND_DIMS", "RESHAPE", "REVERSE_V2",
+    "SPACE_TO_BATCH_ND", "SPLIT_V", "TILE", "TRANSPOSE",
+)  # fmt: skip
 
 
 def shape_parameters(op: Op) -> list[Tensor]:
@@ -45,10 +54,10 @@ def _as_it_is(b: SequenceBuilder, op: Op) -> list[Tensor]:
     return outputs
 
 
-FORMS: dict[str, Form] = {**dict.fromkeys(_PLAIN, _as_it_is), "UNIDIRECTIONAL_SEQUENCE_LSTM": unroll_lstm}
+FORMS: dict[OpType, Form] = {**dict.fromkeys(_PLAIN, _as_it_is), "UNIDIRECTIONAL_SEQUENCE_LSTM": unroll_lstm}
 
 
-def _form(*types: str) -> Callable[[Form], Form]:
+def _form(*types: OpType) -> Callable[[Form], Form]:
     def register(function: Form) -> Form:
         FORMS.update(dict.fromkeys(types, function))
         return function
@@ -204,7 +213,7 @@ def _add_n(b: SequenceBuilder, op: Op) -> Tensor:
     return reduce(lambda total, term: b.op("ADD", total, term), op.inputs)
 
 
-@_form("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+@_form(*WEIGHTED)
 def _weighted(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
     x, weights = data_input(op), op.inputs[1]
     *operands, bias = [*op.inputs, ABSENT][: 4 if op.type == "TRANSPOSE_CONV" else 3]
@@ -237,9 +246,7 @@ def _matrix_product(b: SequenceBuilder, op: Op, bias: Tensor) -> Tensor:
     y = b.op("BATCH_MATMUL", rows, weights, adj_y=True)
     if bias is not ABSENT:
         y = b.op("ADD", y, bias)
-    if op.activation != "NONE":
-        y = b.op(op.activation, y)
-    return b.view(y, output_shapes(op)[0])
+    return b.view(b.activate(y, op), output_shapes(op)[0])
 
 
 @_form("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")

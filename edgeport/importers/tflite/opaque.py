@@ -6,17 +6,15 @@ from typing import Any
 from flatbuffers import flexbuffers
 
 from edgeport.graph import OPAQUE, Graph, Op, Shape, Tensor
+from edgeport.graph.ops import op_types
 
 DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
 
-_REASONS = {
-    "WHILE": "it is a loop that cannot be unrolled",
-    **dict.fromkeys(
-        ("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL"),
-        "it draws random numbers; export the model with training=False, or from before its sampling",
-    ),
-    "IF": "it is a branch on a computed value",
-}
+RANDOM = op_types("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL")
+_REASONS = dict.fromkeys(
+    RANDOM, "it draws random numbers; export the model with training=False, or from before its sampling"
+)
+_REASONS.update({"WHILE": "it is a loop that cannot be unrolled", "IF": "it is a branch on a computed value"})
 
 
 def make_opaque(op: Op, reason: str = "") -> Op:

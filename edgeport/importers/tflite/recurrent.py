@@ -41,12 +41,12 @@ class _Cell:
             admit = b.op("LOGISTIC", self._gate("input", both, memory))
         else:
             admit = b.op("SUB", 1.0, forget)
-        update = b.op("MUL", admit, self._activate(self._gate("cell", both, memory)))
+        update = b.op("MUL", admit, b.activate(self._gate("cell", both, memory), self.op))
         memory = update if memory is None else b.op("ADD", b.op("MUL", forget, memory), update)
         # Under tanh the memory grows by at most 1 a step, so it cannot reach the limit early on.
         if self.op.activation != "TANH" or step + 1 > options.get("cell_clip", 0):
             memory = self._clip(memory, options.get("cell_clip", 0))
-        hidden = b.op("MUL", b.op("LOGISTIC", self._gate("output", both, memory)), self._activate(memory))
+        hidden = b.op("MUL", b.op("LOGISTIC", self._gate("output", both, memory)), b.activate(memory, self.op))
         if (projection := self.op.inputs[_PROJECTION]) is not ABSENT:
             bias = self.op.inputs[_PROJECTION_BIAS]
             hidden = b.dense(hidden, projection, None if bias is ABSENT else bias)
@@ -57,9 +57,6 @@ class _Cell:
         forward, _, peephole, bias = (ABSENT if index is None else self.op.inputs[index] for index in _GATES[gate])
         y = self.b.dense(x, forward if x.shape[1] == forward.shape[1] else self.weights[gate], bias)
         return y if peephole is ABSENT or memory is None else self.b.op("ADD", y, self.b.op("MUL", memory, peephole))
-
-    def _activate(self, x: Tensor) -> Tensor:
-        return x if self.op.activation == "NONE" else self.b.op(self.op.activation, x)
 
     def _clip(self, x: Tensor, limit: float) -> Tensor:
         return self.b.op("MINIMUM", self.b.op("MAXIMUM", x, -limit), limit) if limit > 0 else x

@@ -8,15 +8,15 @@ import numpy as np
 from edgeport import limits
 from edgeport.errors import CannotRun, UnsupportedOperator, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.graph.ops import op_types
 from edgeport.graph.schema import NUMPY_DTYPES
 from edgeport.importers.tflite.dilation import fold_dilations
 from edgeport.importers.tflite.forms import FORMS, shape_parameters
-from edgeport.importers.tflite.opaque import make_opaque
-from edgeport.importers.tflite.sequences import SequenceBuilder
-from edgeport.importers.tflite.tensor_lists import TensorLists
+from edgeport.importers.tflite.opaque import RANDOM, make_opaque
+from edgeport.importers.tflite.sequences import SequenceBuilder, TensorLists
 from edgeport.runtime import Runner
 
-_NEVER_FOLDED = ("CUSTOM", "WHILE", "IF", "VAR_HANDLE", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL")
+_NEVER_FOLDED = RANDOM | op_types("CUSTOM", "WHILE", "IF", "VAR_HANDLE")
 _FOLLOWS = "the shape of its input is known only at run time"
 _SIZED_AT_RUN_TIME = "its shape is known only at run time"
 

@@ -1,4 +1,4 @@
-"""Labelled pictures, whatever format their labels came in."""
+"""A detector's labelled pictures, whatever format their labels came in."""
 
 import math
 from dataclasses import dataclass, field

@@ -6,7 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgeport.errors import ImportMismatch, ModelError, NonFiniteWeights
 from edgeport.graph import Quant, Tensor
-from edgeport.importers.tflite import dequantize
+from edgeport.importers.tflite import dtypes
 from edgeport.runtime import Runner
 from tests.importers.tflite.harness import agrees, imported, normal, start, types
 
@@ -81,7 +81,7 @@ def test_uint8_becomes_float_with_its_scales_and_clamps(low, high, activation, c
 
 
 def test_a_float_operator_that_differs_from_its_quantized_kernel_is_caught(monkeypatch):
-    monkeypatch.setattr(dequantize, "_activation_of_range", lambda op: "RELU")
+    monkeypatch.setattr(dtypes, "_activation_of_range", lambda op: "RELU")
     b, x = start(1, 8, 8, 3, dtype="uint8", quant=Quant.of(1 / 128, 128))
     with pytest.raises(ImportMismatch, match="CONV_2D"):
         imported(b.graph(quantized_conv(b, x, Quant.of(0.05, 128))))

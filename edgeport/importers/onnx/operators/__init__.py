@@ -1,43 +1,19 @@
 """One function for each ONNX operator, in files by family. Importing them fills the registry."""
 
-from edgeport.importers.onnx.operators import (
+from edgeport.importers.onnx.operators import (  # noqa: F401
     activations,
     arithmetic,
     convolution,
     indexing,
     linear,
-    logic,
     normalization,
-    padding,
     pooling,
     quantized,
     recurrent,
     reductions,
     resizing,
-    sequences,
     shaping,
-    spectra,
 )
-
-__all__ = [
-    "REFUSALS",
-    "activations",
-    "arithmetic",
-    "convolution",
-    "indexing",
-    "linear",
-    "logic",
-    "normalization",
-    "padding",
-    "pooling",
-    "quantized",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sequences",
-    "shaping",
-    "spectra",
-]
 
 _DATA_DEPENDENT = "the size of its result depends on the data, and the NPU needs static shapes"
 _NO_KERNEL = "neither the NPU nor TFLite Micro has a kernel for it"

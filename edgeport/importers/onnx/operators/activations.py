@@ -9,12 +9,11 @@ from math import inf, prod, sqrt
 
 import numpy as np
 
-from edgeport.graph import Tensor
-from edgeport.importers.onnx.operators.arithmetic import divide
-from edgeport.importers.onnx.operators.logic import select
+from edgeport.graph import OpType, Tensor
+from edgeport.importers.onnx.operators.arithmetic import divide, select
 from edgeport.importers.onnx.registry import Node, operator
 
-_DIRECT = {"HardSwish": "HARD_SWISH", "Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH"}
+_DIRECT: dict[str, OpType] = {"HardSwish": "HARD_SWISH", "Relu": "RELU", "Sigmoid": "LOGISTIC", "Tanh": "TANH"}
 _ERF = (1.12812426, 0.10414097, -0.00181358)
 """erf(x) = tanh(x * p(x^2)) within 1e-4, by least squares."""
 _TANH_GELU = (1.12837917, 0.10091094)

@@ -1,19 +1,39 @@
-"""Elementwise arithmetic. Division and powers become MUL and RSQRT where they can, since the NPU has those."""
+"""Elementwise arithmetic, comparisons, selects and casts.
+
+Division and powers become MUL and RSQRT where possible, since the NPU has those. The Ethos-U55 and U65 run no
+comparison, select or cast, so arithmetic replaces those where it can.
+"""
 
 from functools import reduce
 
 import numpy as np
 
-from edgeport.graph import Tensor
-from edgeport.importers.onnx.registry import Node, Unsupported, operator
+from edgeport.graph import OpType, Tensor
+from edgeport.importers.onnx.opaque import computed_type
+from edgeport.importers.onnx.proto import numpy_type
+from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
 
-_UNARY = ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Round", "Sin", "Sqrt")
-_VARIADIC = {"Add": "ADD", "Max": "MAXIMUM", "Min": "MINIMUM", "Mul": "MUL", "Sub": "SUB", "Sum": "ADD"}
+_UNARY: dict[str, OpType] = {
+    "Abs": "ABS", "Ceil": "CEIL", "Cos": "COS", "Exp": "EXP", "Floor": "FLOOR", "Log": "LOG", "Round": "ROUND",
+    "Sin": "SIN", "Sqrt": "SQRT",
+}  # fmt: skip
+_VARIADIC: dict[str, OpType] = {"Add": "ADD", "Max": "MAXIMUM", "Min": "MINIMUM", "Mul": "MUL", "Sub": "SUB"}
+_BINARY: dict[str, OpType] = {
+    "And": "LOGICAL_AND",
+    "Equal": "EQUAL",
+    "Greater": "GREATER",
+    "GreaterOrEqual": "GREATER_EQUAL",
+    "Less": "LESS",
+    "LessOrEqual": "LESS_EQUAL",
+    "Or": "LOGICAL_OR",
+    "Xor": "NOT_EQUAL",
+}
+_LARGEST_BLENDED = 50
 
 
 @operator(*_UNARY)
 def unary(b: Node, x: Tensor) -> Tensor:
-    return b.op(b.kind.upper(), x)
+    return b.op(_UNARY[b.kind], x)
 
 
 @operator("Cosh", "Sinh")
@@ -41,9 +61,9 @@ def neg(b: Node, x: Tensor) -> Tensor:
     return b.op("MUL", x, np.array(-1, x.dtype))
 
 
-@operator(*_VARIADIC)
+@operator(*_VARIADIC, "Sum")
 def variadic(b: Node, *tensors: Tensor) -> Tensor:
-    return reduce(lambda x, y: combine(b, _VARIADIC[b.kind], x, y), tensors)
+    return reduce(lambda x, y: combine(b, _VARIADIC.get(b.kind, "ADD"), x, y), tensors)
 
 
 @operator("Mean")
@@ -100,7 +120,7 @@ def raised(b: Node, x: Tensor, exponent: float) -> Tensor:
     return b.op("MUL", square, x) if exponent % 2 else square
 
 
-def combine(b: Node, type: str, x: Tensor, y: Tensor) -> Tensor:
+def combine(b: Node, type: OpType, x: Tensor, y: Tensor) -> Tensor:
     """A broadcasting operator, which reads through an Expand that it would do itself."""
     shape = _broadcast(x, y)
     for first, second in ((x, b.history.unexpanded.get(y, y)), (b.history.unexpanded.get(x, x), y)):
@@ -125,3 +145,76 @@ def _inverse(b: Node, y: Tensor) -> Tensor | None:
         return None
     inverse_root = b.op("RSQRT", y)
     return b.op("MUL", inverse_root, inverse_root)
+
+
+@operator(*_BINARY)
+def binary(b: Node, x: Tensor, y: Tensor) -> Tensor:
+    return combine(b, _BINARY[b.kind], x, y)
+
+
+@operator("Not")
+def logical_not(b: Node, x: Tensor) -> Tensor:
+    return b.op("LOGICAL_NOT", x)
+
+
+@operator("IsInf", "IsNaN", limits="Always false, since int8 has no such values")
+def is_special(b: Node, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    return b.constant(np.zeros(x.shape, bool))
+
+
+@operator("OneHot", limits="Constant depth and values; indices may not be negative")
+def one_hot(b: Node, x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    classes, (off, on) = b.indices(np.arange(int(known(depth, "its depth").item()))), known(values, "its values")
+    hits = b.op("EQUAL", b.reshape(_as(b, x, "int32"), (*x.shape, 1)), classes)
+    return b.move_axis(select(b, hits, b.constant(on), b.constant(off)), -1, axis)
+
+
+@operator("Sign")
+def sign(b: Node, x: Tensor) -> Tensor:
+    zero = np.zeros((), x.dtype)
+    return b.op("SUB", _as(b, b.op("GREATER", x, zero), x.dtype), _as(b, b.op("LESS", x, zero), x.dtype))
+
+
+@operator("Where")
+def select(b: Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(condition.shape, x.shape, y.shape)
+    if condition.data is not None:
+        for value, always in ((x, condition.data.all()), (y, not condition.data.any())):
+            if always and value.shape == shape:
+                return value
+    if x.dtype == "bool":
+        otherwise = b.op("LOGICAL_AND", b.op("LOGICAL_NOT", condition), y)
+        return b.op("LOGICAL_OR", b.op("LOGICAL_AND", condition, x), otherwise)
+    if not (x.is_float or y.is_float):
+        # TFLite Micro does not select among int32.
+        chosen, other = _as(b, condition, "int32"), _as(b, b.op("LOGICAL_NOT", condition), "int32")
+        return b.op("ADD", b.op("MUL", chosen, x), b.op("MUL", other, y))
+    moderate = all(value.data is None or (np.abs(value.data) < _LARGEST_BLENDED).all() for value in (x, y))
+    if condition.data is None or not moderate:
+        return b.op("SELECT_V2", condition, x, y, dtype="float32")
+    keep = condition.data.astype(np.float32)
+    parts = [
+        b.op("MUL", value, share) if value.data is None else b.constant(value.data * share)
+        for value, share in ((x, keep), (y, 1 - keep))
+    ]
+    return b.op("ADD", *parts)
+
+
+@operator("Cast", limits="Numbers and booleans; integers are computed as int32")
+def cast(b: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    if numpy_type(to).kind not in "biu" and numpy_type(to) != np.float32:
+        raise Unsupported(f"TFLite Micro does not compute in {numpy_type(to)}")
+    return _as(b, x, computed_type(to))
+
+
+@operator("CastLike", limits="As Cast", folds=False)
+def cast_like(b: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    if x.data is not None:
+        return b.constant(x.data.astype(like.dtype))
+    return _as(b, x, like.dtype if like.is_float or like.dtype == "bool" else "int32")
+
+
+def _as(b: Node, x: Tensor, dtype: str) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    return b.op("NOT_EQUAL", x, np.zeros((), x.dtype)) if dtype == "bool" else b.op("CAST", x, dtype=dtype)

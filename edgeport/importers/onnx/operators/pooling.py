@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from edgeport.graph import Array, Tensor
+from edgeport.graph import Array, OpType, Tensor
 from edgeport.graph.shapes import same_padding
 from edgeport.importers.onnx.operators.arithmetic import raised
-from edgeport.importers.onnx.operators.windows import NO_PADS, Pads, Window, from_nhwc, to_nhwc
+from edgeport.importers.onnx.operators.convolution import NO_PADS, Pads, Window, from_nhwc, to_nhwc
 from edgeport.importers.onnx.registry import Node, Unsupported, operator
 
 _Pool = Callable[..., Tensor]
@@ -153,7 +153,7 @@ def global_max_pool(b: Node, x: Tensor) -> Tensor:
     return _global(b, "REDUCE_MAX", x)
 
 
-def _global(b: Node, type: str, x: Tensor) -> Tensor:
+def _global(b: Node, type: OpType, x: Tensor) -> Tensor:
     flat = x if len(x.shape) <= 4 else b.reshape(x, (*x.shape[:3], -1))
     y = from_nhwc(b, b.reduce(type, to_nhwc(b, flat), (1, 2)), len(flat.shape))
     return b.reshape(y, (*x.shape[:2], *[1] * (len(x.shape) - 2)))

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from edgeport.graph import Array, Quant, Tensor
-from edgeport.importers.onnx.history import Encoding
 from edgeport.importers.onnx.operators import activations, convolution, linear, pooling
 from edgeport.importers.onnx.operators.arithmetic import combine
 from edgeport.importers.onnx.proto import numpy_type
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Encoding, Node, Unsupported, known, operator
 
 _MOVES = frozenset({
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Resize", "Slice",
@@ -85,7 +84,7 @@ def qgemm(b: Node, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB:
 @operator(_CONTRIB + "QLinearAdd", _CONTRIB + "QLinearMul")
 def qlinear_binary(b: Node, *inputs: Tensor) -> Tensor:
     x, y = _decoded(b, inputs, 0), _decoded(b, inputs, 3)
-    return _encoded(b, combine(b, b.kind.removeprefix("QLinear").upper(), x, y), _encoding(inputs[6], inputs[7]))
+    return _encoded(b, combine(b, "ADD" if b.kind == "QLinearAdd" else "MUL", x, y), _encoding(inputs[6], inputs[7]))
 
 
 @operator(_CONTRIB + "QLinearConcat")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgeport import limits
-from edgeport.graph import Array, Tensor
+from edgeport.graph import Array, OpType, Tensor
 from edgeport.importers.onnx.operators.activations import clip as clamp
 from edgeport.importers.onnx.operators.activations import elu, hard_sigmoid, leaky_relu, softplus, softsign
 from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
@@ -22,7 +22,7 @@ _State = list[Tensor | None]
 """The hidden state, then an LSTM's cell. None is zero, which spares the first step its arithmetic."""
 _Step = Callable[[int, _State], _State]
 
-_PLAIN = {"relu": "RELU", "sigmoid": "LOGISTIC", "tanh": "TANH"}
+_PLAIN: dict[str, OpType] = {"relu": "RELU", "sigmoid": "LOGISTIC", "tanh": "TANH"}
 _OTHERS: dict[str, tuple[Callable[..., Tensor], int]] = {
     "elu": (elu, 1),
     "hardsigmoid": (hard_sigmoid, 2),

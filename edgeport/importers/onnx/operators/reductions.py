@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeport.graph import Tensor
+from edgeport.graph import OpType, Tensor
 from edgeport.graph.schema import DTYPE_CODES
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
 from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
 
-_STEPS: dict[str, tuple[str | None, str, str | None]] = {
+_STEPS: dict[str, tuple[OpType | None, OpType, OpType | None]] = {
     "ReduceL1": ("ABS", "SUM", None),
     "ReduceL2": ("MUL", "SUM", "SQRT"),
     "ReduceLogSum": (None, "SUM", "LOG"),
@@ -78,7 +78,7 @@ def arg_extreme(b: Node, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_
     rows = b.move_axis(x, axis, -1)
     if select_last_index:
         rows = b.take(rows, -1, range(length)[::-1])
-    type = "ARG_MAX" if b.kind == "ArgMax" else "ARG_MIN"
+    type: OpType = "ARG_MAX" if b.kind == "ArgMax" else "ARG_MIN"
     y = b.op(type, rows, b.indices(len(x.shape) - 1), dtype="int32", output_type=DTYPE_CODES["int32"])
     if select_last_index:
         y = b.op("SUB", b.indices(length - 1), y)

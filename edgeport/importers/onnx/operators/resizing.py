@@ -12,10 +12,10 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from edgeport import limits
-from edgeport.graph import Array, Tensor
+from edgeport.graph import Array, OpType, Tensor
+from edgeport.importers.onnx.operators.convolution import from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.operators.indexing import pick
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
-from edgeport.importers.onnx.operators.windows import from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
 from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
 
@@ -72,7 +72,7 @@ def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int,
         for rule in _TFLITE_RULES:
             ours = {axis: _in_tflite(probes[axis], sizes[axis], nearest, **rule) for axis in changes}
             if all(np.allclose(ours[axis], results[axis], rtol=0, atol=2e-4) for axis in changes):
-                type = "RESIZE_NEAREST_NEIGHBOR" if nearest else "RESIZE_BILINEAR"
+                type: OpType = "RESIZE_NEAREST_NEIGHBOR" if nearest else "RESIZE_BILINEAR"
                 if channels_first:
                     return from_nhwc(b, b.op(type, to_nhwc(b, x), b.indices(planar(sizes[2:])), **rule), len(x.shape))
                 return b.op(type, x, b.indices(sizes[1:3]), **rule)

@@ -1,21 +1,65 @@
-"""Turn a file of mixed types into one that is float32 throughout, with the same operators."""
+"""Give a file one activation type: unwrap a model that is integer inside, and dequantize any other to float32."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from edgeport.errors import ImportMismatch
-from edgeport.graph import Array, Builder, Graph, Op, Tensor
-from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, POOLS, REDUCTIONS
+from edgeport.graph import Array, Builder, Graph, Op, Quant, Tensor
+from edgeport.graph.ops import (
+    CONVERSIONS,
+    ELEMENTWISE,
+    POOLS,
+    REDUCTIONS,
+    WEIGHTED,
+    op_types,
+)
 from edgeport.importers.tflite.opaque import computable
-from edgeport.importers.tflite.unwrap import signed
 from edgeport.runtime import Runner
 
-_WEIGHTED = CONVOLUTIONS | {"FULLY_CONNECTED"}
-_ARITHMETIC = _WEIGHTED | ELEMENTWISE | POOLS | REDUCTIONS | {"BATCH_MATMUL", "CONCATENATION", "SOFTMAX"}
+_ARITHMETIC = WEIGHTED | ELEMENTWISE | POOLS | REDUCTIONS | op_types("BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
 _ACTIVATION_RANGES = {"RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 _MATERIAL = 0.1
 """The share of a tensor's RMS beyond which a difference is more than rounding or a clipped outlier."""
+
+
+def is_integer(graph: Graph) -> bool:
+    """Whether no activation is float or uint8."""
+    activations = (*graph.inputs, *(tensor for op in graph.ops for tensor in op.outputs))
+    return not any(tensor.is_float or tensor.dtype == "uint8" for tensor in activations)
+
+
+def signed(tensor: Tensor) -> Quant | None:
+    """The int8 parameters that give the real values of an int8 or uint8 tensor."""
+    if tensor.quant is None or tensor.dtype not in ("int8", "uint8"):
+        return None
+    return tensor.quant if tensor.dtype == "int8" else Quant.of(tensor.quant.scale, tensor.quant.zero_point - 128)
+
+
+def unwrap(file: Graph) -> Graph:
+    """A copy whose ports, under their own names, are the integer tensors next to them.
+
+    float -> QUANTIZE -> ... -> DEQUANTIZE -> float    becomes    int8 -> ... -> int8
+
+    A conversion that also changes the scale stays, as one between integer types.
+    """
+    graph = file.copy()
+    producers, consumers = graph.producers(), graph.consumers()
+    for port in graph.inputs:
+        if (readers := consumers[port]) and all(op.type == "QUANTIZE" for op in readers):
+            inner = readers[0].output
+            if port.dtype == "uint8":
+                port.dtype, port.quant = "int8", signed(port)
+            elif port.is_float and all(op.output.quant == inner.quant for op in readers):
+                port.dtype, port.quant = inner.dtype, inner.quant
+    for port in graph.outputs:
+        if (op := producers.get(port)) and op.type in CONVERSIONS and not consumers[port]:
+            inner = op.inputs[0]
+            if port.dtype == "uint8":
+                port.dtype, port.quant = "int8", signed(port)
+            elif port.is_float and inner.quant:
+                op.type, op.version, port.dtype, port.quant = "QUANTIZE", 2, inner.dtype, inner.quant
+    return graph
 
 
 def dequantize(file: Graph) -> Graph:
@@ -30,7 +74,7 @@ def dequantize(file: Graph) -> Graph:
     for own in (graph, *graph.subgraphs):
         _retype(own)
     for stored, op in pairs:
-        if op.type in _WEIGHTED | {"ADD"} and op.activation in ("NONE", "RELU"):
+        if op.type in WEIGHTED | op_types("ADD") and op.activation in ("NONE", "RELU"):
             op.options["fused_activation_function"] = _activation_of_range(stored)
     if pairs:
         clipped = _compare_kernels(file, graph, pairs, twins)
@@ -55,7 +99,7 @@ def _retype(graph: Graph) -> None:
             if tensor.is_constant and tensor not in readable:
                 readable[tensor] = _float_constant(tensor, ops)
         op.inputs = [readable.get(tensor, tensor) for tensor in op.inputs]
-        if op.is_a("QUANTIZE", "DEQUANTIZE"):
+        if op.type in CONVERSIONS:
             op.type = "CAST"
         op.version, op.intermediates = 2 if op.type == "BROADCAST_TO" else 1, []
         ops.append(op)
