@@ -72,12 +72,3 @@ class Signal:
             return values
         bounded = np.clip(values, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         return np.asarray(np.log(bounded / (1 - bounded)))
-
-
-def within_tolerance(expected: Array, got: Array, tolerance: float) -> bool:
-    """Whether the error's norm is at most that share of the signal's. NaN and infinity match only themselves."""
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], got[~finite], equal_nan=True):
-        return False
-    wanted = expected[finite].astype(np.float64)
-    return bool(np.linalg.norm(got[finite] - wanted) <= tolerance * (np.linalg.norm(wanted) + 0.1))

@@ -11,6 +11,7 @@ import numpy as np
 from edgeport.checks.conversion import assumed_decoding
 from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
+from edgeport.graph.compare import same_result
 from edgeport.graph.layout import image_shape
 from edgeport.heads import Detector, Head
 from edgeport.heads.families import match_graph
@@ -31,6 +32,7 @@ from edgeport.runtime import Kernels, Runner
 from edgeport.samples.labels import read_names
 
 _EXACT = 1e-3
+_SIMPLIFY_TOLERANCE = 5e-3
 _DECODING_TOLERANCE = 0.01
 _MOST_ANCHOR_VALUES = 64
 
@@ -110,7 +112,8 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
                 raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
         if head.prototypes:
             maps = theirs[found.ends[-1]]
-            if not _close(results[-1], maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps):
+            maps = maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps
+            if not same_result(results[-1], maps, _SIMPLIFY_TOLERANCE, where=np.isfinite(maps)):
                 raise Unrecognised("edgeport's prototypes are not its own")
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
@@ -167,7 +170,12 @@ def _require_same(
     for kernels in get_args(Kernels)[::-1]:
         before = Runner(source.graph, outputs, kernels).real(*inputs)
         after = Runner(simplified, kernels=kernels).real(*fed)
-        changed = [tensor.name for tensor, *both in zip(outputs, after, before, strict=True) if not _close(*both)]
+        # Noise can drive a healthy model to NaN or infinity, so only its finite values count.
+        changed = [
+            tensor.name
+            for tensor, actual, expected in zip(outputs, after, before, strict=True)
+            if not same_result(actual, expected, _SIMPLIFY_TOLERANCE, where=np.isfinite(expected))
+        ]
         if not changed:
             return
     raise ImportMismatch(
@@ -175,13 +183,6 @@ def _require_same(
         "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",
         layers=changed,
     )
-
-
-def _close(ours: Array, theirs: Array) -> bool:
-    finite = np.isfinite(theirs)
-    expected = theirs[finite].astype(np.float64)
-    allowed = 5 * _EXACT * np.linalg.norm(expected) + 1e-5 * expected.size**0.5
-    return ours.shape == theirs.shape and bool(np.linalg.norm(ours[finite] - expected) <= allowed)
 
 
 def _named(source: Source, names: Sequence[str]) -> list[Tensor]:

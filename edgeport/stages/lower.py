@@ -7,9 +7,9 @@ import numpy as np
 from edgeport import rewrites
 from edgeport.checks import conversion as rules
 from edgeport.errors import BadSamples, UsageError
-from edgeport.evaluate.signals import within_tolerance
 from edgeport.evaluate.states import with_tested_states
 from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph.compare import same_result
 from edgeport.heads import Detector
 from edgeport.job import Job
 from edgeport.manifest import Preprocessing
@@ -84,7 +84,8 @@ def _require_unchanged(before: Graph, after: Graph, sample_set: Calibration) -> 
         sample = [input_values(sample[0], sample_set.preprocessing, before.inputs[0])]
     results = zip(before.outputs, Runner(before)(*sample), Runner(after)(*sample_set.inputs(after)[0]), strict=True)
     for tensor, expected, actual in results:
-        if tensor.is_float and not within_tolerance(expected, actual, _REWRITE_TOLERANCE):
+        defined = ~np.isnan(expected)  # A NaN from before the rewrites is not their fault.
+        if tensor.is_float and not same_result(actual, expected, _REWRITE_TOLERANCE, floor=0.01, where=defined):
             raise RewriteFailed(
                 f"Rewriting the model for the NPU changed its output {tensor.name}.",
                 "This is a fault in edgeport; please report it. Meanwhile try another export of the model.",

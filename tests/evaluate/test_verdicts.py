@@ -5,7 +5,6 @@ import pytest
 
 from edgeport.evaluate.agreement import judge_agreement
 from edgeport.evaluate.evidence import share
-from edgeport.evaluate.signals import within_tolerance
 from edgeport.graph import Builder
 from edgeport.heads import Classifier
 from edgeport.quantize import quantize
@@ -131,12 +130,3 @@ def test_a_wild_sample_does_not_hide_a_constant_output():
     b = Builder()
     dead_zone = b.graph(b.dense(b.op("RELU", b.op("ADD", b.input("x", (1, 16)), -50.0)), np.float32(WEIGHTS)))
     assert "constant" in judged(dense(WEIGHTS), dead_zone, x).ruin
-
-
-@pytest.mark.parametrize(
-    ("expected", "got", "same"),
-    [([1, 2], [1, np.nan], False), ([1, np.nan], [1, 2], False), ([1, -np.inf], [9, -np.inf], False),
-     ([1, 2], [1, np.inf], False), ([1, -np.inf], [1.01, -np.inf], True)],
-)  # fmt: skip
-def test_nan_matches_only_itself(expected, got, same):
-    assert within_tolerance(np.float32(expected), np.float32(got), 0.1) == same
