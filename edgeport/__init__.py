@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from edgeport.api import evaluate_model as eval
     from edgeport.api import run_model as run
     from edgeport.build import Build
-    from edgeport.emit.report.regressions import diff
+    from edgeport.emit.report.diff import diff
     from edgeport.errors import EdgeportError, ModelError, UsageError
     from edgeport.explaining import explain
     from edgeport.findings import Finding
@@ -44,7 +44,7 @@ _LATE = {
     "check": "api:check",
     "compile": "api:compile",
     "convert": "api:convert",
-    "diff": "emit.report.regressions:diff",
+    "diff": "emit.report.diff:diff",
     "eval": "api:evaluate_model",
     "explain": "explaining:explain",
     "run": "api:run_model",

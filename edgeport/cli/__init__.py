@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from edgeport.cli import check, compile, convert, diff, eval, explain, fingerprint, fragment, run, targets
+from edgeport.cli import build, build_systems, check, diff, eval, reference, run
 from edgeport.cli.failures import as_failure, report
 
 app = typer.Typer(
@@ -19,8 +19,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _module in (convert, check, compile, eval, run, diff, targets, explain, fragment, fingerprint):
-    app.command(_module.__name__.rpartition(".")[2])(_module.command)
+app.command("convert")(build.convert_command)
+app.command("check")(check.check_command)
+app.command("compile")(build.compile_command)
+app.command("eval")(eval.eval_command)
+app.command("run")(run.run_command)
+app.command("diff")(diff.diff_command)
+app.command("targets")(reference.targets_command)
+app.command("explain")(reference.explain_command)
+app.command("fragment")(build_systems.fragment_command)
+app.command("fingerprint")(build_systems.fingerprint_command)
 
 
 def _print_version(wanted: bool) -> None:

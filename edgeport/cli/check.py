@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @with_options("check")
-def command(
+def check_command(
     model: Annotated[Path, typer.Argument(metavar="MODEL.tflite", help="Anyone's TFLite file.", readable=False)],
     *,
     report: Annotated[bool, typer.Option("--report", help="Also write NAME.html and NAME_layers.csv.")] = False,
@@ -44,7 +44,7 @@ def command(
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
     from edgeport.cli import terminal
-    from edgeport.cli.findings import print_findings, printable
+    from edgeport.cli.terminal import print_findings, printable
     from edgeport.text import count, kib
 
     console = terminal.console()

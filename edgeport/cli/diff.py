@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option, echo
 
 if TYPE_CHECKING:
-    from edgeport.emit.report.changes import Figure
-    from edgeport.emit.report.regressions import Diff
+    from edgeport.emit.report.diff import Diff, Figure
 
 _CHANGES_SHOWN = 12
 _VALUE_LENGTH = 48
 
 
-def command(
+def diff_command(
     old: Annotated[Path, Argument(metavar="A.json", help="The earlier build's NAME.json.", readable=False)],
     new: Annotated[Path, Argument(metavar="B.json", help="The later build's.", readable=False)],
     fail_on: Annotated[
@@ -28,7 +27,7 @@ def command(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say what changed between two builds, and fail on a regression."""
-    from edgeport.emit.report.regressions import diff
+    from edgeport.emit.report.diff import diff
 
     result = diff(old, new, fail_on=fail_on or ())
     if as_json:
@@ -39,8 +38,7 @@ def command(
 
 
 def _print_diff(result: "Diff", title: str, guarded: bool) -> None:
-    from edgeport.cli.findings import printable
-    from edgeport.cli.terminal import console, print_table
+    from edgeport.cli.terminal import console, print_table, printable
 
     screen = console()
     screen.print(printable(title) + "\n", style="bold")
@@ -69,7 +67,7 @@ def _print_diff(result: "Diff", title: str, guarded: bool) -> None:
 
 
 def _figure(figure: "Figure") -> list[str]:
-    from edgeport.emit.report.regressions import SCORES, SIZES
+    from edgeport.emit.report.diff import SCORES, SIZES
 
     name, guard, old, new = figure
     form = ",.2f" if guard in SCORES else ",.0f"

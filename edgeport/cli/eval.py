@@ -18,7 +18,7 @@ _MISTAKES_SHOWN = 10
 
 
 @with_options("eval")
-def command(
+def eval_command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     data: Annotated[
         Path,
@@ -42,8 +42,7 @@ def command(
 ) -> None:
     """Score a model on labelled data, by mAP or top-1."""
     from edgeport.api import evaluate_model
-    from edgeport.cli.findings import print_findings, printable
-    from edgeport.cli.terminal import console, progress_bar
+    from edgeport.cli.terminal import console, print_findings, printable, progress_bar
 
     with progress_bar() as progress:
         result = evaluate_model(

@@ -32,8 +32,7 @@ def as_failure(error: Exception) -> EdgeportError:
 
 
 def report(failure: EdgeportError, arguments: Sequence[str]) -> int:
-    from edgeport.cli.findings import print_findings
-    from edgeport.cli.terminal import console
+    from edgeport.cli.terminal import console, print_findings
 
     print_findings(console(stderr=True), failure.findings, not {"--verbose", "-v"}.isdisjoint(arguments))
     return failure.exit_status

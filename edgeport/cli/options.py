@@ -1,16 +1,21 @@
-"""Give a command its flags, from the declarations in `edgeport.options`."""
+"""The commands' flags, from the declarations in `edgeport.options`, and their defaults from `edgeport.toml`."""
 
+import difflib
 import inspect
+import tomllib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Context, Option
 
-from edgeport.options import DECLARATIONS, TYPES, Command, Options, choices_of, flag_of, options_of
+from edgeport.errors import UsageError
+from edgeport.options import DECLARATIONS, TYPES, Command, Options, choices_of, flag_of, names_a_path, options_of
 
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every finding, layer and log line.")]
 
 Function = TypeVar("Function", bound=Callable[..., None])
+DEFAULT = Path("edgeport.toml")
 
 
 def with_options(command: Command) -> Callable[[Function], Function]:
@@ -40,3 +45,46 @@ def _parameter(name: str) -> inspect.Parameter:
     annotation = Annotated[kind, Option(*flags, metavar=declared.metavar, help=declared.help)]
     default = default if isinstance(default, bool) else str(default) if default else None
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _load(context: Context, path: Path | None) -> Path | None:
+    path = path or (DEFAULT if DEFAULT.is_file() else None)
+    if path is None:
+        return None
+    try:
+        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {error}.", 'It holds lines such as target = "himax-we2".') from error
+    assert context.parent is not None
+    # `compile` passes over the keys that only `convert` takes, so that one file serves both.
+    convert = context.parent.command.get_command(context, "convert")  # type: ignore[attr-defined]
+    known = [parameter.name for parameter in convert.params if parameter.name != "config"]
+    settings = {key.replace("-", "_"): value for key, value in given.items()}
+    for key in settings:
+        if key not in known:
+            likely = "".join(f"Did you mean {guess}? " for guess in difflib.get_close_matches(key, known, 1))
+            raise UsageError(f"{path} has an unknown key, {key!r}.", f"{likely}Keys are the long options of `convert`.")
+    context.default_map = {key: _as_flag(key, value, path.parent) for key, value in settings.items()}
+    return path
+
+
+def _as_flag(key: str, value: Any, folder: Path) -> Any:
+    if names_a_path(key, value):
+        return str(folder / str(value))
+    declared = DECLARATIONS.get(key)
+    if declared and declared.repeated:
+        pairs = (
+            [f"{name}={_text(setting, 'x')}" for name, setting in value.items()] if isinstance(value, dict) else None
+        )
+        return pairs or (value if isinstance(value, list) else [value])
+    return value if isinstance(value, bool) else _text(value, declared.separator if declared else "x")
+
+
+def _text(value: Any, separator: str) -> str:
+    return separator.join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+Config = Annotated[
+    Path | None,
+    Option(metavar="FILE", callback=_load, is_eager=True, help="Options in a TOML file; by default ./edgeport.toml."),
+]

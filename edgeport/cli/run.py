@@ -17,7 +17,7 @@ _SHOWN = 10
 
 
 @with_options("run")
-def command(
+def run_command(
     model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
     input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the files go.", readable=False)] = Path(
@@ -35,8 +35,7 @@ def command(
     Writes its outputs, its detections and annotated pictures.
     """
     from edgeport.api import run_model
-    from edgeport.cli.findings import print_findings, printable
-    from edgeport.cli.terminal import console, progress_bar
+    from edgeport.cli.terminal import console, print_findings, printable, progress_bar
 
     with progress_bar() as progress:
         result = run_model(model, input, output, score=score, iou=iou, progress=progress, **options)

@@ -9,8 +9,7 @@ from rich.text import Text
 
 from edgeport.build import Build
 from edgeport.checks.boards import stock_firmware_reads
-from edgeport.cli.findings import print_findings, printable
-from edgeport.cli.terminal import console
+from edgeport.cli.terminal import console, print_findings, printable
 from edgeport.emit.firmware import identifier
 from edgeport.graph import Tensor
 from edgeport.heads import Detector

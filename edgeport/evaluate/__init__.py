@@ -2,9 +2,8 @@
 
 from edgeport.evaluate.agreement import Agreement, agreement
 from edgeport.evaluate.drawing import draw
-from edgeport.evaluate.found import Found
 from edgeport.evaluate.predictor import Predictor
-from edgeport.evaluate.running import Run
+from edgeport.evaluate.running import Found, Run
 from edgeport.evaluate.scores import Evaluation, Scores
 from edgeport.evaluate.scoring import score_graph
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from edgeport.evaluate.evidence import ANSWERS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
-from edgeport.evaluate.outputs import OutputComparison
-from edgeport.evaluate.tasks import DetectionComparison
+from edgeport.evaluate.confidence import ANSWERS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
+from edgeport.evaluate.outputs import DetectionComparison, OutputComparison
 from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.states import state_pairs

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgeport.evaluate.evidence import Figure, Measure, share
+from edgeport.evaluate.confidence import Figure, Measure, share
 from edgeport.graph import Array
 
 _PROBABILITY_STEP = 1 / 256

@@ -1,19 +1,22 @@
-"""Compare a float graph's outputs with an integer graph's, one by one, each by what it is for."""
+"""Compare a float model's results with a quantized model's: tensor by tensor, or as decoded detections."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from edgeport.evaluate.confidence import Figure, share, signal_to_noise
 from edgeport.evaluate.decisions import Classes, Labels, Scores, class_axis
-from edgeport.evaluate.evidence import Figure, signal_to_noise
+from edgeport.evaluate.placing import without_masks
 from edgeport.evaluate.signals import Signal
 from edgeport.graph import Array, Op, Tensor
-from edgeport.heads import Classifier
+from edgeport.heads import Classifier, Detector
 from edgeport.heads.decode import apply
 
 _REARRANGING = ("RESHAPE", "SQUEEZE", "TRANSPOSE", "EXPAND_DIMS")
 _SELECTING = ("SLICE", "STRIDED_SLICE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "AVERAGE_POOL_2D")
 _RESIZING = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE")
+_SAME_OBJECT = 0.5
+_BEST_ANCHORS = 10
 
 
 class OutputComparison:
@@ -122,3 +125,49 @@ def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
     if op and op.type == "CONCATENATION":
         return all(_is_probability(part, producers) for part in op.inputs)
     return op is not None and op.is_a("SOFTMAX", "LOGISTIC")
+
+
+class DetectionComparison:
+    """Each model's detections are looked for in the other's. A score that only slips past the threshold is no miss."""
+
+    def __init__(self, head: Detector, size: tuple[int, int]) -> None:
+        self._head, self._size = without_masks(head), size
+        self._counts: list[tuple[int, int]] = []
+        self._scores = Signal(probabilities=True)
+        self._overlaps: list[float] = []
+
+    def add(self, expected: Sequence[Array], got: Sequence[Array]) -> None:
+        head = self._head.resized([output.shape for output in expected], self._size)
+        threshold = max(head.selection.score, 0.25)
+        ours, theirs = (head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, got))
+        same = (_overlap(ours.boxes[:, None], theirs.boxes) >= _SAME_OBJECT) & (ours.classes[:, None] == theirs.classes)
+        found = same.any(axis=1)[ours.scores > threshold]
+        invented = (theirs.scores > threshold) & ~same.any(axis=0)
+        self._counts.append((int(found.sum()), len(found) + int(invented.sum())))
+
+        # Anchor by anchor, there is something to compare even where nothing is detected.
+        wanted, given = head.rows(expected), head.rows(got)
+        self._scores.add(wanted.scores, given.scores)
+        best = np.argsort(-wanted.scores.max(axis=1), kind="stable")[:_BEST_ANCHORS]
+        best = best[(wanted.boxes[best, 2:] - wanted.boxes[best, :2]).min(axis=1) >= 2]
+        self._overlaps += _overlap(wanted.boxes[best], given.boxes[best]).tolist()
+
+    @property
+    def figure(self) -> Figure:
+        return share("detections", self._counts)
+
+    @property
+    def ruin(self) -> str:
+        if self._scores.ruined:
+            return "its scores no longer follow the float model's"
+        if self._overlaps and np.median(self._overlaps) < _SAME_OBJECT:
+            return "its boxes no longer lie where the float model's do"
+        return ""
+
+
+def _overlap(first: Array, second: Array) -> Array:
+    """Intersection over union of boxes along the last axis."""
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    shared = np.maximum(sides, 0).prod(axis=-1)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (first, second))
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))

@@ -1,31 +1,119 @@
-"""Run a model on pictures or arrays, and write what it gives."""
+"""`edgeport run`: feed a model pictures or arrays, decode its outputs, and write the results."""
 
 import io
 import json
+import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgeport.errors import BadSamples
 from edgeport.evaluate.drawing import draw
-from edgeport.evaluate.found import Found, describe
-from edgeport.evaluate.inputs import read_inputs
+from edgeport.evaluate.placing import corners, to_picture
 from edgeport.evaluate.predictor import Predictor
 from edgeport.files import write_files
 from edgeport.findings import Finding
 from edgeport.graph import Array
+from edgeport.heads import Detections, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress
 from edgeport.samples import (
+    Lazy,
     Placement,
+    Sample,
+    arrays,
+    checks,
+    fit,
+    from_arrays,
+    from_pictures,
+    picture_shape,
+    read_picture,
 )
 from edgeport.samples.calibration import sample_files
+from edgeport.samples.files import readable_pictures
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
 _ANNOTATED = "_annotated"
+
+
+@dataclass(frozen=True)
+class Found:
+    """One object or, for a classifier, one of the five likeliest classes. Positions are in the picture's pixels."""
+
+    index: int
+    name: str
+    score: float
+    box: list[float] | None = None
+    """x1, y1, x2, y2; for an oriented box, the upright one around it."""
+    corners: list[list[float]] | None = None
+    """An oriented box's four."""
+    keypoints: list[list[float]] | None = None
+    """x, y and visibility."""
+
+    def to_json(self) -> Json:
+        record = {"class" if key == "index" else key: value for key, value in vars(self).items()}
+        return {key: value for key, value in record.items() if value is not None}
+
+
+def describe(detections: Detections, placement: Placement, head: Head) -> list[Found]:
+    def rounded(values: Array) -> Any:
+        return np.round(values.astype(np.float64), 2).tolist()
+
+    placed, found = to_picture(detections, placement), []
+    for row, index in enumerate(placed.classes.tolist()):
+        one = Found(index, head.names[index], round(float(placed.scores[row]), 4))
+        if placed.angles is not None:
+            turned = placement.to_picture(corners(detections.boxes[row], placed.angles[row]))
+            one = replace(one, box=rounded(np.hstack([turned.min(0), turned.max(0)])), corners=rounded(turned))
+        elif head.task != "classify":
+            one = replace(one, box=rounded(placed.boxes[row]))
+        found.append(one if placed.keypoints is None else replace(one, keypoints=rounded(placed.keypoints[row])))
+    return found
+
+
+class Input(NamedTuple):
+    name: str
+    stored: Sample
+    """As the model's inputs store it."""
+    placement: Placement | None = None
+    picture: Array | None = None
+
+
+def read_inputs(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
+    return (_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _pictures)(files, model)
+
+
+def _pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
+    shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
+    preprocessing = model.input_spec.preprocessing()
+    readable, skipped = readable_pictures(files)
+    root = Path(os.path.commonpath([file.absolute().parent for file in files]))
+
+    def read(file: Path) -> Input:
+        picture = read_picture(file)
+        pixels, placement = fit(picture, shape, preprocessing)
+        name = file.absolute().relative_to(root).as_posix()
+        return Input(name, model.store([pixels], preprocessing), placement, picture)
+
+    return Lazy(list(readable), read), [*checks.about_pictures(readable, skipped), *feeding.findings]
+
+
+def _arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
+    """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
+    samples, tensors = arrays.read_samples(files, model.graph.inputs), model.graph.inputs
+    own = (a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True))
+    converted = None if all(own) else from_arrays(samples, model.input_spec)
+
+    def read(index: int) -> Input:
+        if converted:
+            return Input(f"sample {index}", model.store(converted.samples[index], converted.preprocessing))
+        return Input(f"sample {index}", [np.array(a, t.dtype) for t, a in zip(tensors, samples[index], strict=True)])
+
+    return Lazy(range(len(samples)), read), converted.findings if converted else []
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgeport.evaluate.agreement import judge_agreement
-from edgeport.evaluate.evidence import share
+from edgeport.evaluate.confidence import share
 from edgeport.graph import Builder
 from edgeport.heads import Classifier
 from edgeport.quantize import quantize

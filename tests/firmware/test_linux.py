@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import edgeport
-from edgeport.evaluate.found import describe
+from edgeport.evaluate.running import describe
 from edgeport.graph import Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite

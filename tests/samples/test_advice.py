@@ -8,7 +8,7 @@ from PIL import Image
 
 from edgeport import compile, convert
 from edgeport.api import run_model
-from edgeport.cli.rerun import rerun_command
+from edgeport.cli.terminal import rerun_command
 from edgeport.errors import BadSamples, UsageError
 from edgeport.graph import Builder
 from edgeport.graph.write import write_tflite

@@ -15,7 +15,7 @@ from edgeport.runtime import Runner
 from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
-_QUESTION_BYTES = 3072
+_INPUT_BYTES = 3072
 _RUNS = 32
 _WEIGHTS = 7
 _COLOURS = 4
@@ -23,7 +23,7 @@ _COLOURS = 4
 
 
 @dataclass(frozen=True)
-class Question:
+class TestInput:
     """A sample thinned to a few kilobytes. A whole picture would cost as much flash as a small model."""
 
     cells: bytes
@@ -42,7 +42,7 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ExpectedOutput:
     output: int
     sums: list[int]
     """Empty for an output that cannot be checked."""
@@ -53,14 +53,14 @@ class Answer:
 @dataclass(frozen=True)
 class KnownAnswer:
     checksum: int
-    questions: list[Question]
-    rounds: list[list[Answer]]
+    questions: list[TestInput]
+    rounds: list[list[ExpectedOutput]]
     """For the questions as they are, and then with noise."""
 
 
 def known_answer(graph: Graph, compiled: Compiled, example: Sequence[Array]) -> KnownAnswer:
     """`graph` is the int8 model, whose reference kernels answer where the simulator cannot."""
-    questions = [_question(tensor, value) for tensor, value in zip(graph.inputs, example, strict=True)]
+    questions = [_test_input(tensor, value) for tensor, value in zip(graph.inputs, example, strict=True)]
     rounds = []
     for noisy in (False, True):
         inputs = [
@@ -72,23 +72,25 @@ def known_answer(graph: Graph, compiled: Compiled, example: Sequence[Array]) -> 
             outputs, exact = Simulator(compiled.graph)(*inputs), not compiled.cpu_ops
         except CannotRun:
             outputs, exact = Runner(loadable(graph), kernels="reference")(*inputs), False
-        rounds.append([_answer(index, graph.outputs[index], values, exact) for index, values in enumerate(outputs)])
+        rounds.append(
+            [_expected_output(index, graph.outputs[index], values, exact) for index, values in enumerate(outputs)]
+        )
     return KnownAnswer(zlib.adler32(compiled.model), questions, rounds)
 
 
-def _question(tensor: Tensor, value: Array) -> Question:
+def _test_input(tensor: Tensor, value: Array) -> TestInput:
     shape = [length for length in tensor.shape if length > 1]
     depth = shape.pop() if shape and shape[-1] <= _COLOURS else 1
     cells = np.asarray(value, tensor.dtype).reshape(-1, shape[-1] if shape else 1, depth)
-    step = next(step for step in itertools.count(1) if cells[::step, ::step].nbytes <= _QUESTION_BYTES)
+    step = next(step for step in itertools.count(1) if cells[::step, ::step].nbytes <= _INPUT_BYTES)
     takes_noise = tensor.quant is not None and tensor.dtype in ("int8", "uint8", "int16")
     rows, columns, _ = cells.shape
-    return Question(cells[::step, ::step].tobytes(), rows, columns, depth * cells.itemsize, step, takes_noise)
+    return TestInput(cells[::step, ::step].tobytes(), rows, columns, depth * cells.itemsize, step, takes_noise)
 
 
-def _answer(output: int, tensor: Tensor, values: Array, exact: bool) -> Answer:
+def _expected_output(output: int, tensor: Tensor, values: Array, exact: bool) -> ExpectedOutput:
     if tensor.dtype not in C_TYPES or values.size != tensor.size or not values.size:
-        return Answer(output, [])
+        return ExpectedOutput(output, [])
     values, unit = values.ravel(), np.float32(1)
     if tensor.is_float:
         unit = np.float32(np.abs(values[np.isfinite(values)]).max(initial=1e-6) / 127)
@@ -98,4 +100,4 @@ def _answer(output: int, tensor: Tensor, values: Array, exact: bool) -> Answer:
     sums = np.add.reduceat(weighted, values.size * np.arange(runs) // runs) % (1 << 32)
     # Room for any one value to be two steps off, and for one value in four to be a step off in the same direction.
     tolerance = 0 if exact else 2 * _WEIGHTS + values.size // runs
-    return Answer(output, sums.tolist(), tolerance, float(unit))
+    return ExpectedOutput(output, sums.tolist(), tolerance, float(unit))

@@ -7,10 +7,9 @@ import jinja2
 
 from edgeport.build import Build
 from edgeport.emit.firmware import text
-from edgeport.emit.firmware.direct import cache_bytes, direct_call
 from edgeport.emit.firmware.known_answer import known_answer
 from edgeport.emit.firmware.ports import C_TYPES, describe_picture, describe_ports
-from edgeport.emit.firmware.resolver import resolver_methods, variable_count
+from edgeport.emit.firmware.runtimes import cache_bytes, direct_call, resolver_methods, variable_count
 from edgeport.graph import Graph
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector

@@ -1,4 +1,4 @@
-"""`edgeport targets`."""
+"""`edgeport explain` and `edgeport targets`, which print reference information."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,26 @@ if TYPE_CHECKING:
     from edgeport.hardware import Target
 
 
-def command(
+def explain_command(
+    code: Annotated[str | None, typer.Argument(metavar="CODE", help="A finding's code; none lists them all.")] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print every page, as Markdown.")] = False,
+) -> None:
+    """Print a finding's cause, consequence and fix."""
+    from edgeport import explaining
+
+    if markdown:
+        typer.echo(explaining.markdown(), nl=False)
+    elif code is None:
+        pages = explaining.all_pages()
+        width = max(len(page.code) for page in pages)
+        for page in pages:
+            typer.echo(f"{page.code:{width}}  {page.severity:7}  {page.summary}")
+    else:
+        page = explaining.explain(code)
+        typer.echo(f"{page.code} ({page.severity})\n\n{page.text}")
+
+
+def targets_command(
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="One target, or a preset's .toml file, in full.")
     ] = None,
@@ -43,7 +62,7 @@ def _listing(targets: "list[Target]") -> str:
 
 
 def _details(target: "Target") -> str:
-    from edgeport.cli.findings import printable
+    from edgeport.cli.terminal import printable
     from edgeport.heads import LAYOUTS
 
     stock = target.stock

@@ -1,14 +1,26 @@
-"""What one call of Arm's driver needs, for a model that is a single command stream."""
+"""What each C runner needs: a memory layout for Arm's driver alone, or an op resolver for TensorFlow Lite Micro."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from edgeport.graph import Graph, Tensor
+from edgeport.errors import ModelError
+from edgeport.graph import Graph, Op, Tensor
 from edgeport.npu import all_ops, is_npu_op
 
 _NPU_ALIGNMENT, _CACHE_LINE = 16, 32
+_IRREGULAR = {
+    "ethos-u": "EthosU",
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "CIRCULAR_BUFFER": "CircularBuffer",
+    "TFLM_DECODE": "Decode",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+}
 
 
 class Span(NamedTuple):
@@ -67,3 +79,27 @@ def _find(tensor: Tensor, model: bytes) -> Span | None:
 
 def _whole_lines(size: int) -> int:
     return -(-size // _CACHE_LINE) * _CACHE_LINE
+
+
+def resolver_methods(compiled: Graph) -> list[str]:
+    """The methods of `MicroMutableOpResolver` to call, each once."""
+    return sorted({f"Add{_kernel(op)}" for op in all_ops(compiled)})
+
+
+def variable_count(compiled: Graph) -> int:
+    """Resource variables, for which the interpreter needs a store."""
+    handles = [op.options for op in all_ops(compiled) if op.type == "VAR_HANDLE"]
+    return len({(options.get("container"), options.get("shared_name")) for options in handles})
+
+
+def _kernel(op: Op) -> str:
+    if op.kind in _IRREGULAR:
+        return _IRREGULAR[op.kind]
+    if op.type != "CUSTOM":
+        return "".join(word if word[0].isdigit() else word.capitalize() for word in op.type.split("_"))
+    if signal := re.fullmatch("Signal([A-Za-z]+)", op.kind):
+        return signal[1]
+    raise ModelError(
+        f"TensorFlow Lite Micro has no kernel for the custom operator {op.kind!r}, so no resolver can be written.",
+        "Cut the model before it with --cut-at, or leave out --firmware and register your own kernel.",
+    )

@@ -1,4 +1,4 @@
-"""A figure for agreement with float, and how sure the samples make it."""
+"""Agreement figures with 95% confidence intervals, and whether there are enough samples to quote them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
