@@ -14,7 +14,7 @@ _LONGEST = 24
 
 @dataclass(frozen=True)
 class Chain:
-    """`ops` read `input`, scalars and each other's results, of which `output` alone is used elsewhere."""
+    """`ops` read only `input`, scalars and each other's results. Only `output` is used outside the chain."""
 
     input: Tensor
     ops: tuple[Op, ...]
@@ -25,15 +25,15 @@ class Chain:
 
     def as_graph(self, length: int) -> Graph:
         """The same function over a vector of `length` values."""
-        twins = {
+        copies = {
             tensor: replace(tensor, shape=(length,), signature=None)
             if tensor.data is None
             else replace(tensor, shape=(1,), signature=None, data=tensor.data.ravel()[:1])
             for op in self.ops
             for tensor in (*op.inputs, op.output)
         }
-        ops = [replace(op, inputs=[twins[t] for t in op.inputs], outputs=[twins[op.output]]) for op in self.ops]
-        return Graph([twins[self.input]], [twins[self.output]], ops)
+        ops = [replace(op, inputs=[copies[t] for t in op.inputs], outputs=[copies[op.output]]) for op in self.ops]
+        return Graph([copies[self.input]], [copies[self.output]], ops)
 
 
 def chain_from(tensor: Tensor, readers: Mapping[Tensor, list[Op]], outputs: Collection[Tensor]) -> Chain | None:
@@ -63,7 +63,7 @@ def _continues(op: Op, members: set[Tensor], start: Tensor) -> bool:
 
 
 def is_uniform(tensor: Tensor) -> bool:
-    """Whether a tensor is a constant that stands for one number, however often it is repeated."""
+    """Whether a tensor is a constant whose elements all have the same real value."""
     data, quant = tensor.data, tensor.quant
     if data is None or not data.size or data.dtype.name != tensor.dtype or "sparsity" in tensor.extra:
         return False

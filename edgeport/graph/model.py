@@ -114,11 +114,11 @@ class Tensor:
         return self.data
 
     def real(self, stored: Array) -> Array:
-        """The real numbers that values stored in this tensor stand for."""
+        """Dequantize values stored in this tensor, if it is quantized."""
         return stored if self.quant is None or self.is_float else self.quant.dequantize(stored)
 
     def stored(self, real: Array) -> Array:
-        """Real numbers as this tensor stores them."""
+        """Quantize or cast real numbers to this tensor's type."""
         if self.quant is None or self.is_float:
             return np.asarray(real, self.dtype)
         return self.quant.quantize(real, self.dtype)
@@ -200,7 +200,7 @@ class Signature:
 
 @dataclass(eq=False)
 class Graph:
-    """Operators in execution order. The fields from `subgraphs` on belong to the file, so to its first graph."""
+    """Operators in execution order. Only a file's first graph has the fields from `subgraphs` on."""
 
     inputs: list[Tensor]
     outputs: list[Tensor]
@@ -223,7 +223,7 @@ class Graph:
         return [tensor for tensor in dict.fromkeys((*self.inputs, *used, *self.outputs)) if tensor is not ABSENT]
 
     def stored(self, inputs: Sequence[Array]) -> list[Array]:
-        """Real values for the inputs, as those store them."""
+        """Quantize or cast real values to the types of the graph's inputs."""
         return [tensor.stored(value) for tensor, value in zip(self.inputs, inputs, strict=True)]
 
     def producers(self) -> dict[Tensor, Op]:
@@ -258,29 +258,29 @@ class Graph:
 
     def copy(self, outputs: Sequence[Tensor] | None = None) -> "Graph":
         """A graph with operators and tensors of its own, sharing constants' arrays; cut at `outputs` if given."""
-        twins = {tensor: replace(tensor, extra=dict(tensor.extra)) for tensor in self.tensors()}
+        copies = {tensor: replace(tensor, extra=dict(tensor.extra)) for tensor in self.tensors()}
 
-        def twins_of(tensors: Iterable[Tensor]) -> list[Tensor]:
-            return [twins.get(tensor, tensor) for tensor in tensors]
+        def copies_of(tensors: Iterable[Tensor]) -> list[Tensor]:
+            return [copies.get(tensor, tensor) for tensor in tensors]
 
-        def named_twins(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-            return dict(zip(tensors, twins_of(tensors.values()), strict=True))
+        def named_copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return dict(zip(tensors, copies_of(tensors.values()), strict=True))
 
         graph = replace(
             self,
-            inputs=twins_of(self.inputs),
-            outputs=twins_of(self.outputs if outputs is None else outputs),
+            inputs=copies_of(self.inputs),
+            outputs=copies_of(self.outputs if outputs is None else outputs),
             ops=[
                 replace(
                     op,
-                    inputs=twins_of(op.inputs),
-                    outputs=twins_of(op.outputs),
-                    intermediates=twins_of(op.intermediates),
+                    inputs=copies_of(op.inputs),
+                    outputs=copies_of(op.outputs),
+                    intermediates=copies_of(op.intermediates),
                     options=dict(op.options),
                 )
                 for op in self.ops
             ],
-            signatures=[Signature(s.key, named_twins(s.inputs), named_twins(s.outputs)) for s in self.signatures],
+            signatures=[Signature(s.key, named_copies(s.inputs), named_copies(s.outputs)) for s in self.signatures],
             subgraphs=[subgraph.copy() for subgraph in self.subgraphs],
             metadata=dict(self.metadata),
         )

@@ -38,7 +38,7 @@ class Operator:
     and "join" from several. "pick" chooses them by value, as a maximum does. "average" blends neighbours.
     """
     integer_types: tuple[str, ...] = ()
-    """The activation types that edgeport quantizes it to. In a model of another type it runs in int8, else in float."""
+    """The activation types that it can be quantized to. If the model's is not one, it runs in int8 or in float."""
     fixed_scales: Mapping[str, Quant] = field(default_factory=dict)
     """For each integer type, the output scale and zero point that the kernel assumes, whatever the file says."""
     gradient: Gradient | None = None

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
@@ -12,7 +12,6 @@ from ai_edge_litert import schema_py_generated as tflite
 from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph import schema
-from edgeport.graph.bounds import CHECK_THE_FILE, BoundedBytes, require_plausible_counts
 from edgeport.graph.model import ABSENT, Array, Graph, Op, Quant, Signature, Tensor
 from edgeport.graph.sniff import needs_converting, not_a_model
 
@@ -20,6 +19,10 @@ T = TypeVar("T")
 
 _SCHEMA_VERSION = 3
 _HIGHEST_RANK = 16
+_DAMAGED_FIX = "If this is the right file, it is damaged: export or download the model again."
+_TABLES_PER_OPERATOR = 8
+_LARGEST_EXPANSION = 16
+"""Tables may share a string or a vector, but what they unpack to stays within this many times the file's size."""
 
 
 def load_tflite(path: Path, options: Sequence[str] = ()) -> Graph:
@@ -30,7 +33,7 @@ def load_tflite(path: Path, options: Sequence[str] = ()) -> Graph:
             if problem := needs_converting(path, b"", options):
                 raise UnreadableModel(*problem)
             raise UnreadableModel(f"{path} is {'a folder' if path.is_dir() else 'not a file'}.", "Name a .tflite file.")
-        limits.require_within(f"The size of {path.name} in bytes", size, limits.MODEL_BYTES, CHECK_THE_FILE)
+        limits.require_within(f"The size of {path.name} in bytes", size, limits.MODEL_BYTES, _DAMAGED_FIX)
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
@@ -44,7 +47,7 @@ def read_tflite(content: bytes, name: str = "The file") -> Graph:
     if content[4:8] != b"TFL3":
         raise UnreadableModel(*not_a_model(name, content, "a TFLite model"))
     try:
-        require_plausible_counts(content, name)
+        _require_plausible_counts(content, name)
         return _Reader(content, name).graph()
     # These are how the flatbuffers library and NumPy report an offset or a length that is out of range.
     except (struct.error, OverflowError, TypeError, ValueError) as error:
@@ -53,6 +56,48 @@ def read_tflite(content: bytes, name: str = "The file") -> Graph:
             "Export or download the model again.",
             details=[str(error)],
         ) from error
+
+
+class _BoundedBytes(bytes):
+    """The flatbuffers library trusts every length, so this refuses slices past the end, and excessive unpacking."""
+
+    spent = 0
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            if index.stop > len(self):
+                raise ValueError(f"{index.stop - index.start:,} bytes at offset {index.start:,} lie past the end")
+            self.spend(index.stop - index.start)
+        return super().__getitem__(index)
+
+    def spend(self, size: int) -> None:
+        self.spent += size
+        if self.spent > _LARGEST_EXPANSION * len(self):
+            raise ValueError("its tables describe far more data than it holds")
+
+
+def _require_plausible_counts(content: bytes, name: str) -> None:
+    """Check the length of each vector of flatbuffer tables against the file's size, before any is unpacked."""
+    model = tflite.Model.GetRootAs(content, 0)
+    tables = operators = 0
+
+    def counted(length: int) -> int:
+        nonlocal tables
+        tables += length
+        if 4 * tables > len(content):
+            raise ValueError(f"a list of {length:,} entries does not fit in it")
+        most = _TABLES_PER_OPERATOR * limits.OPERATORS
+        limits.require_within(f"The number of tensors, buffers and operators in {name}", tables, most, _DAMAGED_FIX)
+        return length
+
+    counted(model.BuffersLength() + model.OperatorCodesLength() + model.MetadataLength())
+    for index in range(counted(model.SubgraphsLength())):
+        subgraph = model.Subgraphs(index)
+        operators += counted(subgraph.OperatorsLength())
+        limits.require_within(f"The number of operators in {name}", operators, limits.OPERATORS, _DAMAGED_FIX)
+        counted(subgraph.TensorsLength())
+    for index in range(counted(model.SignatureDefsLength())):
+        counted(model.SignatureDefs(index).InputsLength() + model.SignatureDefs(index).OutputsLength())
 
 
 def _entry(items: Sequence[T], index: int, kind: str) -> T:
@@ -72,7 +117,7 @@ def _fields(table: object, *names: str) -> dict[str, Any]:
 class _Reader:
     def __init__(self, content: bytes, name: str) -> None:
         self.name = name
-        self.content = BoundedBytes(content)
+        self.content = _BoundedBytes(content)
         self.model = tflite.ModelT.InitFromPackedBuf(self.content, 0)
 
     def graph(self) -> Graph:
@@ -118,7 +163,7 @@ class _Reader:
             raise ValueError(f"tensor {name} has type {stored.type} and shape {shape[: _HIGHEST_RANK + 1]}")
         elements = prod(max(size, 1) for size in shape)
         what = f"The number of elements in tensor {name[:80]} of {self.name}"
-        limits.require_within(what, elements, limits.TENSOR_ELEMENTS, CHECK_THE_FILE)
+        limits.require_within(what, elements, limits.TENSOR_ELEMENTS, _DAMAGED_FIX)
         # Some converters mark a dynamic dimension in the shape itself.
         tensor = Tensor(name, tuple(map(abs, shape)), schema.DTYPE_NAMES[stored.type])
         tensor.signature = tuple(self._items(stored.shapeSignature)) or (shape if -1 in shape else None)
@@ -160,7 +205,8 @@ class _Reader:
             [ABSENT if index == -1 else _entry(tensors, index, "tensor") for index in self._items(indices)]
             for indices in (stored.inputs, stored.outputs, stored.intermediates)
         )
-        op = Op(schema.OPERATOR_NAMES.get(number, f"BUILTIN_{number}"), inputs, outputs, intermediates=intermediates)
+        newer_than_schema = cast(schema.OpType, f"BUILTIN_{number}")
+        op = Op(schema.OPERATOR_NAMES.get(number, newer_than_schema), inputs, outputs, intermediates=intermediates)
         op.sources = tuple(tensor.name for tensor in outputs[:1])
         op.custom_code, op.version = _text(code.customCode), code.version
         op.custom_options = b"" if stored.customOptions is None else self._bytes(stored.customOptions)
@@ -184,6 +230,6 @@ def _apply_memory_plan(plan: bytes, main: Graph, tensors: list[Tensor]) -> None:
     for tensor, offset in zip(tensors, offsets, strict=False):
         tensor.arena_offset = offset if offset >= 0 else None
     if all(tensor.arena_offset is None for tensor in main.tensors()):
-        # A plan that places nothing still displaces Vela's, so it must stay visible.
+        # An empty plan still stops Vela from writing its own, so the checks must be able to see it.
         for tensor in main.inputs:
             tensor.arena_offset = -1

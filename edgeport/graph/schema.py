@@ -44,15 +44,15 @@ OpType = Literal[
 """The schema's operators, and `OPAQUE`. With this type, mypy refuses a mistyped name."""
 
 
-def _names(enumeration: type) -> dict[int, str]:
+def _names(enumeration: type) -> dict[int, Any]:
     return {number: name for name, number in vars(enumeration).items() if not name.startswith("_")}
 
 
-def _inverse(names: dict[int, str]) -> dict[str, int]:
+def _inverse(names: dict[int, Any]) -> dict[str, int]:
     return {name: number for number, name in names.items()}
 
 
-OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+OPERATOR_NAMES: dict[int, OpType] = _names(tflite.BuiltinOperator)
 OPERATOR_CODES = _inverse(OPERATOR_NAMES)
 DTYPE_NAMES = {number: name.lower() for number, name in _names(tflite.TensorType).items()}
 DTYPE_CODES = _inverse(DTYPE_NAMES)
@@ -75,7 +75,7 @@ _IRREGULAR_TABLES = {
 }
 
 
-def options_table(operator: str) -> str | None:
+def options_table(operator: OpType) -> str | None:
     """The name of the table that holds an operator's options, if it has one."""
     return _IRREGULAR_TABLES.get(operator) or _TABLES.get(operator.replace("_", "").lower() + "options")
 

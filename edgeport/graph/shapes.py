@@ -1,4 +1,4 @@
-"""The shapes of an operator's outputs, from its inputs and options. `ops.py` says which rule is whose."""
+"""The shapes of an operator's outputs, from its inputs and options. Each record in `ops.py` names its rule."""
 
 from math import prod
 from types import EllipsisType
@@ -18,9 +18,15 @@ def window(op: Op) -> tuple[Shape, Shape, Shape]:
 
 
 def same_padding(size: int, kernel: int, stride: int, dilation: int = 1) -> tuple[int, int]:
-    """What SAME adds before and after one axis."""
+    """The padding that SAME adds before and after one axis."""
     total = max((-(-size // stride) - 1) * stride + (kernel - 1) * dilation + 1 - size, 0)
     return total // 2, total - total // 2
+
+
+def padding_before(op: Op, sizes: Shape) -> list[int]:
+    """The padding above and to the left of an input of this height and width."""
+    same = op.options.get("padding", "SAME") == "SAME"
+    return [same_padding(*axis)[0] if same else 0 for axis in zip(sizes, *window(op), strict=True)]
 
 
 def slices(op: Op) -> tuple[slice | int, ...]:

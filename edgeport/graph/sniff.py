@@ -26,10 +26,7 @@ _SIGNATURES = {
     rb"(?s).{4}TFL3": ("a TFLite model", "Give it the suffix .tflite."),
     rb"(?s).{4}ET\d\d": ("an ExecuTorch program", "Export the model to ONNX, and convert that."),
     # An IR version, then the key of one of ModelProto's other fields.
-    rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": (
-        "an ONNX model",
-        "Give it the suffix .onnx.",
-    ),
+    rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]": ("an ONNX model", "Give it the suffix .onnx."),
     rb"\x89HDF\r\n": ("a Keras HDF5 file", "Give it the suffix .h5."),
     rb"(?s)PK\x03\x04.{26}[^\0]*data\.pkl|\x80[\x02-\x05]": (
         "a PyTorch checkpoint or another pickle",
@@ -61,12 +58,12 @@ def needs_converting(path: Path, content: bytes, options: Sequence[str] = ()) ->
 
     `content` is empty for a folder. `options` go into the suggested command.
     """
-    found = next((kind for pattern, (kind, _) in _SIGNATURES.items() if re.match(pattern, content[:256])), "")
+    detected = next((kind for pattern, (kind, _) in _SIGNATURES.items() if re.match(pattern, content[:256])), "")
     suffix = path.suffix.lower()
     if path.name == "saved_model.pb" or (path / "saved_model.pb").is_file():
         kind = "a SavedModel"
-    elif _SOURCES.get(suffix) == found:
-        kind = {".keras": "a Keras model", ".prototxt": "a Caffe network"}.get(suffix, found)
+    elif _SOURCES.get(suffix) == detected:
+        kind = {".keras": "a Keras model", ".prototxt": "a Caffe network"}.get(suffix, detected)
     else:
         return None
     command = shlex.join(["edgeport", "convert", str(path), "--calib", "SAMPLES", *options])

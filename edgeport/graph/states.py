@@ -22,7 +22,7 @@ Pair = tuple[Tensor, Tensor]
 def state_pairs(graph: Graph) -> list[Pair]:
     """The recorded pairs, or else those that the shapes suggest."""
     recorded = _recorded(graph)
-    return _pairs_by_shape(graph) if recorded is None else recorded[0]
+    return choose_pairs(graph, candidate_pairs(graph)) if recorded is None else recorded[0]
 
 
 def states_are_guessed(graph: Graph) -> bool:
@@ -31,10 +31,10 @@ def states_are_guessed(graph: Graph) -> bool:
     return recorded is None or recorded[1]
 
 
-def with_states(graph: Graph, wanted: Sequence[str] = ()) -> Graph:
-    """The graph with its pairs on record. `wanted` holds the values of `--state`: "IN=OUT" for each pair, or "none"."""
-    if wanted:
-        return record_states(graph, _named_pairs(graph, wanted), guessed=False)
+def with_states(graph: Graph, state_options: Sequence[str] = ()) -> Graph:
+    """The graph with its pairs in its metadata. `state_options` are `--state`'s values: "IN=OUT", or "none"."""
+    if state_options:
+        return record_states(graph, _named_pairs(graph, state_options), guessed=False)
     pairs = state_pairs(graph)
     return record_states(graph, pairs, states_are_guessed(graph)) if pairs else graph
 
@@ -68,12 +68,8 @@ def choose_pairs(graph: Graph, candidates: Sequence[Pair]) -> list[Pair]:
         if state_in not in pairs and state_out not in pairs.values():
             pairs[state_in] = state_out
     if pairs and len(pairs) == len(graph.inputs):
-        del pairs[graph.inputs[0]]  # A filter's signal has its result's shape, and is no state.
+        del pairs[graph.inputs[0]]  # A filter's signal input has its output's shape too, but is not state.
     return [(state_in, pairs[state_in]) for state_in in graph.inputs if state_in in pairs]
-
-
-def _pairs_by_shape(graph: Graph) -> list[Pair]:
-    return choose_pairs(graph, candidate_pairs(graph))
 
 
 def _is_picture(tensor: Tensor) -> bool:
@@ -89,38 +85,39 @@ def _recorded(graph: Graph) -> tuple[list[Pair], bool] | None:
         record = json.loads(graph.metadata[METADATA_KEY])
         if record["ports"] != [len(graph.inputs), len(graph.outputs)]:
             return None
-        pairs = [(graph.inputs[first], graph.outputs[second]) for first, second in record["pairs"]]
+        pairs = [(graph.inputs[source], graph.outputs[result]) for source, result in record["pairs"]]
         return (pairs, bool(record["guessed"])) if all(_can_copy(*pair) for pair in pairs) else None
     except (LookupError, TypeError, ValueError) as error:
         raise UnreadableModel("The model's record of its state is damaged.", "Convert the model again.") from error
 
 
 def _can_copy(state_in: Tensor, state_out: Tensor) -> bool:
-    """Axes of 1 do not change the order of the values."""
+    """Whether the shapes are equal but for axes of size 1, which do not change the order of the values."""
     return [size for size in state_in.shape if size != 1] == [size for size in state_out.shape if size != 1]
 
 
-def _named_pairs(graph: Graph, wanted: Sequence[str]) -> list[Pair]:
-    if [text.lower() for text in wanted] == ["none"]:
+def _named_pairs(graph: Graph, state_options: Sequence[str]) -> list[Pair]:
+    if [text.lower() for text in state_options] == ["none"]:
         return []
     pairs: list[Pair] = []
-    for text in dict.fromkeys(wanted):
-        first, equals, second = text.partition("=")
+    for text in dict.fromkeys(state_options):
+        in_name, equals, out_name = text.partition("=")
         if not equals:
             raise UsageError(
                 f"--state cannot be {text!r}{' beside other values' * (text.lower() == 'none')}.",
                 "Write --state INPUT=OUTPUT for each pair, or --state none alone.",
             )
-        state_in, state_out = _named(graph.inputs, first, "input"), _named(graph.outputs, second, "output")
+        state_in, state_out = _named(graph.inputs, in_name, "input"), _named(graph.outputs, out_name, "output")
         if not _can_copy(state_in, state_out):
             raise UsageError(
-                f"The output `{second}` {list(state_out.shape)} cannot be fed back as the input `{first}` "
+                f"The output `{out_name}` {list(state_out.shape)} cannot be fed back as the input `{in_name}` "
                 f"{list(state_in.shape)}.",
                 "Give --state an input and an output of one shape.",
             )
         if state_in.is_float != state_out.is_float or (not state_in.is_float and state_in.dtype != state_out.dtype):
             raise UsageError(
-                f"The {state_out.dtype} output `{second}` cannot be fed back as the {state_in.dtype} input `{first}`.",
+                f"The {state_out.dtype} output `{out_name}` cannot be fed back as the {state_in.dtype} input "
+                f"`{in_name}`.",
                 "Give --state an input and an output of one type.",
             )
         if any(state_in is taken_in or state_out is taken_out for taken_in, taken_out in pairs):

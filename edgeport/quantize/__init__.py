@@ -1,4 +1,4 @@
-"""Float graph to integer graph: statistics, ranges, shared scales, weights, apply."""
+"""Post-training quantization: a float graph and samples become an integer graph. Start at `quantizer.py`."""
 
 from edgeport.quantize.calibration import Samples
 from edgeport.quantize.layer_errors import LayerError, layer_errors

@@ -1,16 +1,23 @@
-"""Find the runs of a float graph that one lookup table could compute."""
+"""Find and evaluate a float graph's activation functions: chains of elementwise operators on one tensor."""
 
 from collections import ChainMap
+from collections.abc import Collection, Mapping
 
-from edgeport.graph import Array, Graph, Op
+from edgeport.graph import Array, Graph, Op, Tensor
 from edgeport.graph.chains import Chain, chain_from
 from edgeport.graph.ops import ELEMENTWISE, UNARY
 from edgeport.quantize.operators import activations_of
 from edgeport.runtime import Runner
 
 
+def float_chain(tensor: Tensor, readers: Mapping[Tensor, list[Op]], outputs: Collection[Tensor]) -> Chain | None:
+    """The activation function that is the only reader of `tensor`, if it computes in float throughout."""
+    chain = chain_from(tensor, readers, outputs)
+    return chain if chain and all(op.output.is_float for op in chain.ops) else None
+
+
 def table_chains(graph: Graph) -> list[Chain]:
-    """The longest chains, without overlap. Unlike an activation's, their input may have other readers."""
+    """The longest chains that one lookup table could compute, without overlap. Their input may have other readers."""
     readers, outputs = graph.consumers(), set(graph.outputs)
     chains, taken = [], set[Op]()
     for op in graph.ops:
@@ -19,8 +26,7 @@ def table_chains(graph: Graph) -> list[Chain]:
         (x,) = sources
         free = [reader for reader in readers[x] if reader.type in ELEMENTWISE and reader not in taken]
         for first in (free, *([op, other] for other in free if other is not op), [op]):
-            chain = chain_from(x, ChainMap({x: first}, readers), outputs - {x})
-            if chain and all(member.output.is_float for member in chain.ops):
+            if chain := float_chain(x, ChainMap({x: first}, readers), outputs - {x}):
                 chains.append(chain)
                 taken.update(chain.ops)
                 break
@@ -42,6 +48,6 @@ def activation_chains(graph: Graph) -> list[Chain]:
 
 
 def chain_results(chain: Chain, values: Array) -> list[Array]:
-    """What each of its operators makes of these inputs."""
+    """The result of each of the chain's operators, for a vector of inputs."""
     graph = chain.as_graph(len(values))
     return Runner(graph, [op.output for op in graph.ops], kernels="reference")(values)

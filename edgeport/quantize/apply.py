@@ -1,4 +1,4 @@
-"""Build the integer graph from decided specs and weights."""
+"""Build the integer graph from the chosen activation specs and rounded weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ class Int16Plan:
     """These operators are built as in the int8 model, with a requantization on either side."""
     int8_specs: Mapping[Tensor, QuantSpec] = field(default_factory=dict)
     lowest: Mapping[str, float] = field(default_factory=dict)
-    """Each tensor's least calibrated value, by name."""
+    """Each tensor's calibrated minimum, by name."""
 
 
 def apply(
@@ -34,10 +34,10 @@ def apply(
     plan: Int16Plan | None = None,
 ) -> Graph:
     """Tensors keep their names. An operator without an integer kernel stays in float, between conversions."""
-    return _Application(graph, specs, weights, activations, plan or Int16Plan()).build()
+    return _IntegerGraph(graph, specs, weights, activations, plan or Int16Plan()).build()
 
 
-class _Application:
+class _IntegerGraph:
     def __init__(
         self,
         graph: Graph,
@@ -48,18 +48,18 @@ class _Application:
     ) -> None:
         self.graph, self.specs, self.activations, self.plan = graph, specs, activations, plan
         self.weights = {
-            tensor: Tensor(tensor.name, tensor.shape, "int8", chosen.values, chosen.quant)
-            for tensor, chosen in weights.items()
+            tensor: Tensor(tensor.name, tensor.shape, "int8", rounded.values, rounded.quant)
+            for tensor, rounded in weights.items()
         }
-        self.chosen = weights
+        self.rounded = weights
         self.ops: list[Op] = []
-        self.forms: dict[Tensor, dict[QuantSpec | None, Tensor]] = {}
-        """Each activation as it exists so far, by format (None for float). Its producer writes the first."""
+        self.versions: dict[Tensor, dict[QuantSpec | None, Tensor]] = {}
+        """The versions of each activation built so far, by spec (None for float). Its producer writes the first."""
         self.producers = graph.producers()
         self.private = {t for t, ops in graph.consumers().items() if len(set(ops)) == 1} - set(graph.outputs)
         """Tensors that only one operator, or one chain, reads."""
         self.in_float: set[Op] = set()
-        """A chain with one float operator becomes a table anyway, so rounding inside it would only lose accuracy."""
+        """A chain with a float operator becomes one lookup table, so rounding inside it would only lose accuracy."""
         for chain in table_chains(graph):
             inner = [op.output for op in chain.ops[:-1]]
             self.private.update(inner)
@@ -83,15 +83,15 @@ class _Application:
         elif has_weights(op):
             inputs = self._weighted_inputs(op, dtype)
         else:
-            inputs = [self._in_spec(tensor, self._wanted(op, tensor, dtype), op.sources) for tensor in op.inputs]
+            inputs = [self._in_spec(tensor, self._input_spec(op, tensor, dtype), op.sources) for tensor in op.inputs]
         if dtype == "int16" and op.is_a("ADD", "SUB"):
             options["pot_scale_int16"] = False
         outputs = [self._define(tensor, specs.get(tensor) if dtype else None) for tensor in op.outputs]
         built = replace(op, inputs=inputs, outputs=outputs, options=options)
         if dtype == "int16" and outputs[0].dtype == "int16":
             lowest = self.plan.lowest
-            twins = zip((*op.inputs, *op.outputs), (*inputs, *outputs), strict=False)
-            self.ops += expand(built, {twin.name: lowest[t.name] for t, twin in twins if t.name in lowest})
+            pairs = zip((*op.inputs, *op.outputs), (*inputs, *outputs), strict=False)
+            self.ops += expand(built, {new.name: lowest[t.name] for t, new in pairs if t.name in lowest})
         elif op.type == "SOFTMAX" and dtype and built.output.quant != fixed_output(op, dtype):
             self.ops += wide_softmax(built)
         else:
@@ -105,12 +105,12 @@ class _Application:
             return None
         dtype = integer_type(op, "int8" if op in self.plan.in_int8 else self.activations)
         if dtype and op.type in COMPARISONS:
-            scales = {t: stored.quant.scale for t in op.inputs if (stored := self._wanted(op, t, dtype))}
+            scales = {t: spec.quant.scale for t in op.inputs if (spec := self._input_spec(op, t, dtype))}
             return dtype if can_compare(scales) else None
         return dtype
 
-    def _wanted(self, op: Op, tensor: Tensor, dtype: str) -> QuantSpec | None:
-        """The format in which `op` must read `tensor`."""
+    def _input_spec(self, op: Op, tensor: Tensor, dtype: str) -> QuantSpec | None:
+        """The spec in which `op` must read `tensor`."""
         if not tensor.is_float or tensor is ABSENT:
             return None
         specs = self._specs(op)
@@ -120,10 +120,10 @@ class _Application:
         return specs[op.output] if op.type in SAME_SCALE else spec_for(tensor, specs, dtype)
 
     def _float_input(self, op: Op, tensor: Tensor) -> Tensor:
-        """An elementwise operator shares no float tensor with others, since that would keep it out of a table."""
+        """An elementwise operator gets its own float tensor: a shared one would keep it out of a lookup table."""
         if op.type not in ELEMENTWISE or tensor not in self.specs:
             return self._in_spec(tensor, None, op.sources)
-        written = next(iter(self.forms[tensor].values()))
+        written = next(iter(self.versions[tensor].values()))
         if written.is_float and tensor in self.private:
             return written
         stored = self._in_spec(tensor, self._specs(op)[tensor], op.sources)
@@ -133,39 +133,39 @@ class _Application:
 
     def _weighted_inputs(self, op: Op, dtype: str) -> list[Tensor]:
         source = data_input(op)
-        data = self._in_spec(source, self._wanted(op, source, dtype), op.sources)
+        data = self._in_spec(source, self._input_spec(op, source, dtype), op.sources)
         weights = self.weights[op.inputs[1]]
         assert data.quant and weights.quant
         quant = Quant.of(data.quant.scale * np.array(weights.quant.scales))
         bias_type = "int32" if dtype == "int8" else "int64"
-        values = quant.quantize(self.chosen[op.inputs[1]].biases[op], bias_type)
+        values = quant.quantize(self.rounded[op.inputs[1]].biases[op], bias_type)
         bias = Tensor(f"{op.output.name}/bias", values.shape, bias_type, values, quant)
         return [op.inputs[0], weights, data, bias] if op.type == "TRANSPOSE_CONV" else [data, weights, bias]
 
-    def _define(self, tensor: Tensor, stored: QuantSpec | None, suffix: str = "") -> Tensor:
-        dtype, quant = (stored.dtype, stored.quant) if stored else (tensor.dtype, None)
+    def _define(self, tensor: Tensor, spec: QuantSpec | None, suffix: str = "") -> Tensor:
+        dtype, quant = (spec.dtype, spec.quant) if spec else (tensor.dtype, None)
         data = tensor.data if tensor.data is None or quant is None else quant.quantize(tensor.data, dtype)
-        twin = Tensor(tensor.name + suffix, tensor.shape, dtype, data, quant)
-        self.forms.setdefault(tensor, {})[stored] = twin
-        return twin
+        version = Tensor(tensor.name + suffix, tensor.shape, dtype, data, quant)
+        self.versions.setdefault(tensor, {})[spec] = version
+        return version
 
-    def _in_spec(self, tensor: Tensor, stored: QuantSpec | None, sources: tuple[str, ...]) -> Tensor:
+    def _in_spec(self, tensor: Tensor, spec: QuantSpec | None, sources: tuple[str, ...]) -> Tensor:
         if tensor is ABSENT:
             return tensor
-        forms = self.forms.get(tensor, {})
-        if stored in forms:
-            return forms[stored]
+        versions = self.versions.get(tensor, {})
+        if spec in versions:
+            return versions[spec]
         if tensor.is_constant:
-            return self._define(tensor, stored)
-        written, producer = next(iter(forms.values())), self.producers.get(tensor)
+            return self._define(tensor, spec)
+        written, producer = next(iter(versions.values())), self.producers.get(tensor)
         own = self._specs(producer).get(tensor)
-        if written.is_float and stored != own:
-            # Only one conversion reads a float result, so that a table can end there.
+        if written.is_float and spec != own:
+            # Only one conversion reads a float result, so that a lookup table can end there.
             written = self._in_spec(tensor, own, producer.sources if producer else sources)
-        own_name = stored == self.specs.get(tensor)
-        for form in forms.values() if own_name else ():
-            if form.name == tensor.name:
-                form.name += "/float" if form.is_float else f"/{form.dtype}"
-        converted = self._define(tensor, stored, "" if own_name else "/rescaled" if stored else "/float")
-        self.ops.append(Op("QUANTIZE" if stored else "DEQUANTIZE", [written], [converted], sources=sources))
+        own_name = spec == self.specs.get(tensor)
+        for version in versions.values() if own_name else ():
+            if version.name == tensor.name:
+                version.name += "/float" if version.is_float else f"/{version.dtype}"
+        converted = self._define(tensor, spec, "" if own_name else "/rescaled" if spec else "/float")
+        self.ops.append(Op("QUANTIZE" if spec else "DEQUANTIZE", [written], [converted], sources=sources))
         return converted

@@ -1,4 +1,4 @@
-"""Run the float graph over the samples and keep what quantization needs. Memory does not grow with their number."""
+"""Calibration: run the float graph over the samples and feed the observers, in constant memory."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ class Statistics:
     """The results of softmaxes that gave a row too flat for the int8 kernel, each with its largest probability."""
 
 
-def some_of(samples: Samples, count: int) -> Iterator[list[Array]]:
+def spaced_samples(samples: Samples, count: int) -> Iterator[list[Array]]:
     """At most `count` samples, evenly spaced."""
     return (samples[index] for index in np.unique(np.linspace(0, len(samples) - 1, count).astype(int)))
 
@@ -58,30 +58,31 @@ def _observe(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> Itera
     # Samples are read here, in order, since those of one file share its stream.
     jobs = zip(cycle(runners), (list(samples[start : start + size]) for start in starts))
     with side_threads(len(runners)) as pool:
-        coming = deque(pool.submit(batch, *job) for job in islice(jobs, len(runners)))
+        pending = deque(pool.submit(batch, *job) for job in islice(jobs, len(runners)))
         for job in jobs:
-            ready = coming.popleft().result()
-            coming.append(pool.submit(batch, *job))
+            ready = pending.popleft().result()
+            pending.append(pool.submit(batch, *job))
             yield ready
-        while coming:
-            yield coming.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
-class _Picker:
-    """Picks about `wanted` of `total` samples as they come, each as often as its stake is large.
+class _ImportanceSampler:
+    """Picks about `count` of `total` samples as they arrive, with probability proportional to their importance.
 
     Most of a face detector's samples may show no face, and the few that do must set its ranges.
     """
 
-    def __init__(self, wanted: int, total: int) -> None:
-        self._share = wanted / total
-        self._seen, self._stakes, self._due = 0, 0.0, 0.5
+    def __init__(self, count: int, total: int) -> None:
+        self._share = count / total
+        self._offered, self._total_importance, self._due = 0, 0.0, 0.5
 
-    def __call__(self, stake: float) -> float:
-        """How many samples this one stands for, or 0."""
-        self._seen += 1
-        self._stakes += stake
-        chance = min(self._share * self._seen * stake / self._stakes, 1) if self._share < 1 and stake > 0 else 1
+    def __call__(self, importance: float) -> float:
+        """How many samples this one represents; 0 if it is not picked."""
+        self._offered += 1
+        self._total_importance += importance
+        is_sampled = self._share < 1 and importance > 0
+        chance = min(self._share * self._offered * importance / self._total_importance, 1) if is_sampled else 1
         self._due += chance
         if self._due < 1:
             return 0
@@ -94,34 +95,34 @@ def gather(
     samples: Samples,
     tensors: Sequence[Tensor],
     layers: Mapping[Op, tuple[int, bool]],
-    weighed: int,
+    gradient_samples: int,
     progress: Progress,
 ) -> Statistics:
-    """Distributions of `tensors`, and moments for `layers`: each with the rows to draw and whether it needs covariance.
+    """Distributions of `tensors`, and moments for `layers`, which maps each to (rows, with covariance).
 
-    About `weighed` of the samples also show what an error in each value costs.
+    About `gradient_samples` of the samples also give gradients.
     """
-    weighed = min(weighed, weighed * _GRADIENT_VALUES // largest_activation(graph))
-    observer, gradients = HistogramObserver(graph, tensors), Gradients(graph) if weighed else None
+    gradient_samples = min(gradient_samples, gradient_samples * _GRADIENT_VALUES // largest_activation(graph))
+    observer, gradients = HistogramObserver(graph, tensors), Gradients(graph) if gradient_samples else None
     moments = {op.inputs[1]: Moments(with_covariance) for op, (_, with_covariance) in layers.items()}
     observed = [*observer.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
     softmaxes = (op.output for op in graph.ops if op.type == "SOFTMAX" and op.output.is_float)
     peaks = {tensor: (1.0, 0.0) for tensor in softmaxes if tensor.shape[-1] * FLATTEST_SOFTMAX > 1}
     observed += peaks
     rng = np.random.default_rng(0)
-    done, pick = 0, _Picker(weighed, len(samples))
+    done, pick = 0, _ImportanceSampler(gradient_samples, len(samples))
     for count, values in _observe(graph, list(dict.fromkeys(observed)), samples):
         observer.add(values)
         for tensor, (least, most) in peaks.items():
             rows = values[tensor].max(axis=-1)
             peaks[tensor] = min(least, float(rows.min())), max(most, float(rows.max()))
         if gradients:
-            stands_for = np.array([pick(float(stake)) for stake in np.broadcast_to(gradients.stakes(values), count)])
-            if picked := np.flatnonzero(stands_for).tolist():
-                some = values if len(picked) == count else {tensor: stack[picked] for tensor, stack in values.items()}
-                observer.weigh(some, gradients(some, rng), stands_for[picked])
-        for op, (wanted, _) in layers.items():
-            share = -(-wanted * count // len(samples))
+            multiples = np.array([pick(float(x)) for x in np.broadcast_to(gradients.importance(values), count)])
+            if picked := np.flatnonzero(multiples).tolist():
+                batch = values if len(picked) == count else {t: stack[picked] for t, stack in values.items()}
+                observer.add_gradients(batch, gradients(batch, rng), multiples[picked])
+        for op, (row_count, _) in layers.items():
+            share = -(-row_count * count // len(samples))
             moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))
         done += count
         progress("Calibrating", done, len(samples))

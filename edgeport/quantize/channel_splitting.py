@@ -1,4 +1,4 @@
-"""Give an activation's weak channels a scale of their own, where equalisation cannot lift them.
+"""Channel splitting: give an activation's weak channels their own scale, where equalisation cannot apply.
 
     conv -> SiLU -> depthwise -> SiLU -> conv
         ==>    concat(the first four for the weak channels, the first four for the others) -> conv
@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeport.graph import Array, Builder, Graph, Op, Tensor
+from edgeport.graph import Array, Builder, Graph, Op, OpType, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.graph.ops import ELEMENTWISE
-from edgeport.quantize.calibration import Samples, some_of
+from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.weights import bias_of
 from edgeport.runtime import Runner
@@ -24,12 +24,12 @@ from edgeport.runtime import Runner
 _SAMPLES = 16
 _TOLERABLE_NOISE = 0.15
 """Rounding noise in the depthwise layer's result, as a share of that result's deviation."""
-_WORTH_IT = 4.0
-"""By how many times two groups must cut the noise's power."""
+_LEAST_NOISE_RATIO = 4.0
+"""Two groups must divide the noise power by at least this."""
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Block:
     """`ops` run from a convolution to a depthwise layer's activation, and only the convolutions in `readers` follow."""
 
     ops: list[Op]
@@ -39,32 +39,32 @@ class _Stretch:
 
 def split_channels(graph: Graph, samples: Samples) -> None:
     """Changes `graph` in place."""
-    stretches = list(_stretches(graph))
-    if not stretches:
+    blocks = list(_blocks(graph))
+    if not blocks:
         return
-    runner = Runner(graph, [tensor for s in stretches for tensor in (s.depthwise.inputs[0], s.depthwise.output)])
-    peaks: list[list[Array]] = [[] for _ in stretches]
-    variances: list[list[float]] = [[] for _ in stretches]
-    for sample in some_of(samples, _SAMPLES):
+    runner = Runner(graph, [tensor for s in blocks for tensor in (s.depthwise.inputs[0], s.depthwise.output)])
+    peaks: list[list[Array]] = [[] for _ in blocks]
+    variances: list[list[float]] = [[] for _ in blocks]
+    for sample in spaced_samples(samples, _SAMPLES):
         values = runner(*sample)
         for peak, variance, before, after in zip(peaks, variances, values[::2], values[1::2], strict=True):
             peak.append(before.max(axis=(0, 1, 2), initial=0) - before.min(axis=(0, 1, 2), initial=0))
             variance.append(float(after.var(axis=(0, 1, 2)).mean()))
-    ends: dict[Op, list[Op]] = {}
-    # From the last, since a stretch's convolution may be the reader whose weights the one before it reorders.
-    for stretch, peak, variance in reversed(list(zip(stretches, peaks, variances, strict=True))):
-        if groups := _groups(stretch.depthwise, np.max(peak, axis=0), float(np.mean(variance))):
-            twins = (twin for reader in stretch.readers for twin in ends.get(reader, [reader]))
-            for reader in (twin for twin in twins if twin.type == "CONV_2D"):
+    replacements: dict[Op, list[Op]] = {}
+    # From the last, since a block's convolution may be the reader whose weights the one before it reorders.
+    for block, peak, variance in reversed(list(zip(blocks, peaks, variances, strict=True))):
+        if groups := _groups(block.depthwise, np.max(peak, axis=0), float(np.mean(variance))):
+            copies = (copy for reader in block.readers for copy in replacements.get(reader, [reader]))
+            for reader in (copy for copy in copies if copy.type == "CONV_2D"):
                 reader.inputs[1] = replace(reader.inputs[1], data=reader.inputs[1].value[..., np.concatenate(groups)])
-            ends |= {op: [] for op in stretch.ops} | {stretch.ops[0]: _in_groups(stretch, groups)}
-    graph.ops = [twin for op in graph.ops for twin in ends.get(op, [op])]
+            replacements |= {op: [] for op in block.ops} | {block.ops[0]: _in_groups(block, groups)}
+    graph.ops = [copy for op in graph.ops for copy in replacements.get(op, [op])]
 
 
-def _stretches(graph: Graph) -> Iterator[_Stretch]:
+def _blocks(graph: Graph) -> Iterator[_Block]:
     readers, outputs = graph.consumers(), set(graph.outputs)
 
-    def plain(op: Op, type: str) -> bool:
+    def plain(op: Op, type: OpType) -> bool:
         if op.type != type or not has_weights(op) or op.inputs[1].quant or op.output.quant:
             return False
         return op.inputs[1].shape[3] == op.inputs[0].shape[3]
@@ -85,36 +85,36 @@ def _stretches(graph: Graph) -> Iterator[_Stretch]:
         end = ops[-1].output
         scalars = all(t.size == 1 for op in ops if op.type in ELEMENTWISE for t in op.inputs if t.is_constant)
         if scalars and end not in outputs and all(plain(op, "CONV_2D") for op in readers[end]):
-            yield _Stretch(ops, following, readers[end])
+            yield _Block(ops, following, readers[end])
 
 
-def _groups(depthwise: Op, spans: Array, variance: float) -> list[Array]:
+def _groups(depthwise: Op, ranges: Array, variance: float) -> list[Array]:
     """The channels of the two groups that leave the least noise; none if one scale will do."""
-    order = np.argsort(spans, kind="stable")
-    powers = (spans[order].astype(np.float64) / 255) ** 2 / 12
+    order = np.argsort(ranges, kind="stable")
+    powers = (ranges[order].astype(np.float64) / 255) ** 2 / 12
     gains = np.cumsum(np.square(depthwise.inputs[1].value).sum(axis=(0, 1, 2))[order]) / len(order)
     # The noise if the channels up to each one form the weak group. The last entry is that of a single group.
     noise = powers * gains + powers[-1] * (gains[-1] - gains)
     count = int(np.argmin(noise)) + 1
-    if noise[-1] > _TOLERABLE_NOISE**2 * variance and noise[-1] > _WORTH_IT * noise[count - 1]:
+    if noise[-1] > _TOLERABLE_NOISE**2 * variance and noise[-1] > _LEAST_NOISE_RATIO * noise[count - 1]:
         return [np.sort(order[:count]), np.sort(order[count:])]
     return []
 
 
-def _in_groups(stretch: _Stretch, groups: list[Array]) -> list[Op]:
-    build, results = Builder(stretch.ops[-1].sources), []
+def _in_groups(block: _Block, groups: list[Array]) -> list[Op]:
+    build, results = Builder(block.ops[-1].sources), []
     for number, channels in enumerate(groups):
-        twins: dict[Tensor, Tensor] = {}
-        for op in stretch.ops:
-            inputs = [twins.get(tensor, tensor) for tensor in op.inputs]
+        copies: dict[Tensor, Tensor] = {}
+        for op in block.ops:
+            inputs = [copies.get(tensor, tensor) for tensor in op.inputs]
             if has_weights(op):
-                weights = np.take(op.inputs[1].value, channels, axis=3 if op is stretch.depthwise else 0)
+                weights = np.take(op.inputs[1].value, channels, axis=3 if op is block.depthwise else 0)
                 inputs[1:] = build.constant(weights), build.constant(bias_of(op)[channels])
             name, shape = f"{op.output.name}/group_{number}", (*op.output.shape[:3], len(channels))
-            twins[op.output] = Tensor(name, shape)
-            build.ops.append(replace(op, inputs=inputs, outputs=[twins[op.output]]))
+            copies[op.output] = Tensor(name, shape)
+            build.ops.append(replace(op, inputs=inputs, outputs=[copies[op.output]]))
         results.append(build.ops[-1].output)
-    end = stretch.ops[-1].output
+    end = block.ops[-1].output
     end.name += "/regrouped"
     build.concat(results)
     build.ops[-1].outputs = [end]

@@ -1,4 +1,4 @@
-"""Spell in int16 the operators for which Vela or LiteRT has no int16 kernel, or too coarse a one.
+"""Decompose the operators for which Vela or LiteRT has no int16 kernel, or too coarse a one.
 
 HARD_SWISH           =>   x * clip(x / 6 + 1 / 2, 0, 1)
 PRELU                =>   max(x, slope * x), or max(x, 0) + slope * min(x, 0) if a slope exceeds 1
@@ -13,16 +13,16 @@ This follows calibration, so every inner range is worked out from those of the o
 saturates at the end of its range, which is how these forms clip.
 
 An int16 LOG or RSQRT is a lookup table of 512 straight segments, too few near zero. Inputs that come close to zero are
-split at a knee, x = max(x, knee) * min(x / knee, 1), and each factor has its own table.
+split at a knee, x = max(x, knee) * min(x / knee, 1), and each factor has its own lookup table.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from math import log, sqrt
 from typing import Any
 
 import numpy as np
 
-from edgeport.graph import Array, Builder, Op, Quant, Tensor
+from edgeport.graph import Array, Builder, Op, OpType, Quant, Tensor
 from edgeport.quantize.operators import fixed_output, smallest_sum_scale
 
 _LARGEST = 32767
@@ -36,7 +36,7 @@ _GELU_SATURATES = 4.5
 
 
 def expand(op: Op, lowest: Mapping[str, float]) -> list[Op]:
-    """What computes an int16 operator. `lowest` has the least calibrated value of tensors, by name."""
+    """The operators that compute an int16 operator. `lowest` has tensors' calibrated minima, by name."""
     if op.type not in _EXPANSIONS:
         return [op]
     b = _Int16Builder(op, lowest)
@@ -57,7 +57,7 @@ def wide_softmax(op: Op) -> list[Op]:
     return b.ops
 
 
-def _reach(tensor: Tensor) -> float:
+def _bound(tensor: Tensor) -> float:
     """The largest real value that a tensor can hold."""
     assert tensor.quant
     return tensor.quant.scale * _LARGEST
@@ -71,13 +71,13 @@ class _Int16Builder(Builder):
     def lowest(self, tensor: Tensor, default: float = 0.0) -> float:
         return self._lowest.get(tensor.name, default)
 
-    def step(self, type: str, *inputs: Tensor, reach: float | None = None, **options: Any) -> Tensor:
-        """Add an operator whose result saturates at `reach`. By default it has the final result's scale."""
-        quant = self.result.quant if reach is None else Quant.of(reach / _LARGEST, 0)
+    def step(self, type: OpType, *inputs: Tensor, bound: float | None = None, **options: Any) -> Tensor:
+        """Add an operator whose result saturates at `bound`. By default it has the final result's scale."""
+        quant = self.result.quant if bound is None else Quant.of(bound / _LARGEST, 0)
         assert quant
         if type in ("ADD", "SUB"):
             options["pot_scale_int16"] = False
-            least = smallest_sum_scale(max(map(_reach, inputs)) / _LARGEST, "int16")
+            least = smallest_sum_scale(max(map(_bound, inputs)) / _LARGEST, "int16")
             quant = quant if quant.scale >= least else Quant.of(least, 0)
         return self.op(type, *inputs, quant=quant, **options)
 
@@ -87,17 +87,17 @@ class _Int16Builder(Builder):
         assert quant
         return self.constant(np.asarray(quant.quantize(values, "int16")), quant)
 
-    def limit(self, type: str, x: Tensor, bound: float) -> Tensor:
-        """MINIMUM or MAXIMUM, which cannot rescale."""
-        return self.op(type, x, self.number(bound, like=x))
+    def limit(self, type: OpType, x: Tensor, value: float) -> Tensor:
+        """MINIMUM or MAXIMUM, which cannot requantize."""
+        return self.op(type, x, self.number(value, like=x))
 
     def _name(self, role: str) -> str:
         return f"{self.result.name}/{role}_{len(self.ops)}"
 
 
 def _hard_swish(b: _Int16Builder, x: Tensor) -> Tensor:
-    slope = b.step("MUL", x, b.number(1 / 6), reach=0.5)
-    return b.step("MUL", x, b.step("ADD", slope, b.number(0.5), reach=1.0))
+    slope = b.step("MUL", x, b.number(1 / 6), bound=0.5)
+    return b.step("MUL", x, b.step("ADD", slope, b.number(0.5), bound=1.0))
 
 
 def _prelu(b: _Int16Builder, x: Tensor, slope: Tensor) -> Tensor:
@@ -108,17 +108,17 @@ def _prelu(b: _Int16Builder, x: Tensor, slope: Tensor) -> Tensor:
 
 
 def _elu(b: _Int16Builder, x: Tensor) -> Tensor:
-    below = b.step("SUB", b.step("EXP", b.limit("MINIMUM", x, 0), reach=1.0), b.number(1))
+    below = b.step("SUB", b.step("EXP", b.limit("MINIMUM", x, 0), bound=1.0), b.number(1))
     return b.op("MAXIMUM", below, b.op("QUANTIZE", x, quant=below.quant))
 
 
 def _gelu(b: _Int16Builder, x: Tensor) -> Tensor:
     linear, cubic = _GELU_SLOPES[bool(b.options.get("approximate"))]
     steepest = linear + cubic * _GELU_SATURATES**2
-    square = b.step("MUL", x, x, reach=_GELU_SATURATES**2)
-    slope = b.step("ADD", b.step("MUL", square, b.number(cubic), reach=steepest), b.number(linear), reach=steepest)
-    logit = b.step("MUL", x, slope, reach=steepest * _GELU_SATURATES)
-    return b.step("MUL", x, b.step("LOGISTIC", logit, reach=_LARGEST / 32768))
+    square = b.step("MUL", x, x, bound=_GELU_SATURATES**2)
+    slope = b.step("ADD", b.step("MUL", square, b.number(cubic), bound=steepest), b.number(linear), bound=steepest)
+    logit = b.step("MUL", x, slope, bound=steepest * _GELU_SATURATES)
+    return b.step("MUL", x, b.step("LOGISTIC", logit, bound=_LARGEST / 32768))
 
 
 def _clip_to_one(b: _Int16Builder, x: Tensor) -> Tensor:
@@ -130,75 +130,69 @@ def _clip_to_unit_interval(b: _Int16Builder, x: Tensor) -> Tensor:
 
 
 def _squared_difference(b: _Int16Builder, x: Tensor, y: Tensor) -> Tensor:
-    difference = b.step("SUB", x, y, reach=sqrt(_reach(b.result)))
+    difference = b.step("SUB", x, y, bound=sqrt(_bound(b.result)))
     return b.step("MUL", difference, difference)
 
 
 def _log(b: _Int16Builder, x: Tensor) -> Tensor:
     if not _nears_zero(b, x):
         return b.step("LOG", x)
-    knee = _KNEE * _reach(x)
-    coarse = b.step("LOG", b.limit("MAXIMUM", x, knee), reach=max(abs(log(knee)), abs(log(_reach(x)))))
-    at_zero = min(b.lowest(b.result, -_reach(b.result)) - log(knee), log(_SEGMENT / 4))
+    knee = _KNEE * _bound(x)
+    coarse = b.step("LOG", b.limit("MAXIMUM", x, knee), bound=max(abs(log(knee)), abs(log(_bound(x)))))
+    at_zero = min(b.lowest(b.result, -_bound(b.result)) - log(knee), log(_SEGMENT / 4))
     # Vela 5.2 gets the last segment of a negative table wrong by a step, so the clipped values must stay short of it.
     fraction = _below_knee(b, x, "RELU_N1_TO_1", 1 + 2 * _SEGMENT)
-    return b.step("ADD", coarse, b.step("LOG", fraction, reach=_table_reach(log, at_zero)))
+    return b.step("ADD", coarse, b.step("LOG", fraction, bound=_table_bound(log, at_zero)))
 
 
 def _rsqrt(b: _Int16Builder, x: Tensor) -> Tensor:
     if not _nears_zero(b, x):
         return b.step("RSQRT", x)
-    return b.step("MUL", *_rsqrt_factors(b, x, _reach(b.result)))
+    return b.step("MUL", *_rsqrt_factors(b, x, _bound(b.result)))
 
 
 def _sqrt(b: _Int16Builder, x: Tensor) -> Tensor:
-    one_step = _reach(x) / _LARGEST
-    return _product(b, x, _rsqrt_factors(b, x, one_step**-0.5), _reach(b.result))
+    one_step = _bound(x) / _LARGEST
+    *first, last = _rsqrt_factors(b, x, one_step**-0.5)
+    for factor in first:
+        x = b.step("MUL", x, factor, bound=_bound(b.result))
+    return b.step("MUL", x, last)
 
 
 def _divide(b: _Int16Builder, x: Tensor, y: Tensor) -> Tensor:
     factors = _rsqrt_factors(b, y, (b.lowest(y) / 2) ** -0.5)
     inverse_root = factors[0]
     if len(factors) > 1:
-        inverse_root = b.step("MUL", *factors, reach=_reach(factors[0]) * _reach(factors[1]))
+        inverse_root = b.step("MUL", *factors, bound=_bound(factors[0]) * _bound(factors[1]))
     # x / sqrt(y) is the geometric mean of x and the quotient.
-    half_way = b.step("MUL", x, inverse_root, reach=sqrt(_reach(x) * _reach(b.result)))
-    return b.step(
-        "MUL", half_way, inverse_root, fused_activation_function=b.options.get("fused_activation_function", "NONE")
-    )
-
-
-def _product(b: _Int16Builder, x: Tensor, factors: Sequence[Tensor], reach: float) -> Tensor:
-    for factor in factors[:-1]:
-        x = b.step("MUL", x, factor, reach=reach)
-    return b.step("MUL", x, factors[-1])
+    half_way = b.step("MUL", x, inverse_root, bound=sqrt(_bound(x) * _bound(b.result)))
+    activation = b.options.get("fused_activation_function", "NONE")
+    return b.step("MUL", half_way, inverse_root, fused_activation_function=activation)
 
 
 def _rsqrt_factors(b: _Int16Builder, x: Tensor, largest: float) -> list[Tensor]:
     """One or two tensors whose product is 1 / sqrt(x), up to `largest`."""
-    knee = _KNEE * _reach(x)
-    coarse = b.step("RSQRT", b.limit("MAXIMUM", x, knee), reach=knee**-0.5)
+    knee = _KNEE * _bound(x)
+    coarse = b.step("RSQRT", b.limit("MAXIMUM", x, knee), bound=knee**-0.5)
     if not _nears_zero(b, x):
         return [coarse]
     if b.lowest(x) > 0:
         largest = min(largest, b.lowest(x) ** -0.5)
     at_zero = max(largest * sqrt(knee), (_SEGMENT / 2) ** -0.5)
-    return [
-        coarse,
-        b.step("RSQRT", _below_knee(b, x, "RELU", 1.0), reach=_table_reach(lambda value: value**-0.5, at_zero)),
-    ]
+    bound = _table_bound(lambda value: value**-0.5, at_zero)
+    return [coarse, b.step("RSQRT", _below_knee(b, x, "RELU", 1.0), bound=bound)]
 
 
 def _nears_zero(b: _Int16Builder, x: Tensor) -> bool:
-    return b.lowest(x) < 2 * _KNEE * _reach(x)
+    return b.lowest(x) < 2 * _KNEE * _bound(x)
 
 
-def _below_knee(b: _Int16Builder, x: Tensor, activation: str, reach: float) -> Tensor:
+def _below_knee(b: _Int16Builder, x: Tensor, activation: str, bound: float) -> Tensor:
     """x / knee, clipped to 1 by the activation or by the end of its range."""
-    return b.step("MUL", x, b.number(1 / (_KNEE * _reach(x))), reach=reach, fused_activation_function=activation)
+    return b.step("MUL", x, b.number(1 / (_KNEE * _bound(x))), bound=bound, fused_activation_function=activation)
 
 
-def _table_reach(function: Callable[[float], float], at_zero: float) -> float:
+def _table_bound(function: Callable[[float], float], at_zero: float) -> float:
     """The output range with which a table over 0..1 gives `at_zero` for zero, where the function has a pole.
 
     TFLite starts that entry at the end of the range, and moves it by half of the error at the segment's middle.
@@ -207,7 +201,7 @@ def _table_reach(function: Callable[[float], float], at_zero: float) -> float:
     return max(abs(start), abs(at_zero))
 
 
-_EXPANSIONS: dict[str, Callable[..., Tensor]] = {
+_EXPANSIONS: dict[OpType, Callable[..., Tensor]] = {
     "DIV": _divide,
     "ELU": _elu,
     "GELU": _gelu,

@@ -8,7 +8,7 @@ import numpy as np
 from edgeport.errors import CannotRun
 from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.chains import Chain, is_uniform
-from edgeport.graph.ops import ELEMENTWISE
+from edgeport.graph.ops import ELEMENTWISE, op_types
 from edgeport.quantize.activation_functions import chain_results, table_chains
 from edgeport.quantize.apply import Int16Plan, apply
 from edgeport.quantize.observers import Distribution
@@ -17,8 +17,8 @@ from edgeport.quantize.sharing import QuantSpec
 from edgeport.runtime import Runner
 
 _LONGEST_TABLE = 32
-_CURVES = frozenset({"DIV", "ELU", "EXP", "GELU", "LOG", "LOGISTIC", "RSQRT", "SQRT", "TANH"})
-"""In int16 these are interpolated, which can be worse than int8's exact table."""
+_INTERPOLATED = op_types("DIV", "ELU", "EXP", "GELU", "LOG", "LOGISTIC", "RSQRT", "SQRT", "TANH")
+"""In int16 these are interpolated, which can be worse than int8's exact lookup table."""
 _NEGLIGIBLE = 1e-6
 """A squared error under this share of the signal (60 dB) is never a reason to leave int16."""
 
@@ -30,15 +30,17 @@ def plan_int16(
     distributions: Mapping[Tensor, Distribution],
 ) -> Int16Plan:
     """Operators stay in int8 if they have no int16 form, or if that form measures worse on the calibrated values."""
-    lowest = {tensor.name: seen.low for tensor, seen in distributions.items()}
+    lowest = {tensor.name: observed.low for tensor, observed in distributions.items()}
     producers, positions = graph.producers(), {op: position for position, op in enumerate(graph.ops)}
     in_int8: set[Op] = set()
     for op in graph.ops:
-        table = _table_ending_at(op, producers, positions) if _lacks_int16(op, lowest) or _selects(op) else []
-        in_int8.update(table or ([op] if _lacks_int16(op, lowest) else []))
+        lacks_int16 = _lacks_int16(op, lowest)
+        # Only the Ethos-U85 has SELECT, so on the others it must be part of a lookup table.
+        table = _table_ending_at(op, producers, positions) if lacks_int16 or op.is_a("SELECT", "SELECT_V2") else []
+        in_int8.update(table or ([op] if lacks_int16 else []))
     plan = Int16Plan(frozenset(in_int8), int8_specs, lowest)
     for chain in table_chains(graph):
-        if chain.input in distributions and any(op.type in _CURVES or op in plan.in_int8 for op in chain.ops):
+        if chain.input in distributions and any(op.type in _INTERPOLATED or op in plan.in_int8 for op in chain.ops):
             in_int8.update(chain.ops if _is_better_in_int8(chain, distributions[chain.input], specs, plan) else ())
     return replace(plan, in_int8=frozenset(in_int8))
 
@@ -48,11 +50,6 @@ def _lacks_int16(op: Op, lowest: Mapping[str, float]) -> bool:
         return lowest.get(op.inputs[1].name, 0) <= 0
     wide = integer_type(op, "int16")
     return wide == "int8" or (wide is None and op.type in ELEMENTWISE)
-
-
-def _selects(op: Op) -> bool:
-    """Only the Ethos-U85 selects, so on the others it has to be part of a table."""
-    return op.is_a("SELECT", "SELECT_V2")
 
 
 def _table_ending_at(last: Op, producers: Mapping[Tensor, Op], positions: Mapping[Op, int]) -> list[Op]:
@@ -70,20 +67,22 @@ def _table_ending_at(last: Op, producers: Mapping[Tensor, Op], positions: Mappin
     return []
 
 
-def _is_better_in_int8(chain: Chain, seen: Distribution, specs: Mapping[Tensor, QuantSpec], plan: Int16Plan) -> bool:
-    probe = chain.as_graph(len(seen.values))
+def _is_better_in_int8(
+    chain: Chain, observed: Distribution, specs: Mapping[Tensor, QuantSpec], plan: Int16Plan
+) -> bool:
+    probe = chain.as_graph(len(observed.values))
     ops = dict(zip(probe.ops, chain.ops, strict=True))
-    originals = {twin.output: op.output for twin, op in ops.items()} | {probe.inputs[0]: chain.input}
-    wide, narrow = ({twin: each[t] for twin, t in originals.items()} for each in (specs, plan.int8_specs))
-    wanted = chain_results(chain, seen.values)[-1].astype(np.float64)
-    weights = seen.counts if seen.costs is None else seen.costs
+    originals = {copy.output: op.output for copy, op in ops.items()} | {probe.inputs[0]: chain.input}
+    wide, narrow = ({copy: each[t] for copy, t in originals.items()} for each in (specs, plan.int8_specs))
+    reference = chain_results(chain, observed.values)[-1].astype(np.float64)
+    weights = observed.counts if observed.costs is None else observed.costs
 
     def error(in_int8: frozenset[Op]) -> float:
         integer = apply(probe, wide, {}, "int16", Int16Plan(in_int8, narrow, plan.lowest))
         try:
-            return float(np.square(Runner(integer, kernels="reference").real(seen.values)[0] - wanted) @ weights)
+            return float(np.square(Runner(integer, kernels="reference").real(observed.values)[0] - reference) @ weights)
         except CannotRun:
             return np.inf
 
-    in_int16 = error(frozenset(twin for twin, op in ops.items() if op in plan.in_int8))
-    return bool(in_int16 > _NEGLIGIBLE * (np.square(wanted) @ weights) and error(frozenset(ops)) < in_int16)
+    in_int16 = error(frozenset(copy for copy, op in ops.items() if op in plan.in_int8))
+    return bool(in_int16 > _NEGLIGIBLE * (np.square(reference) @ weights) and error(frozenset(ops)) < in_int16)

@@ -1,7 +1,7 @@
-"""How much an error in each value of each activation would change the model's answer.
+"""Estimate, without labels, how much an error in each value of each activation changes the model's result.
 
-Noise at the last layers' results, scaled by what an error there costs, is sent backwards through the float graph. The
-square of what arrives at a value is, on average, the cost of a small error in it. That takes no labels.
+Random noise at the last layers, scaled by the cost of an error there, is backpropagated through the float graph. The
+expected square of the gradient at a value is the cost of a small error in it (a diagonal Gauss-Newton estimate).
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.vjp import Values, Vjp, vjp_of
 
 _SMALLEST_STEP = 1e-3
-_DOUBT = 1.5
+_SCORE_EXPONENT = 1.5
 """The power of a score's slope that an error in its logit costs. At 2, the weak detections would count for nothing."""
 
 
@@ -35,16 +35,16 @@ def _costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Array]:
     found = []
     for tensor, values in zip(tensors, results, strict=True):
         if tensor in scores:
-            found.append((scores[tensor] * (1 - scores[tensor])) ** _DOUBT)
+            found.append((scores[tensor] * (1 - scores[tensor])) ** _SCORE_EXPONENT)
         elif values.shape[:-1] in seen:
-            found.append(seen[values.shape[:-1]] ** _DOUBT / values.shape[-1])
+            found.append(seen[values.shape[:-1]] ** _SCORE_EXPONENT / values.shape[-1])
         else:
             found.append(np.asarray(1 / (tensor.size * max(float(values.var()), 1e-12))))
     return found
 
 
 class Gradients:
-    """They stop at a tensor that has a reader with no rule: half a gradient would make the rest look free to clip."""
+    """Backpropagation stops at a tensor with a reader that has no rule: a partial gradient would understate costs."""
 
     def __init__(self, graph: Graph) -> None:
         self._ends = _last_layers(graph)
@@ -68,14 +68,14 @@ class Gradients:
         self.needs = list(dict.fromkeys([*self._ends, *needs]))
         """The tensors whose values a call must be given."""
 
-    def stakes(self, values: Values) -> Array:
-        """For each sample of a stack, how much a detector has to lose on it. It is 1 for another model."""
+    def importance(self, values: Values) -> Array:
+        """For each sample of a batch, the total cost of errors in a detector's scores. It is 1 for other models."""
         scores = [tensor for tensor in self._ends if tensor.is_score]
         costs = _costs(scores, [values[tensor] for tensor in scores])
         return np.asarray(sum(cost.reshape(len(cost), -1).sum(axis=1) for cost in costs) if scores else 1)
 
     def __call__(self, values: Values, rng: np.random.Generator) -> Iterator[tuple[Tensor, Array]]:
-        """From the last tensor to the first, for a stack of samples. Those that no gradient reaches are left out."""
+        """Each tensor's gradient for a batch of samples, last tensor first. Those that none reaches are left out."""
         results = [values[tensor] for tensor in self._ends]
         pending = {
             tensor: np.sqrt(cost, dtype=np.float32) * rng.standard_normal(result.shape, np.float32)
@@ -102,6 +102,7 @@ def _last_layers(graph: Graph) -> list[Tensor]:
 
 
 def _slope(chain: Chain) -> Vjp:
+    """An activation function's gradient, by finite differences at the centre of each histogram bin."""
     with np.errstate(all="ignore"):
         step = np.maximum(np.abs(CENTRES) * BIN_WIDTH / 2, _SMALLEST_STEP)
         low, high = np.split(chain_results(chain, np.concatenate([CENTRES - step, CENTRES + step]))[-1], 2)

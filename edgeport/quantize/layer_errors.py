@@ -1,6 +1,5 @@
 """Each layer's error against float: what has accumulated up to it, and what it adds itself."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,20 +14,20 @@ _VALUES = 2**23
 """About how many values are compared: several samples of a small model, and one of a large one."""
 MOST_SAMPLES = 8
 _LARGEST_MODEL = 2**27
-_LARGEST_WEIGHED = 2**25
+_LARGEST_WITH_GRADIENTS = 2**25
 
 
 @dataclass(frozen=True)
 class LayerError:
     """RMS error as a share of the float result's RMS. A layer is measured after its activation.
 
-    Each value counts as much as the outputs depend on it, since the ranges clip those that do not matter.
+    Values are weighted by their gradients, since ranges clip on purpose those that the outputs do not depend on.
     """
 
     layer: str
     accumulated: float
     own: float
-    """With the float model's values as its inputs."""
+    """The layer's error when its inputs are the float model's values."""
 
 
 def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[str, LayerError]:
@@ -42,24 +41,25 @@ def layer_errors(float_graph: Graph, integer: Graph, samples: Samples) -> dict[s
     if not 0 < size <= _LARGEST_MODEL:
         return {}
     feeds = {tensor: replace(tensor) for tensor in results}
-    apart = replace(
+    isolated = replace(
         integer,
         inputs=[*integer.inputs, *feeds.values()],
         ops=[replace(op, inputs=[feeds.get(tensor, tensor) for tensor in op.inputs]) for op in integer.ops],
     )
-    gradients = Gradients(float_graph) if size <= _LARGEST_WEIGHED else None
-    twins = [floats[tensor.name] for tensor in results]
-    exact = Runner(float_graph, [*twins, *(gradients.needs if gradients else ())])
-    together, alone = Runner(integer, results), Runner(apart, results)
+    gradients = Gradients(float_graph) if size <= _LARGEST_WITH_GRADIENTS else None
+    float_results = [floats[tensor.name] for tensor in results]
+    exact = Runner(float_graph, [*float_results, *(gradients.needs if gradients else ())])
+    accumulated, own = Runner(integer, results), Runner(isolated, results)
     sums = np.zeros((len(results), 3))
     for index in range(min(len(samples), max(1, _VALUES // size), MOST_SAMPLES)):
         sample = samples[index]
         values = dict(zip(exact.outputs, exact(*sample), strict=True))
         stacks = {tensor: value[None] for tensor, value in values.items()}
-        slopes = dict(gradients(stacks, np.random.default_rng(index))) if gradients else {}
-        wanted = [values[tensor] for tensor in twins]
-        rows = zip(twins, results, wanted, together.real(*sample), alone.real(*sample, *wanted), strict=True)
-        sums += [_energies(twin, tensor, slopes.get(twin), *arrays) for twin, tensor, *arrays in rows]
+        by_tensor = dict(gradients(stacks, np.random.default_rng(index))) if gradients else {}
+        references = [values[tensor] for tensor in float_results]
+        measured = accumulated.real(*sample), own.real(*sample, *references)
+        rows = zip(float_results, results, references, *measured, strict=True)
+        sums += [_powers(real, stored, by_tensor.get(real), *arrays) for real, stored, *arrays in rows]
     shares = np.sqrt(sums[:, 1:] / np.maximum(sums[:, :1], 1e-30)).tolist()
     return {tensor.name: LayerError(labels[tensor], *pair) for tensor, pair in zip(results, shares, strict=True)}
 
@@ -71,11 +71,11 @@ def _inside_activations(graph: Graph) -> set[str]:
     return {tensor.name for chain in chains for tensor in (chain.input, *(op.output for op in chain.ops[:-1]))}
 
 
-def _energies(tensor: Tensor, stored: Tensor, slopes: Array | None, wanted: Array, *others: Array) -> Sequence[float]:
-    if tensor.is_score:
-        wanted = np.maximum(wanted, tensor.logit_range[0])
-    weights = np.ones(1) if slopes is None else slopes.astype(np.float64)
-    parts = (weights * part for part in (wanted, *(other - wanted for other in others)))
+def _powers(tensor: Tensor, stored: Tensor, gradient: Array | None, reference: Array, *others: Array) -> list[float]:
+    if tensor.logit_range:
+        reference = np.maximum(reference, tensor.logit_range[0])
+    weights = np.ones(1) if gradient is None else gradient.astype(np.float64)
+    parts = (weights * part for part in (reference, *(other - reference for other in others)))
     signal, *errors = (float(np.vdot(part, part)) for part in parts)
     # Scores are next to nothing where nothing is found, and storing them as zero is no loss.
     least = stored.size * stored.quant.scale**2 * float(np.square(weights).mean()) if stored.quant else 0.0

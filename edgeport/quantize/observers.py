@@ -1,6 +1,6 @@
-"""A histogram that needs no range in advance, and knows how much the values in each bin matter."""
+"""Observers accumulate statistics over batches of samples: activations' histograms, and layer inputs' moments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import gcd
@@ -9,24 +9,23 @@ import numpy as np
 
 from edgeport.errors import NonFiniteWeights
 from edgeport.graph import Array, Graph, Op, Tensor
-from edgeport.graph.chains import Chain, chain_from
-from edgeport.graph.shapes import same_padding, window
-from edgeport.quantize.activation_functions import chain_results
+from edgeport.graph.chains import Chain
+from edgeport.graph.shapes import padding_before, window
+from edgeport.quantize.activation_functions import chain_results, float_chain
 from edgeport.quantize.vjp import Values
 
 # A bin is a float32's sign, exponent and first four mantissa bits: sixteen bins to an octave, at any magnitude.
 _DROPPED_BITS = 19
 BIN_WIDTH = 1 / 16
-"""At most this share of the values in it."""
+"""The greatest width of a bin, relative to its values."""
 _BINS = 1 << (32 - _DROPPED_BITS)
 CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << _DROPPED_BITS - 1)).view(np.float32)
 _ZERO_BINS = [0, _BINS // 2]
-_COUNTED = 2**13
-"""Of each sample, about this many values are counted. The extremes are of all."""
-_REACH = 2.0
-"""In bins: how far a bin borrows its cost from."""
-_TRUSTED = 50
-"""A bin with this many gradients has its full say in its neighbours' costs."""
+_VALUES_PER_SAMPLE = 2**13
+"""A histogram subsamples about this many values. Its minimum and maximum cover them all."""
+_SMOOTHING_BINS = 2.0
+_ENOUGH_GRADIENTS = 50
+"""A bin with this many gradients has full weight when costs are smoothed."""
 
 
 def bins_of(values: Array) -> Array:
@@ -35,7 +34,7 @@ def bins_of(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Distribution:
-    """A tensor's values in ascending order, how often each was seen, and the cost of an error in all of those."""
+    """A histogram's occupied bins in ascending order. `costs` are the counts weighted by squared gradients."""
 
     low: float
     high: float
@@ -44,7 +43,7 @@ class Distribution:
     costs: Array | None
 
     def mapped(self, results: Array) -> "Distribution":
-        """That of a function of the tensor, given its results for `low`, each of `values`, and `high`."""
+        """The distribution of a function's results, given those for `low`, each of `values`, and `high`."""
         order = np.argsort(results[1:-1], kind="stable")
         costs = None if self.costs is None else self.costs[order]
         values = results[1:-1][order].astype(np.float64)
@@ -52,93 +51,93 @@ class Distribution:
 
 
 class Histogram:
+    """Logarithmic bins, so it needs no range in advance. Arrays have a leading axis of samples."""
+
     def __init__(self) -> None:
         self.low = np.inf
         self.high = -np.inf
-        self._counts, self._tried, self._weighed, self._costs = np.zeros((4, _BINS), np.float32)
+        self._counts, self._gradient_counts, self._represented, self._costs = np.zeros((4, _BINS), np.float32)
 
     def add(self, values: Array) -> None:
-        """A stack of samples."""
         # np.minimum keeps a NaN, where min() would drop it.
         self.low = float(np.minimum(self.low, values.min()))
         self.high = float(np.maximum(self.high, values.max()))
         # A step that shares no factor with the size visits every channel and column.
-        step = next(step for step in count(values[0].size // _COUNTED or 1) if gcd(step, values[0].size) == 1)
+        step = next(step for step in count(values[0].size // _VALUES_PER_SAMPLE or 1) if gcd(step, values[0].size) == 1)
         self._counts += step * np.bincount(bins_of(values.ravel()[::step]), minlength=_BINS)
 
-    def weigh(self, values: Array, gradients: Array, stands_for: Array) -> None:
-        """Samples that were picked among those added, each in the place of so many."""
-        for sample, gradient, times in zip(values, gradients, stands_for, strict=True):
+    def add_gradients(self, values: Array, gradients: Array, multiples: Array) -> None:
+        """For a subset of the added samples. `multiples` says how many samples each one represents."""
+        for sample, gradient, times in zip(values, gradients, multiples, strict=True):
             bins = bins_of(sample.ravel())
             counts = np.bincount(bins, minlength=_BINS)
-            self._tried += counts
-            self._weighed += times * counts
+            self._gradient_counts += counts
+            self._represented += times * counts
             self._costs += times * np.bincount(bins, np.square(gradient, dtype=np.float64).ravel(), _BINS)
 
     def distribution(self) -> Distribution:
-        seen = np.maximum(self._counts, self._tried)
-        used = np.flatnonzero(seen)
-        used = used[np.argsort(CENTRES[used])]
-        values = np.clip(np.where(np.isin(used, _ZERO_BINS), 0, CENTRES[used]).astype(np.float64), self.low, self.high)
-        counts, weighed, costs = (row[used].astype(np.float64) for row in (seen, self._weighed, self._costs))
+        all_counts = np.maximum(self._counts, self._gradient_counts)
+        bins = np.flatnonzero(all_counts)
+        bins = bins[np.argsort(CENTRES[bins])]
+        values = np.clip(np.where(np.isin(bins, _ZERO_BINS), 0, CENTRES[bins]).astype(np.float64), self.low, self.high)
+        counts, represented, costs = (
+            row[bins].astype(np.float64) for row in (all_counts, self._represented, self._costs)
+        )
         if not 0 < costs.sum() < np.inf:
             return Distribution(self.low, self.high, values, counts, None)
-        # Few samples have gradients, so each bin borrows from its neighbours, and the rare ones most of all.
-        near = np.exp(-np.minimum(np.abs(np.arange(1 - len(used), len(used))) / _REACH, 200))
-        say = np.minimum(self._tried[used], _TRUSTED)
-        each = np.convolve(near, say * costs / np.maximum(weighed, 1), "valid") / np.convolve(near, say, "valid")
-        return Distribution(self.low, self.high, values, counts, counts * each)
+        # Few samples have gradients, so the cost per value is smoothed over neighbouring bins.
+        kernel = np.exp(-np.minimum(np.abs(np.arange(1 - len(bins), len(bins))) / _SMOOTHING_BINS, 200))
+        trust = np.minimum(self._gradient_counts[bins], _ENOUGH_GRADIENTS)
+        smoothed = np.convolve(kernel, trust * costs / np.maximum(represented, 1), "valid")
+        unit_costs = smoothed / np.convolve(kernel, trust, "valid")
+        return Distribution(self.low, self.high, values, counts, counts * unit_costs)
 
 
 class HistogramObserver:
-    """What an activation function gives follows from its input, so only that is counted."""
+    """Observes `tensors`. The distribution after an activation function is derived from the one before it."""
 
     def __init__(self, graph: Graph, tensors: Sequence[Tensor]) -> None:
         self._graph = graph
         readers, outputs, derived = graph.consumers(), set(graph.outputs), set[Tensor]()
         self._chains: list[Chain] = []
         self._histograms: dict[Tensor, Histogram] = {}
-        self._subjects: dict[Tensor, Tensor] = {}
-        """Each counted tensor, by the one at which its errors are judged: its activation's result, or itself."""
+        self._input_of: dict[Tensor, Tensor] = {}
+        """Maps where a gradient is read (after the activation function, if any) to the observed tensor."""
         for tensor in tensors:
             if tensor in derived:
                 continue
             self._histograms[tensor] = Histogram()
-            chain = chain_from(tensor, readers, outputs)
-            if chain and all(op.output.is_float for op in chain.ops):
+            chain = float_chain(tensor, readers, outputs)
+            self._input_of[chain.output if chain else tensor] = tensor
+            if chain:
                 self._chains.append(chain)
                 derived.update(op.output for op in chain.ops)
-                self._subjects[chain.output] = tensor
-            else:
-                self._subjects[tensor] = tensor
-        self._wanted = set(tensors)
+        self._requested = set(tensors)
         self.needs = list(self._histograms)
 
-    def weigh(self, values: Values, gradients: Iterable[tuple[Tensor, Array]], stands_for: Array) -> None:
+    def add_gradients(self, values: Values, gradients: Iterable[tuple[Tensor, Array]], multiples: Array) -> None:
         for result, gradient in gradients:
-            if tensor := self._subjects.get(result):
-                self._histograms[tensor].weigh(values[tensor], gradient, stands_for)
+            if tensor := self._input_of.get(result):
+                self._histograms[tensor].add_gradients(values[tensor], gradient, multiples)
 
     def add(self, values: Values) -> None:
         for tensor, histogram in self._histograms.items():
             histogram.add(values[tensor])
-        self._require_finite(
-            tensor for tensor, seen in self._histograms.items() if not np.isfinite(seen.high - seen.low)
-        )
+        self._require_finite(self._histograms)
 
     def distributions(self) -> dict[Tensor, Distribution]:
-        found = {tensor: histogram.distribution() for tensor, histogram in self._histograms.items()}
+        distributions = {tensor: histogram.distribution() for tensor, histogram in self._histograms.items()}
         for chain in self._chains:
-            source = found[chain.input]
+            source = distributions[chain.input]
             results = chain_results(chain, np.concatenate([[source.low], source.values, [source.high]]))
             for op, result in zip(chain.ops, results, strict=True):
-                if op.output in self._wanted:
-                    found[op.output] = source.mapped(result)
-        self._require_finite(tensor for tensor, seen in found.items() if not np.isfinite(seen.high - seen.low))
-        return found
+                if op.output in self._requested:
+                    distributions[op.output] = source.mapped(result)
+        self._require_finite(distributions)
+        return distributions
 
-    def _require_finite(self, broken: Iterable[Tensor]) -> None:
-        if tensors := set(broken):
+    def _require_finite(self, observed: Mapping[Tensor, Histogram | Distribution]) -> None:
+        if tensors := {tensor for tensor, each in observed.items() if not np.isfinite(each.high - each.low)}:
             op = next(op for op in self._graph.ops if tensors.intersection((*op.inputs, *op.outputs)))
             raise NonFiniteWeights(
                 f"On the calibration samples, {op.label} ({op.kind}) meets values that are NaN or infinite.",
@@ -148,7 +147,7 @@ class HistogramObserver:
 
 
 class Moments:
-    """Both have a leading axis of groups: one for a convolution, one for each channel of a depthwise one."""
+    """The mean and covariance of a layer's input windows, by group: one, or one for each depthwise channel."""
 
     def __init__(self, with_covariance: bool) -> None:
         self.count = 0
@@ -192,11 +191,12 @@ def patches(op: Op, values: Array, most: int, rng: np.random.Generator) -> Array
     positions = int(np.prod(grid))
     image, *corners = np.unravel_index(np.sort(rng.choice(positions, min(most, positions), replace=False)), grid)
     taps, inside = [], []
-    for corner, size, kernel, stride, dilation in zip(corners, images.shape[1:3], *window(op), strict=True):
-        before = same_padding(size, kernel, stride, dilation)[0] if op.options.get("padding", "SAME") == "SAME" else 0
-        wanted = corner[:, None] * stride + np.arange(kernel) * dilation - before
-        taps.append(np.clip(wanted, 0, size - 1))
-        inside.append(taps[-1] == wanted)
+    sizes = images.shape[1:3]
+    axes = zip(corners, sizes, padding_before(op, sizes), *window(op), strict=True)
+    for corner, size, before, kernel, stride, dilation in axes:
+        unclipped = corner[:, None] * stride + np.arange(kernel) * dilation - before
+        taps.append(np.clip(unclipped, 0, size - 1))
+        inside.append(taps[-1] == unclipped)
     windows: Array = images[image[:, None, None], taps[0][:, :, None], taps[1][:, None, :]]
     windows[~(inside[0][:, :, None] & inside[1][:, None, :])] = 0
     if op.type == "DEPTHWISE_CONV_2D":

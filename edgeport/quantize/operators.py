@@ -1,6 +1,7 @@
-"""What TFLite's int8 specification and TFLite Micro's kernels ask of each operator."""
+"""What the integer kernels require, from the records in `graph/ops.py`. Beyond a kernel's limits, LiteRT aborts."""
 
 from collections.abc import Callable, Iterator, Mapping
+from math import inf
 
 from edgeport.graph import Op, Quant, Tensor, data_input
 from edgeport.graph.ops import BROADCASTING, OPERATORS, WEIGHTED, moving, operator_of
@@ -19,10 +20,11 @@ SAME_SCALE = frozenset(name for name, record in OPERATORS.items() if record.move
 JOINS = moving("join") | (moving("pick") & BROADCASTING)
 """Those of them that take values from several inputs."""
 _MOVES = SAME_SCALE - JOINS - moving("average")
+_BOUNDED = {name for name, record in OPERATORS.items() if record.clamp and record.clamp[1] < inf}
 
 
 def only_moves(op: Op) -> bool:
-    """Whether it only selects and moves the values of one input, as a convolution that shuffles channels does too."""
+    """Whether it only rearranges the values of one input. A convolution that shuffles channels counts."""
     return op.type in _MOVES or is_selection(op)
 
 
@@ -37,7 +39,7 @@ def integer_type(op: Op, activations: str) -> str | None:
 
 
 def fixed_output(op: Op, dtype: str) -> Quant | None:
-    """The parameters that the kernel assumes for its output, if it does."""
+    """The output scale and zero point that the kernel assumes, if it assumes any."""
     return operator_of(op).fixed_scales.get(dtype)
 
 
@@ -51,13 +53,13 @@ def activations_of(tensors: list[Tensor]) -> list[Tensor]:
 
 
 def smallest_sum_scale(input_scale: float, dtype: str) -> float:
-    """ADD and SUB widen their operands by some bits, and the step to the output's scale must narrow them."""
+    """ADD and SUB shift their operands left, and the multiplier that requantizes the sum must be under 1."""
     return _MARGIN * 2 * input_scale / (2.0**15 if dtype == "int16" else 2.0**20)
 
 
 def smallest_scales(op: Op, dtype: str, scale_of: Callable[[Tensor], float]) -> Iterator[tuple[Tensor, float]]:
-    """The operator's tensors that have a least scale when it computes in `dtype`, each with that scale."""
-    if {op.type, op.activation} & {"RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"}:
+    """Each of the operator's tensors for which the `dtype` kernel has a minimum scale, with that minimum."""
+    if {op.type, op.activation} & _BOUNDED:
         yield op.output, _CLIP_STEP
     if op.is_a("SOFTMAX", "LOG_SOFTMAX"):
         yield op.inputs[0], _SOFTMAX_STEP / (abs(op.options.get("beta", 1.0)) or 1.0)

@@ -1,4 +1,4 @@
-"""The stages in order: equalise, gather statistics, choose specs, round weights, apply."""
+"""Post-training quantization in order: equalise, observe, choose ranges, correct biases, round weights, apply."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -17,7 +17,7 @@ from edgeport.quantize.channel_splitting import split_channels
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.fallback import plan_int16
 from edgeport.quantize.operators import has_weights, only_moves
-from edgeport.quantize.sharing import choose_specs, measured_tensors, needs_samples
+from edgeport.quantize.sharing import choose_specs, needs_samples, observed_tensors
 from edgeport.quantize.weights import WeightLayer, as_matrix, lies_on_grid
 from edgeport.rewrites import without_bias_clashes
 
@@ -26,24 +26,21 @@ from edgeport.rewrites import without_bias_clashes
 class Recipe:
     activations: str = "int8"
     clip_penalty: float | None = 2.0
-    """Ranges are those of least error, with clipping weighed by this, since use reaches further than samples do.
-
-    None gives min/max.
-    """
+    """The range search's weight on clipping error, since real inputs reach further than samples. None: min/max."""
     equalise: bool = True
-    """Lift weak channels, or give them a scale of their own."""
+    """Apply cross-layer equalisation and channel splitting."""
     correct_bias: bool = True
-    """Take the rounded weights' mean error out of the bias."""
+    """Correct each bias for the mean error of its rounded weights."""
     correction_samples: int = 12
-    """How many samples show the error that has built up before each layer, for its bias to take out too."""
+    """Samples for correcting each bias for the error accumulated before its layer."""
     compensated_depth: int = 1200
     """Layers with up to this many weights for each output get error-compensated rounding."""
     rows: int = 3072
-    """How many of its input windows each layer draws from the samples for that."""
+    """Input windows that each layer draws from the samples to estimate its inputs' covariance."""
     coarse: bool = False
     """Whether coarser weights will be asked for, so that even weights that were int8 before need statistics."""
     gradient_samples: int = 16
-    """How many samples show what an error in each value costs at the outputs. With none, all values count alike."""
+    """Samples for the gradients that weight the range search. With none, all values count alike."""
 
     @classmethod
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
@@ -69,7 +66,7 @@ class Quantizer:
     ) -> None:
         self.recipe = recipe = recipe or Recipe()
         self.graph = graph = graph.copy()
-        """The float graph whose tensors the integer graph's stand for, name by name."""
+        """The float graph after equalisation. The integer graph's tensors have the same names."""
         if recipe.equalise:
             equalise(graph, samples)
             split_channels(graph, samples)
@@ -78,15 +75,15 @@ class Quantizer:
         users: defaultdict[Tensor, list[Op]] = defaultdict(list)
         for op in filter(has_weights, graph.ops):
             users[op.inputs[1]].append(op)
-        wanted = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
-        weighed = recipe.gradient_samples if recipe.clip_penalty and needs_samples(graph) else 0
-        statistics = gather(graph, samples, measured_tensors(graph), wanted, weighed, progress)
-        seen, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
-        self.specs = choose_specs(graph, seen, recipe.activations, states, recipe.clip_penalty, flat)
+        moments = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
+        gradient_samples = recipe.gradient_samples if recipe.clip_penalty and needs_samples(graph) else 0
+        statistics = gather(graph, samples, observed_tensors(graph), moments, gradient_samples, progress)
+        observed, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
+        self.specs = choose_specs(graph, observed, recipe.activations, states, recipe.clip_penalty, flat)
         self._plan = None
         if recipe.activations == "int16":
-            int8_specs = choose_specs(graph, seen, "int8", states, recipe.clip_penalty, flat)
-            self._plan = plan_int16(graph, self.specs, int8_specs, seen)
+            int8_specs = choose_specs(graph, observed, "int8", states, recipe.clip_penalty, flat)
+            self._plan = plan_int16(graph, self.specs, int8_specs, observed)
         self.layers: list[WeightLayer] = []
         for tensor, ops in users.items():
             self.layers.append(WeightLayer(ops, self.specs, statistics.moments.pop(tensor, None)))
@@ -117,7 +114,7 @@ class Quantizer:
         return without_bias_clashes(apply(self.graph, self.specs, weights, self.recipe.activations, plan))
 
     def _moments_needed(self, ops: list[Op]) -> tuple[int, bool] | None:
-        """For a weight tensor's operators: the rows that each should draw, and whether covariance is wanted."""
+        """For a weight tensor's operators: the rows that each should draw, and whether it needs covariance."""
         op, recipe = ops[0], self.recipe
         if op.type == "TRANSPOSE_CONV" or op.inputs[0].is_constant or only_moves(op) or not recipe.correct_bias:
             return None

@@ -1,4 +1,4 @@
-"""Choose the parameters that a set of tensors shares, for the least squared error in what their readers compute."""
+"""Choose the scale and zero point for tensors that share them, minimising squared error (an MSE range search)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from edgeport.quantize.observers import BIN_WIDTH, Distribution
 
 _FRACTIONS = 2.0 ** (-np.arange(0, 160) / 16)
 """Candidate bounds, as fractions of the widest."""
-_NUDGES = 2.0 ** (np.arange(-12, 17) / 48)
+_SCALE_FACTORS = 2.0 ** (np.arange(-12, 17) / 48)
 """Candidate scales, as multiples of the one that the best bounds give."""
 
 _INT16_HEADROOM = 2.0
@@ -21,27 +21,27 @@ _OUTPUT_HEADROOM = 2.0
 
 @dataclass(frozen=True)
 class RangeConstraint:
-    """One tensor's claim on a shared range."""
+    """What one tensor needs from a shared range."""
 
-    seen: Distribution
+    distribution: Distribution
     chain: Chain | None = None
-    """The activation that reads it. Error is counted after that: what a SiLU flattens costs nothing to clip."""
+    """The activation function that reads it. Error is measured after it, so a SiLU's flat tail is free to clip."""
     keep_low: bool = False
     keep_high: bool = False
-    """The extremes are the answer, as with a detector's rare high logits, and must not be clipped."""
+    """These forbid clipping at one end, where the extremes are the result, as a detector's rare high logits are."""
     logit_range: tuple[float, float] | None = None
     relative: bool = False
-    """It is a normalisation's factor, so error counts as a ratio: one flat sample must not set the range."""
+    """Measure relative error. For a normalisation's factor, where one flat sample must not set the range."""
 
     @property
     def bounds(self) -> tuple[float, float]:
-        low, high = self.seen.low, self.seen.high
+        low, high = self.distribution.low, self.distribution.high
         return (low, high) if self.logit_range is None else (self.logit_range[0], max(high, self.logit_range[1]))
 
 
 def widest(constraints: Sequence[RangeConstraint]) -> tuple[float, float]:
     """The range that clips nothing. Like every range, it holds zero."""
-    return min(0.0, *(d.bounds[0] for d in constraints)), max(0.0, *(d.bounds[1] for d in constraints))
+    return min([0.0, *(c.bounds[0] for c in constraints)]), max([0.0, *(c.bounds[1] for c in constraints)])
 
 
 def parameters(low: float, high: float, dtype: str) -> Quant:
@@ -62,48 +62,46 @@ def least_error(constraints: Sequence[RangeConstraint], dtype: str, clip_penalty
     A clipping error counts `clip_penalty` times as much as a rounding error.
     """
     low, high = widest(constraints)
-    must_low = min([0.0] + [d.bounds[0] for d in constraints if d.keep_low or d.logit_range])
-    must_high = max([0.0] + [d.bounds[1] for d in constraints if d.keep_high or d.logit_range])
-    lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), must_low))
-    highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), must_high))[::-1]
-    weighed = all(constraint.seen.costs is not None for constraint in constraints)
-    curves = [_Curve(constraint, low, high, clip_penalty, weighed) for constraint in constraints]
+    required_low = min([0.0] + [c.bounds[0] for c in constraints if c.keep_low or c.logit_range])
+    required_high = max([0.0] + [c.bounds[1] for c in constraints if c.keep_high or c.logit_range])
+    lows = np.unique(np.minimum(np.append(low * _FRACTIONS, 0), required_low))
+    highs = np.unique(np.maximum(np.append(high * _FRACTIONS, 0), required_high))[::-1]
+    use_costs = all(constraint.distribution.costs is not None for constraint in constraints)
+    models = [_ErrorModel(constraint, low, high, clip_penalty, use_costs) for constraint in constraints]
     noise = ((highs[None, :] - lows[:, None]) / (255 if dtype == "int8" else 32767)) ** 2 / 12
-    row, column = np.unravel_index(np.argmin(sum(curve.estimate(lows, highs, noise) for curve in curves)), noise.shape)
+    row, column = np.unravel_index(np.argmin(sum(model.estimate(lows, highs, noise) for model in models)), noise.shape)
     low, high = float(lows[row]), float(highs[column])
-    if dtype != "int8" or must_low or must_high or low == high:
+    if dtype != "int8" or required_low or required_high or low == high:
         return parameters(low, high, dtype)
     # Values pile up, as at a SiLU's minimum or in a picture's flat areas, so it matters where the levels fall.
-    scales = np.tile((high - low) / 255 * _NUDGES, 2)
-    below = np.clip(np.floor(-low / scales) + np.repeat([0, low < 0], len(_NUDGES)), 0, 255)
-    best = np.argmin(sum(curve.error(scales[:, None], below[:, None]) for curve in curves))
+    scales = np.tile((high - low) / 255 * _SCALE_FACTORS, 2)
+    below = np.clip(np.floor(-low / scales) + np.repeat([0, low < 0], len(_SCALE_FACTORS)), 0, 255)
+    best = np.argmin(sum(model.error(scales[:, None], below[:, None]) for model in models))
     return Quant.of(max(scales[best], 1e-12), int(below[best]) - 128)
 
 
-def without_idle_tails(seen: Distribution) -> Distribution:
-    """An output's values, less those far beyond all that matter, such as a detector's boxes where it sees nothing."""
-    if seen.costs is None:
-        return seen
-    low, high = (
-        _OUTPUT_HEADROOM * bound for bound in real_range(least_error([RangeConstraint(seen)], "int8", 1.0), "int8")
-    )
-    return replace(seen, low=max(seen.low, low), high=min(seen.high, high))
+def without_irrelevant_tails(distribution: Distribution) -> Distribution:
+    """Narrow an output's bounds to the values that matter: a detector's boxes do not where it detects nothing."""
+    if distribution.costs is None:
+        return distribution
+    low, high = real_range(least_error([RangeConstraint(distribution)], "int8", 1.0), "int8")
+    low, high = max(distribution.low, _OUTPUT_HEADROOM * low), min(distribution.high, _OUTPUT_HEADROOM * high)
+    return replace(distribution, low=low, high=high)
 
 
-class _Curve:
-    """A constraint's values, their counts, and what its activation makes of them."""
+class _ErrorModel:
+    """Predicts one tensor's quantization error, after its activation function, for candidate ranges."""
 
     def __init__(
-        self, constraint: RangeConstraint, low: float, high: float, clip_penalty: float, weighed: bool
+        self, constraint: RangeConstraint, low: float, high: float, clip_penalty: float, use_costs: bool
     ) -> None:
         self.clip_penalty = clip_penalty
-        seen = constraint.seen
-        # Every scale stores zero exactly.
-        self.values = seen.values[seen.values != 0]
-        self.counts = (seen.costs if weighed and seen.costs is not None else seen.counts)[seen.values != 0]
-        self._grid = self._results = np.linspace(
-            2 * low, 2 * high + 1e-30, 8193 if constraint.chain or constraint.relative else 2
-        )
+        distribution = constraint.distribution
+        nonzero = distribution.values != 0  # Every scale stores zero exactly.
+        weights = distribution.costs if use_costs and distribution.costs is not None else distribution.counts
+        self.values, self.counts = distribution.values[nonzero], weights[nonzero]
+        points = 8193 if constraint.chain or constraint.relative else 2
+        self._grid = self._results = np.linspace(2 * low, 2 * high + 1e-30, points)
         if constraint.chain:
             results = chain_results(constraint.chain, self._grid)[-1]
             # Where a function such as a logarithm is not defined, its result saturates at the nearest that is.
@@ -125,7 +123,7 @@ class _Curve:
         return np.asarray(self.clip_penalty * (below[:, None] + above) + inside * noise)
 
     def error(self, scales: Array, below: Array) -> Array:
-        """For each row's scale and number of levels below zero."""
+        """The error with real rounding, for each row's scale and number of levels below zero."""
         nearest = np.rint(self.values / scales)
         levels = np.clip(nearest, -below, 255 - below)
         exact = (self._at(levels * scales) - self.results) ** 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.progress import Progress
-from edgeport.quantize.calibration import Samples, some_of
+from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import only_moves
 from edgeport.quantize.quantizer import Quantizer
 from edgeport.quantize.weights import WeightLayer
@@ -28,7 +28,7 @@ def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) ->
     graph = quantizer.graph
     total = sum(layer.matrix.size for layer in quantizer.layers)
     layers = [x for x in quantizer.layers if x.matrix.size >= _SMALLEST_SHARE * total and not only_moves(x.ops[0])]
-    chosen = list(some_of(samples, _SAMPLES))
+    chosen = list(spaced_samples(samples, _SAMPLES))
     wanted = _outputs(graph, chosen)
     found = {}
     for layer in layers:

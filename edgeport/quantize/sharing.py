@@ -1,4 +1,4 @@
-"""Decide which tensors share one scale, and then every activation's parameters."""
+"""Group the activations that must share a scale and zero point, and choose each group's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import numpy as np
 
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
-from edgeport.graph.ops import COMPARISONS
+from edgeport.graph.ops import COMPARISONS, op_types
 from edgeport.quantize.observers import Distribution
 from edgeport.quantize.operators import (
     JOINS,
@@ -18,14 +18,21 @@ from edgeport.quantize.operators import (
     only_moves,
     smallest_scales,
 )
-from edgeport.quantize.ranges import RangeConstraint, least_error, parameters, real_range, widest, without_idle_tails
+from edgeport.quantize.ranges import (
+    RangeConstraint,
+    least_error,
+    parameters,
+    real_range,
+    widest,
+    without_irrelevant_tails,
+)
 
-_STEPS = COMPARISONS | {"CEIL", "FLOOR", "ROUND", "SIGN"}
+_STEP_FUNCTIONS = COMPARISONS | op_types("CEIL", "FLOOR", "ROUND", "SIGN")
 _PROBABILITY_HEADROOM = 2.0
 _WIDENING_ROUNDS = 4
 """A wider scale can reach an earlier operator through a tensor that shares it."""
-_WORTH_ITS_OWN_SCALE = 2.5
-"""A tensor that is this many times narrower than a concatenation, and has other readers, is rescaled into it."""
+_OWN_SCALE_RATIO = 2.5
+"""A tensor that is this many times narrower than a concatenation, and has other readers, is requantized into it."""
 
 
 @dataclass(frozen=True)
@@ -45,40 +52,29 @@ class _Group:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return (
-            real_range(self.fixed, self.dtype)
-            if self.fixed
-            else widest(self.constraints)
-            if self.constraints
-            else (0.0, 0.0)
-        )
+        return real_range(self.fixed, self.dtype) if self.fixed else widest(self.constraints)
 
     @property
     def width(self) -> float:
         return self.bounds[1] - self.bounds[0]
 
 
-def measured_tensors(graph: Graph) -> list[Tensor]:
-    """The activations whose values can decide a range: all but those that are only moved on, or already settled."""
+def observed_tensors(graph: Graph) -> list[Tensor]:
+    """The activations that need an observer: all but those that are only moved, or that have a fixed scale."""
     readers, producers = graph.consumers(), graph.producers()
 
-    def settled(tensor: Tensor) -> bool:
+    def has_fixed_scale(tensor: Tensor) -> bool:
         return tensor in producers and fixed_output(producers[tensor], "int8") is not None
 
     def only_moved(tensor: Tensor) -> bool:
         return all(only_moves(op) and not (op.output.quant or op.output.is_score) for op in readers[tensor])
 
-    return [
-        tensor
-        for tensor in activations_of(graph.tensors())
-        if tensor.size
-        and not settled(tensor)
-        and (tensor in graph.outputs or tensor.is_score or not only_moved(tensor))
-    ]
+    free = (tensor for tensor in activations_of(graph.tensors()) if tensor.size and not has_fixed_scale(tensor))
+    return [tensor for tensor in free if tensor in graph.outputs or tensor.is_score or not only_moved(tensor)]
 
 
 def needs_samples(graph: Graph) -> bool:
-    """False for a graph whose every activation came with trained parameters, or shares or is given some."""
+    """False if every activation's scale is trained, fixed by its kernel, or shared with one of those."""
     return not all(group.fixed for group in _Groups(graph, {}, "int8", {}).of.values())
 
 
@@ -90,13 +86,13 @@ def choose_specs(
     clip_penalty: float | None,
     flat_softmaxes: Mapping[Tensor, float] | None = None,
 ) -> dict[Tensor, QuantSpec]:
-    """Each activation's format. Where an operator that cannot rescale is left with unequal ones, `apply` converts.
+    """Each activation's spec. Where an operator needs equal specs and these differ, `apply` requantizes.
 
     An int8 softmax among `flat_softmaxes` gets a calibrated range in place of the kernel's own.
     """
     flat = (flat_softmaxes or {}) if activations == "int8" else {}
-    chosen = {tensor: parameters(0, min(_PROBABILITY_HEADROOM * peak, 1), "int8") for tensor, peak in flat.items()}
-    groups = _Groups(graph, distributions, activations, chosen)
+    overrides = {tensor: parameters(0, min(_PROBABILITY_HEADROOM * peak, 1), "int8") for tensor, peak in flat.items()}
+    groups = _Groups(graph, distributions, activations, overrides)
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
     specs: dict[Tensor, QuantSpec] = {}
@@ -111,19 +107,18 @@ def choose_specs(
 
 
 def spec_for(tensor: Tensor, specs: Mapping[Tensor, QuantSpec], dtype: str) -> QuantSpec:
-    """The format in which an operator that computes in `dtype`, and can rescale, reads a float tensor."""
+    """The spec in which a float tensor is read by an operator that computes in `dtype` and can requantize."""
     if tensor.is_constant:
         trained = tensor.quant if dtype == "int8" and tensor.quant and len(tensor.quant.scales) == 1 else None
         finite = tensor.value[np.isfinite(tensor.value)]
-        return QuantSpec(
-            dtype, trained or parameters(float(finite.min(initial=0)), float(finite.max(initial=0)), dtype)
-        )
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+        return QuantSpec(dtype, trained or parameters(low, high, dtype))
     own = specs[tensor]
     return own if own.dtype == dtype else QuantSpec(dtype, parameters(*real_range(own.quant, own.dtype), dtype))
 
 
 def shared_spec(specs: Sequence[QuantSpec]) -> QuantSpec:
-    """One format that holds the values of several of the same type."""
+    """One spec that covers the values of several of the same type."""
     if len(set(specs)) == 1:
         return specs[0]
     bounds = np.array([real_range(each.quant, each.dtype) for each in specs])
@@ -153,18 +148,16 @@ class _Groups:
         graph: Graph,
         distributions: Mapping[Tensor, Distribution],
         activations: str,
-        chosen: Mapping[Tensor, Quant],
+        overrides: Mapping[Tensor, Quant],
     ) -> None:
         self._readers, self._outputs = graph.consumers(), set(graph.outputs)
         self._producers = producers = graph.producers()
-        self._steep = ("RSQRT", "LOG", "SQRT", "DIV") if activations == "int16" else ("RSQRT",)
+        self._steep = op_types("RSQRT", "LOG", "SQRT", "DIV") if activations == "int16" else op_types("RSQRT")
         self.of: dict[Tensor, _Group] = {}
         for tensor in activations_of(graph.tensors()):
             if op := producers.get(tensor):
-                dtype = activations
-                fixed = (
-                    chosen.get(tensor) or fixed_output(op, dtype) or (tensor.quant if activations == "int8" else None)
-                )
+                trained = tensor.quant if activations == "int8" else None
+                dtype, fixed = activations, overrides.get(tensor) or fixed_output(op, activations) or trained
             else:
                 # An input with parameters of its own takes pixels, in int8 whatever follows.
                 dtype, fixed = "int8" if tensor.quant else activations, tensor.quant
@@ -181,11 +174,11 @@ class _Groups:
             elif op.type in COMPARISONS and activations == "int8" and len(pair := activations_of(op.inputs)) == 2:
                 # Both are compared at one scale, and requantizing them to it would round twice.
                 narrow, wide = sorted((self.of[tensor] for tensor in pair), key=lambda group: group.width)
-                if narrow.width * _WORTH_ITS_OWN_SCALE > wide.width and not (narrow.fixed or wide.fixed):
+                if narrow.width * _OWN_SCALE_RATIO > wide.width and not (narrow.fixed or wide.fixed):
                     self.merge(*pair)
 
     def merge(self, *tensors: Tensor) -> None:
-        """Give two tensors one scale, unless each is bound to its own."""
+        """Give two tensors one scale, unless their types or fixed scales differ."""
         small, large = sorted((self.of[tensor] for tensor in tensors), key=lambda group: len(group.tensors))
         if small is large or small.dtype != large.dtype or (small.fixed and large.fixed and small.fixed != large.fixed):
             return
@@ -200,17 +193,17 @@ class _Groups:
             source, joined = self.of[tensor], self.of[op.output]
             has_other_readers = len(self._readers[tensor]) > 1 or tensor in self._outputs or len(source.tensors) > 1
             if source.fixed and not joined.fixed:
-                shares = _holds(source, joined)
+                shares = _covers(source, joined)
             elif not has_other_readers:
                 shares = True
             else:
-                # Vela copies such an input anyway, so rescaling it on the way costs no cycles.
-                shares = source.width * _WORTH_ITS_OWN_SCALE > joined.width
-                shares &= not joined.fixed or _holds(joined, source)
+                # Vela copies such an input anyway, so requantizing it on the way costs no cycles.
+                shares = source.width * _OWN_SCALE_RATIO > joined.width
+                shares &= not joined.fixed or _covers(joined, source)
             if shares:
                 self.merge(tensor, op.output)
 
-    def _constraint(self, tensor: Tensor, seen: Distribution) -> RangeConstraint:
+    def _constraint(self, tensor: Tensor, distribution: Distribution) -> RangeConstraint:
         is_output = tensor in self._outputs
         ranked = any(op.is_a("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for op in self._readers[tensor])
         chain = chain_from(tensor, self._readers, self._outputs)
@@ -219,13 +212,13 @@ class _Groups:
         types = {op.type for op in (chain.ops if chain else self._readers[tensor])}
         steep = not types.isdisjoint(self._steep)
         # Clipping just past a threshold looks free, and then rounding puts the end of the range on its other side.
-        whole = is_output or not types.isdisjoint(_STEPS)
-        factor = tensor in self._producers and self._producers[tensor].type == "RSQRT"
+        keep_all = is_output or not types.isdisjoint(_STEP_FUNCTIONS)
+        factor = tensor in self._producers and self._producers[tensor].is_a("RSQRT")
         if is_output and not tensor.is_score:
-            seen = without_idle_tails(seen)
-        return RangeConstraint(seen, chain, whole, whole or ranked or steep, tensor.logit_range, relative=factor)
+            distribution = without_irrelevant_tails(distribution)
+        return RangeConstraint(distribution, chain, keep_all, keep_all or ranked or steep, tensor.logit_range, factor)
 
 
-def _holds(outer: _Group, inner: _Group) -> bool:
+def _covers(outer: _Group, inner: _Group) -> bool:
     slack = outer.width / 128
     return outer.bounds[0] - slack <= inner.bounds[0] and inner.bounds[1] <= outer.bounds[1] + slack

@@ -1,6 +1,6 @@
-"""For each operator, the gradients of its inputs from that of its result.
+"""Vector-Jacobian products (VJPs): the gradients of an operator's inputs, given that of its output.
 
-Arrays have a leading axis of samples. An operator without a rule passes no gradient on.
+An operator's record in `graph/ops.py` names its rule. Arrays have a leading axis of samples.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,15 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
-from edgeport.graph.ops import Gradient, operator_of
-from edgeport.graph.shapes import same_padding, window
+from edgeport.graph.ops import OPERATORS, Gradient, operator_of
+from edgeport.graph.shapes import padding_before, window
 from edgeport.quantize.operators import activations_of, has_weights
 from edgeport.runtime import Runner
 
 Values = Mapping[Tensor, Array]
 Step = Callable[[Array, Values], Mapping[Tensor, Array]]
 
-_EXACT_INDICES = 2**24
+_EXACT_INDICES = 2**24  # float32 holds every integer below this.
+_CLAMPS: dict[str, tuple[float, float]] = {name: record.clamp for name, record in OPERATORS.items() if record.clamp}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,10 @@ class Vjp:
 
 def vjp_of(op: Op) -> Vjp | None:
     rule = operator_of(op).gradient
-    if rule is None or len(op.outputs) != 1 or not op.output.is_float or not (linear := _RULES[rule](op)):
+    if rule is None or len(op.outputs) != 1 or not op.output.is_float:
+        return None
+    # Weights that are computed at run time would need a gradient too.
+    if (operator_of(op).weights and not has_weights(op)) or not (linear := _RULES[rule](op)):
         return None
     if op.activation == "NONE":
         return linear
@@ -40,13 +44,13 @@ def vjp_of(op: Op) -> Vjp | None:
 
 
 def is_unclamped(op: Op, results: Array) -> Array:
-    """Where an operator's fused activation lets a change through."""
-    low, high = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}.get(op.activation, (0, np.inf))
+    """Where an operator's fused activation does not saturate."""
+    low, high = _CLAMPS.get(op.activation, (0, np.inf))
     return np.asarray((results > low) & (results < high))
 
 
 def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], needs: Sequence[Tensor] = ()) -> Vjp:
-    """`share` gives what one tap of the window sends back from every result."""
+    """For a sliding window. `share` gives the gradient that one kernel position (tap) passes back."""
     source = op.inputs[0]
 
     def step(gradient: Array, values: Values) -> Values:
@@ -61,18 +65,17 @@ def _windows(op: Op, share: Callable[[Array, Values, tuple[int, int]], Array], n
 def _taps(
     op: Op, wide: Tensor, narrow: Tensor
 ) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
-    """Each tap, the positions of `narrow` for which it lies inside `wide`, and where it lies."""
+    """For each kernel position: the slices of the strided tensor `narrow` and of `wide` that it connects."""
     axes = []
-    for size, count, kernel, stride, dilation in zip(wide.shape[1:3], narrow.shape[1:3], *window(op), strict=True):
-        before = same_padding(size, kernel, stride, dilation)[0] if op.options.get("padding", "SAME") == "SAME" else 0
+    geometry = zip(wide.shape[1:3], narrow.shape[1:3], padding_before(op, wide.shape[1:3]), *window(op), strict=True)
+    for size, count, before, kernel, stride, dilation in geometry:
         spans = []
         for tap in range(kernel):
             offset = tap * dilation - before
             first, end = max(-(offset // stride), 0), min((size - 1 - offset) // stride + 1, count)
             if first < end:
-                spans.append(
-                    (tap, slice(first, end), slice(first * stride + offset, (end - 1) * stride + offset + 1, stride))
-                )
+                start, last = first * stride + offset, (end - 1) * stride + offset
+                spans.append((tap, slice(first, end), slice(start, last + 1, stride)))
         axes.append(spans)
     every = slice(None), slice(None)
     for row, result_rows, rows in axes[0]:
@@ -85,7 +88,7 @@ def _along_channels(gradient: Array, matrix: Array) -> Array:
 
 
 def _convolution(op: Op) -> Vjp | None:
-    if not has_weights(op) or op.inputs[1].shape[3] != op.inputs[0].shape[3]:
+    if op.inputs[1].shape[3] != op.inputs[0].shape[3]:
         return None
     weights = op.inputs[1].value
     if op.inputs[0].shape[1:3] == op.output.shape[1:3] and weights.shape[1:3] == (1, 1):
@@ -93,16 +96,16 @@ def _convolution(op: Op) -> Vjp | None:
     return _windows(op, lambda gradient, _, tap: _along_channels(gradient, weights[:, *tap]))
 
 
-def _depthwise(op: Op) -> Vjp | None:
+def _depthwise(op: Op) -> Vjp:
     def share(gradient: Array, _: Values, tap: tuple[int, int]) -> Array:
         product: Array = gradient * op.inputs[1].value[0, *tap]
         channels = op.inputs[0].shape[3]
         return product if channels == product.shape[-1] else product.reshape(*product.shape[:-1], channels, -1).sum(-1)
 
-    return _windows(op, share) if has_weights(op) else None
+    return _windows(op, share)
 
 
-def _transpose_conv(op: Op) -> Vjp | None:
+def _transpose_conv(op: Op) -> Vjp:
     source = data_input(op)
 
     def step(gradient: Array, _: Values) -> Values:
@@ -111,14 +114,12 @@ def _transpose_conv(op: Op) -> Vjp | None:
             total[inputs] += _along_channels(gradient[results], op.inputs[1].value[:, *tap])
         return {source: total}
 
-    return Vjp(step) if has_weights(op) else None
+    return Vjp(step)
 
 
-def _dense(op: Op) -> Vjp | None:
-    def step(gradient: Array, _: Values) -> Values:
-        return {op.inputs[0]: _along_channels(gradient, op.inputs[1].value).reshape(-1, *op.inputs[0].shape)}
-
-    return Vjp(step) if has_weights(op) else None
+def _dense(op: Op) -> Vjp:
+    source, weights = op.inputs[:2]
+    return Vjp(lambda gradient, _: {source: _along_channels(gradient, weights.value).reshape(-1, *source.shape)})
 
 
 def _average_pool(op: Op) -> Vjp:
@@ -132,11 +133,11 @@ def _max_pool(op: Op) -> Vjp:
     source = op.inputs[0]
 
     def step(gradient: Array, values: Values) -> Values:
-        total, left = np.zeros_like(values[source]), gradient.copy()
+        total, remaining = np.zeros_like(values[source]), gradient.copy()
         for _, results, inputs in _taps(op, source, op.output):
-            taken = left[results] * (values[source][inputs] == values[op.output][results])
+            taken = remaining[results] * (values[source][inputs] == values[op.output][results])
             total[inputs] += taken
-            left[results] -= taken
+            remaining[results] -= taken
         return {source: total}
 
     return Vjp(step, (source, op.output))
@@ -153,15 +154,15 @@ def _ranked(tensor: Tensor, rank: int) -> tuple[int, ...]:
 
 def _to_operands(op: Op, *gradients: Callable[[], Array]) -> Values:
     """Each computed operand's gradient, summed over the axes along which it was broadcast."""
-    found: dict[Tensor, Array] = {}
+    summed: dict[Tensor, Array] = {}
     for tensor, compute in zip(op.inputs, gradients, strict=True):
         if not tensor.is_constant:
             gradient = compute()
             sizes = zip(_ranked(tensor, gradient.ndim - 1), gradient.shape[1:], strict=True)
             axes = tuple(axis for axis, (own, wide) in enumerate(sizes, 1) if own != wide)
             gradient = (gradient.sum(axes) if axes else gradient).reshape(-1, *tensor.shape)
-            found[tensor] = found[tensor] + gradient if tensor in found else gradient
-    return found
+            summed[tensor] = summed[tensor] + gradient if tensor in summed else gradient
+    return summed
 
 
 def _sum(op: Op) -> Vjp:
@@ -194,15 +195,15 @@ def _prelu(op: Op) -> Vjp | None:
 
 
 def _matmul(op: Op) -> Vjp:
-    def turned(array: Array, option: str) -> Array:
+    def transposed(array: Array, option: str) -> Array:
         return array.mT if op.options.get(option) else array
 
     def step(gradient: Array, values: Values) -> Values:
         left, right = (_operand(tensor, gradient.ndim - 1, values) for tensor in op.inputs)
         return _to_operands(
             op,
-            lambda: turned(gradient @ turned(right, "adj_y").mT, "adj_x"),
-            lambda: turned(turned(left, "adj_x").mT @ gradient, "adj_y"),
+            lambda: transposed(gradient @ transposed(right, "adj_y").mT, "adj_x"),
+            lambda: transposed(transposed(left, "adj_x").mT @ gradient, "adj_y"),
         )
 
     return Vjp(step, activations_of(op.inputs))
@@ -236,7 +237,7 @@ def _reshape(op: Op) -> Vjp:
 
 
 def _moved(op: Op) -> Vjp | None:
-    """The operator is run on its input's indices, which shows where each result came from."""
+    """For data movement. Running the operator on its input's indices shows where each result came from."""
     source = data_input(op)
     moves = activations_of(op.inputs) == [source]
     if not moves or source.size >= _EXACT_INDICES or not all(t is source or t.is_constant for t in op.inputs):

@@ -1,4 +1,4 @@
-"""Integer weights, their scales, and the bias that makes up for their mean error."""
+"""Quantize a layer's weights: per-channel scales, error-compensated rounding, and correction of their mean error."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Weights:
     values: Array
     quant: Quant
     biases: dict[Op, Array]
-    """Real values for each operator that uses the weights. They make up for the mean error of rounding."""
+    """The float bias of each operator that uses the weights, corrected for the mean rounding error."""
 
 
 def as_matrix(op: Op, weights: Array) -> Array:
@@ -72,12 +72,12 @@ class WeightLayer:
 
     @cached_property
     def spread(self) -> Array:
-        """[groups, outputs]: the mean size of a channel's weights."""
+        """[groups, outputs]: the mean absolute weight of each channel."""
         return np.asarray(np.abs(self.matrix).mean(axis=2))
 
     @cached_property
     def finest_scales(self) -> Array:
-        """[groups, outputs]: those that use all of int8, or that the source was trained with."""
+        """[groups, outputs]: the scales that use all of int8, or those that the source was trained with."""
         trained, largest = self.tensor.quant, np.abs(self.matrix).max(axis=2)
         if trained and not any(trained.zero_points) and len(trained.scales) in (1, largest.size):
             scales = np.broadcast_to(trained.scales, largest.size).reshape(largest.shape)
@@ -86,7 +86,7 @@ class WeightLayer:
         return np.asarray(np.maximum(largest / 127, self._floor))
 
     def quantize(self, steps: ArrayLike = 0.0, one_scale: bool = False) -> Weights:
-        """With scales of at least `steps`: coarser weights take less flash."""
+        """Round with scales of at least `steps`: coarser weights take less flash. `one_scale` forbids per-channel."""
         op = self.ops[0]
         finest = self.finest_scales
         scales = np.maximum(finest.ravel(), np.ravel(steps)).reshape(finest.shape).astype(np.float32)
@@ -116,7 +116,7 @@ def _smallest_scales(op: Op, specs: Mapping[Tensor, QuantSpec]) -> Array:
 class Rounder:
     """Rounds one input column at a time, and moves each error onto later columns whose inputs correlate with it.
 
-    This is Babai's nearest-plane method under the inputs' covariance. Without one it rounds to nearest.
+    This is Babai's nearest-plane method, as in GPTQ. Without the inputs' covariance it rounds to nearest.
     """
 
     def __init__(self, moments: Moments | None) -> None:
@@ -128,7 +128,7 @@ class Rounder:
         variance = np.diagonal(covariance, axis1=1, axis2=2).copy()
         # The strongest inputs go first, while the most columns remain to make up for their errors.
         self._order = np.argsort(-variance.sum(axis=0), kind="stable")
-        # Few rows give a covariance that is mostly chance, so they are trusted less.
+        # A covariance from few rows is noisy, so it is damped more.
         damping = (_DAMPING + _DAMPING_PER_MISSING_ROW * depth / moments.count) * variance.mean(axis=1) + 1e-20
         backwards = self._order[::-1]
         covariance = covariance[:, backwards[:, None], backwards]
@@ -141,14 +141,14 @@ class Rounder:
         """`steps` is [groups, outputs, depth]: weights in units of their scale."""
         if self._feedback is None:
             return np.asarray(np.clip(np.rint(steps), -127, 127), np.int8)
-        wanted = np.ascontiguousarray(steps[:, :, self._order].transpose(0, 2, 1), np.float32)
-        rounded, errors = np.empty_like(wanted), np.empty_like(wanted)
-        for start in range(0, wanted.shape[1], _BLOCK):
+        exact = np.ascontiguousarray(steps[:, :, self._order].transpose(0, 2, 1), np.float32)
+        rounded, errors = np.empty_like(exact), np.empty_like(exact)
+        for start in range(0, exact.shape[1], _BLOCK):
             block = slice(start, start + _BLOCK)
-            adjusted = wanted[:, block] + self._feedback[:, block, :start] @ errors[:, :start]
+            adjusted = exact[:, block] + self._feedback[:, block, :start] @ errors[:, :start]
             for offset in range(adjusted.shape[1]):
                 column = start + offset
                 carried = self._feedback[:, column, None, start:column] @ errors[:, start:column]
                 rounded[:, column] = np.rint(adjusted[:, offset] + carried[:, 0]).clip(-127, 127)
-                errors[:, column] = wanted[:, column] - rounded[:, column]
+                errors[:, column] = exact[:, column] - rounded[:, column]
         return rounded.transpose(0, 2, 1)[:, :, np.argsort(self._order)].astype(np.int8)

@@ -2,17 +2,19 @@ import contextlib
 import gzip
 import pickle
 import struct
+from typing import get_args
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as tflite
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
 from edgeport import limits
 from edgeport.errors import TooLarge, UnreadableModel
-from edgeport.graph import read_tflite, write_tflite
+from edgeport.graph import OPAQUE, OpType, read_tflite, write_tflite
 from edgeport.graph.read import load_tflite
 from tests.graph.files import convolution, pack, table
 
@@ -130,3 +132,8 @@ def test_a_mutated_file_is_refused_or_gives_a_graph_that_can_be_written(changes)
     except (UnreadableModel, TooLarge):
         return
     assert [op.type for op in read_tflite(write_tflite(graph)).ops] == [op.type for op in graph.ops]
+
+
+def test_operator_type_lists_the_schemas_operators():
+    in_schema = {name for name in vars(BuiltinOperator) if not name.startswith("_")}
+    assert set(get_args(OpType)) == in_schema | {OPAQUE}
