@@ -70,14 +70,14 @@ class Runner:
         return [values.get(tensor, tensor.data) for tensor in self.outputs]  # type: ignore[misc]
 
     def real(self, *inputs: Array) -> list[Array]:
-        """The same with real numbers on both sides, whatever types the graph stores."""
+        """Call the graph with float inputs and outputs, quantizing and dequantizing them as needed."""
         results = self(*(tensor.stored(value) for tensor, value in zip(self.inputs, inputs, strict=True)))
         return [tensor.real(value) for tensor, value in zip(self.outputs, results, strict=True)]
 
 
 @contextmanager
 def side_threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads to run graphs in. NumPy's own give up cores to them meanwhile, since those spin while they wait."""
+    """A thread pool for running graphs. NumPy's BLAS threads are limited meanwhile, since they spin while idle."""
     with threadpool_limits(max((os.cpu_count() or 1) // 2 - count, 1)), ThreadPoolExecutor(count) as pool:
         yield pool
 

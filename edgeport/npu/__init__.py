@@ -1,4 +1,4 @@
-"""Vela and table fusion. This package returns data and judges nothing."""
+"""Compilation with Vela, and lookup table fusion. This package reports what happened; `checks` judges it."""
 
 from edgeport.graph.chains import chain_name, find_chains, has_one_type
 from edgeport.npu.compiled import Compiled, Footprint, Layer, footprint_of

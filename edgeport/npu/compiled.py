@@ -12,7 +12,7 @@ from edgeport.npu.payload import all_ops, is_npu_op
 
 @dataclass
 class Layer:
-    """What became of one operator of the graph that was compiled. One that costs nothing has zeros."""
+    """Where one operator of the compiled graph runs and what it costs. An operator that is free has zeros."""
 
     op: Op
     on_npu: bool = True
@@ -21,11 +21,11 @@ class Layer:
     constraint: str = ""
     """The part of `reason` that states the limit, and is the same for every operator that breaks it."""
     fused: str = ""
-    """The name of the chain, such as "SiLU", whose table took its place. The chain's last operator bears the cost."""
+    """The name of the chain, such as "SiLU", whose lookup table replaced it. The last operator has the cost."""
     merged_into: Op | None = None
-    """The operator in whose pass the NPU does this one too."""
+    """The operator that the NPU computes in the same pass as this one."""
     miscompiled: bool = False
-    """Whether Vela merged its table into a transpose on an NPU where that goes wrong: see `spacers`."""
+    """Whether Vela merged its lookup table into a transpose on an NPU where that goes wrong."""
     cycles: int = 0
     compute_cycles: int = 0
     memory_cycles: int = 0
@@ -38,7 +38,7 @@ class Layer:
     sram_bytes: int = 0
     """All that is live in SRAM while it runs."""
     overwrites_table: bool = False
-    """Whether Vela chained it into one pass with another table, when the NPU's table memory holds only one of them."""
+    """Whether Vela chained its lookup table into one pass with another, although the NPU holds only one."""
 
     @property
     def bound(self) -> Literal["compute", "memory"] | None:
@@ -47,7 +47,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a compiled file itself tells."""
+    """The operator counts and memory needs that can be read from a compiled file alone."""
 
     graph: Graph = field(repr=False)
     cpu_ops: int
@@ -82,7 +82,7 @@ class Footprint:
 
 @dataclass(frozen=True)
 class Compiled(Footprint):
-    """`graph` is `model`, read back. `npu_ops` is Vela's count, after splitting some operators and dropping others."""
+    """Vela's result. `graph` is `model` parsed; `npu_ops` is counted after Vela splits and drops operators."""
 
     model: bytes = field(repr=False)
     """The contents of `NAME_vela.tflite`."""
@@ -93,13 +93,13 @@ class Compiled(Footprint):
     """One for each operator of the graph that was compiled, in its order."""
     fused: list[Chain] = field(repr=False)
     unfused: list[Chain] = field(repr=False)
-    """Chains that a table might improve, and that were left as they are."""
+    """Chains that a lookup table might improve, and that were left as they are."""
     vela_version: str
     log: str = field(repr=False)
 
     @property
     def unattributed_cycles(self) -> int:
-        """What the layers' cycles lack of the total: 0, except on the legacy core and for files with subgraphs."""
+        """The cycles that belong to no layer: 0, except on the legacy core and for files with subgraphs."""
         return self.cycles - sum(layer.cycles for layer in self.layers)
 
     @property
@@ -117,7 +117,7 @@ class Compiled(Footprint):
 
 
 def footprint_of(compiled: Graph, file_size: int) -> Footprint:
-    """For a file that was compiled elsewhere: each command stream counts as one operator."""
+    """The footprint of a file that was compiled elsewhere. Each command stream counts as one NPU operator."""
     ops = all_ops(compiled)
     streams = [op for op in ops if is_npu_op(op)]
     # The fourth input is what lies in SRAM: the arena itself or, where that is in DRAM, the NPU's cache.

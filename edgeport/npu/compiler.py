@@ -32,10 +32,10 @@ def compile_graph(
     options: Sequence[str] = (),
     cancel: Event | None = None,
 ) -> Compiled:
-    """Without `fuse` and `repair` (see `spacers`) this is plain Vela. `options` go to the end of its command line.
+    """Compile a graph. `fuse` makes lookup tables, `repair` works around Vela's faults, and `options` go to Vela.
 
-    Vela runs again only if a stand-in needs replacing, a layer needs repair, or a table can take the place of an
-    operator that it refused. Setting `cancel` ends it with `CancelledError`: a worker thread never hears of Ctrl-C.
+    Vela runs again only if a stand-in needs replacing, a layer needs repair, or a lookup table can replace an operator
+    that it refused. Setting `cancel` raises `CancelledError`, since a worker thread does not receive Ctrl-C.
     """
     if any(map(is_npu_op, all_ops(graph))):
         raise ModelError(
@@ -44,33 +44,33 @@ def compile_graph(
         )
     chains = find_chains(graph)
     tables = _tables([chain for chain in chains if fuse and len(chain.ops) > 1])
-    lone = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
+    single_ops = {chain.ops[0]: chain for chain in chains if fuse and len(chain.ops) == 1}
     failed = {(chain, type) for chain in chains for type in op_types("GELU", "ELU") if legacy_core}  # It has neither.
     separated: set[Tensor] = set()
     while True:
         stand_ins = choose_stand_ins(graph, tables, [chain for chain in chains if chain not in tables], failed)
         if len(stand_ins) < len(tables):
-            # The chains that found none stay in the graph, where their tables could clash with the others' stand-ins.
+            # A chain without a stand-in stays in the graph, where it could clash with the others, so choose again.
             tables = {stand_in.chain: stand_in.table for stand_in in stand_ins}
             continue
         fused = with_stand_ins(graph, stand_ins)
-        given = _with_barriers(fused, separated)
+        vela_input = _with_barriers(fused, separated)
         run = run_vela(
-            write_tflite(without_memory_plan(given)), target, optimise, legacy_core, options, cancel or Event()
+            write_tflite(without_memory_plan(vela_input)), target, optimise, legacy_core, options, cancel or Event()
         )
         compiled, totals = _read_result(run)
-        layers = _layers_without_barriers(read_layers(run, given, compiled, target.accelerator), fused, separated)
+        layers = _layers_without_barriers(read_layers(run, vela_input, compiled, target.accelerator), fused, separated)
         regions = constant_regions(compiled)
         on_cpu = {stand_in.chain for stand_in in stand_ins if not layers[stand_in.op].on_npu}
-        lost = unplaced(regions, stand_ins)
-        refused = _tables([lone.pop(op) for op, layer in layers.items() if op in lone and not layer.on_npu])
+        misplaced = unplaced(regions, stand_ins)
+        refused = _tables([single_ops.pop(op) for op, layer in layers.items() if op in single_ops and not layer.on_npu])
         faulty = {op.output for op, layer in layers.items() if repair and layer.miscompiled} - separated
         clash = repair and _NO_CHAINING not in options and any(layer.overwrites_table for layer in layers.values())
-        if not (on_cpu or lost or refused or faulty or clash):
+        if not (on_cpu or misplaced or refused or faulty or clash):
             break
         options = [*options, _NO_CHAINING] if clash else options
         separated |= faulty
-        failed.update((stand_in.chain, stand_in.op.type) for stand_in in lost)
+        failed.update((stand_in.chain, stand_in.op.type) for stand_in in misplaced)
         tables = {chain: table for chain, table in tables.items() if chain not in on_cpu} | refused
     model = write_tables(run.model, regions, stand_ins)
     return Compiled(
@@ -95,7 +95,7 @@ def _tables(chains: Sequence[Chain]) -> dict[Chain, bytes]:
 
 
 def without_memory_plan(graph: Graph) -> Graph:
-    """Vela would copy a plan that is already there, and drop its own."""
+    """Remove the tensors' arena offsets, because Vela would keep an existing memory plan in place of its own."""
     bare = graph.copy()
     for part in (bare, *bare.subgraphs):
         for tensor in part.tensors():
@@ -129,7 +129,11 @@ def _source_layers(graph: Graph, layers: dict[Op, Layer], stand_ins: Sequence[St
 
 
 def _with_barriers(graph: Graph, results: Collection[Tensor]) -> Graph:
-    """Put a spacer before each operator that writes one of `results`."""
+    """Put a MAXIMUM(x, x), which changes nothing, before each lookup table that writes one of `results`.
+
+    It keeps Vela 5.2 from merging the lookup table into a transpose, for which Vela reserves no table memory. The
+    larger NPUs always reserve it, but on the two smallest the table would be loaded past the memory's end.
+    """
     ops = []
     for op in graph.ops:
         if _needs_barrier(op, results):
@@ -142,7 +146,7 @@ def _with_barriers(graph: Graph, results: Collection[Tensor]) -> Graph:
 
 
 def _layers_without_barriers(layers: Sequence[Layer], graph: Graph, results: Collection[Tensor]) -> dict[Op, Layer]:
-    """The layers of `_with_barriers(graph, results)` by operator of `graph`. A table runs in its spacer's pass."""
+    """Map the layers of `_with_barriers` back to `graph`, counting each barrier with its lookup table."""
     remaining = iter(layers)
     joined = {}
     for op in graph.ops:

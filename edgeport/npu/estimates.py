@@ -40,7 +40,7 @@ def read_totals(run: VelaRun) -> Totals:
 
 
 def read_layers(run: VelaRun, graph: Graph, compiled: Graph, accelerator: str) -> list[Layer]:
-    """A layer for each operator of `graph`, the very graph that Vela was given."""
+    """The placement and cost of each operator of `graph`, which must be exactly the graph that Vela was given."""
     layers = [Layer(op) for op in graph.ops]
     _place(layers, run.log, graph, compiled)
     _add_estimates(layers, run.debug_xml, accelerator)
@@ -96,7 +96,7 @@ def _add_estimates(layers: list[Layer], database: str, accelerator: str) -> None
 
 
 def _mark_table_clashes(owners: dict[str, Layer], passes: dict[str, str], groups: dict[str, str]) -> None:
-    """Vela 5.2 loads all the tables of an Ethos-U85 chain before it starts, and one int16 table fills their memory."""
+    """Vela 5.2 loads all lookup tables of an Ethos-U85 chain up front, but one int16 table fills their memory."""
     tables: defaultdict[str, list[str]] = defaultdict(list)
     for member, first in groups.items():
         if passes.get(member) in ("LUT", "Sigmoid", "Tanh"):
@@ -116,8 +116,8 @@ def _main_graph_keys(database: str) -> dict[str, int | None]:
 
 
 def _rows(database: str, table: str) -> Iterator[dict[str, str]]:
-    found = re.search(
+    match = re.search(
         rf'^<table name="{table}">\n<!\[CDATA\[\n(.*?)^\]\]>\n</table>', database, re.DOTALL | re.MULTILINE
     )
-    text = found[1] if found else ""
+    text = match[1] if match else ""
     return csv.DictReader((_NAME_COLUMN.sub(r"\1,,\2", text) if table == "perf" else text).splitlines())

@@ -7,6 +7,7 @@ import numpy as np
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Op, Quant, Tensor
 from edgeport.graph.chains import Chain, has_one_type
+from edgeport.runtime import Runner
 
 _DTYPES = {"int8", "uint8", "int16", "float32", "bool"}
 _SCALE_RANGE = 1e-12, 1e12
@@ -18,9 +19,7 @@ def every_value(dtype: str) -> Array:
 
 
 def reference_table(chain: Chain) -> Array | None:
-    """None if LiteRT has no kernel for one of the operators, or the chain is not defined for every input."""
-    from edgeport.runtime import Runner
-
+    """A chain's lookup table. None if LiteRT lacks one of its kernels, or it is not defined for every input."""
     probe = chain.as_graph(256)
     if not _is_safe_to_run(probe):
         return None
@@ -39,12 +38,12 @@ def reference_table(chain: Chain) -> Array | None:
 
 
 def _is_safe_to_run(probe: Graph) -> bool:
-    """LiteRT runs in our process, and its kernels assert what a damaged file need not keep to."""
+    """Whether LiteRT's kernels accept these types and scales. A failed assertion there would abort this process."""
     return all(map(_is_sound, probe.tensors())) and all(has_one_type(op) and _can_rescale(op) for op in probe.ops)
 
 
 def _can_rescale(op: Op) -> bool:
-    """These kernels widen their operands by some bits, and abort unless the step to the output's scale narrows them."""
+    """Whether the kernel can requantize: it shifts its operands left, and aborts if the output multiplier reaches 1."""
     if not op.is_a("ADD", "SUB", "SQUARED_DIFFERENCE") or "int" not in op.output.dtype:
         return True
     *inputs, output = (tensor.quant.scale for tensor in (*op.inputs, op.output) if tensor.quant)

@@ -34,6 +34,6 @@ def all_ops(graph: Graph) -> list[Op]:
 
 
 def constant_regions(compiled: Graph) -> list[bytes]:
-    """The blocks of weights and tables that the NPU reads. Several `ethos-u` operators may share one."""
+    """The blocks of weights and lookup tables that the NPU reads. Several `ethos-u` operators may share one."""
     tensors = dict.fromkeys(op.inputs[1] for op in all_ops(compiled) if is_npu_op(op))
     return list(dict.fromkeys(tensor.data.tobytes() for tensor in tensors if tensor.data is not None))

@@ -1,8 +1,8 @@
-"""Give each chain one operator that Vela turns into a table, and then write the chain's own table over it.
+"""Lookup table fusion: give Vela a stand-in operator for each chain, then overwrite its table with the chain's.
 
-TFLite has no table operator. Vela's command stream does not depend on what a table holds, and it stores tables
-uncompressed, so the patched file is the one that Vela would have written for the real table. It also stores equal
-tables once, so a stand-in's table must differ from every table that is to hold something else.
+TFLite has no lookup table operator, but Vela compiles activations such as GELU to one. The command stream does not
+depend on a table's contents, and tables are stored uncompressed, so they can be patched in the compiled file. Vela
+stores equal tables once, so a stand-in's table must differ from every table that is to hold something else.
 """
 
 import math
@@ -32,12 +32,12 @@ _FUNCTIONS: dict[OpType, Callable[[Array], Array]] = {
     "LOG": lambda x: np.log(np.maximum(x, 0)),
     "RSQRT": lambda x: 1 / np.sqrt(np.maximum(x, 0)),
 }
-"""Operators whose tables Vela computes in floating point. For the others it follows the reference kernels."""
+"""Operators whose lookup tables Vela computes in floating point. For the others it follows the reference kernels."""
 _FIXED_POINT_TABLES = op_types("HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM")
 """The legacy core also makes a table of MUL and MAXIMUM."""
 
 
-# A leaky ReLU's slope is ours to choose, which tells apart layers that have the same scales.
+# Varying a leaky ReLU's slope gives distinct markers to layers that have the same scales.
 _CANDIDATES: tuple[tuple[OpType, dict[str, float]], ...] = (
     ("GELU", {}),
     ("ELU", {}),
@@ -54,9 +54,9 @@ class StandIn:
     chain: Chain
     op: Op
     marker: bytes
-    """The table that Vela will write for `op`."""
+    """The lookup table that Vela will write for `op`, by which it is found in the file."""
     table: bytes
-    """The table that belongs there."""
+    """The chain's lookup table, which replaces the marker."""
 
 
 def choose_stand_ins(
@@ -69,8 +69,8 @@ def choose_stand_ins(
     if not tables:
         return []
     constants = {t.data.tobytes() for t in graph.tensors() if t.data is not None and t.data.nbytes == 256}
-    rivals = np.array(list(_own_tables(graph, tables, others)), np.uint8).reshape(-1, 256)
-    wanted: dict[bytes, bytes] = {}
+    vela_tables = np.array(list(_own_tables(graph, tables, others)), np.uint8).reshape(-1, 256)
+    table_by_marker: dict[bytes, bytes] = {}
     stand_ins = []
     for chain, table in tables.items():
         sources = tuple(dict.fromkeys(source for op in chain.ops for source in op.sources))
@@ -79,10 +79,10 @@ def choose_stand_ins(
             if (chain, type) in failed or (predicted := _predict(op)) is None:
                 continue
             marker = predicted.tobytes()
-            distances = np.abs((rivals - predicted.view(np.uint8)).view(np.int8).astype(int))
+            distances = np.abs((vela_tables - predicted.view(np.uint8)).view(np.int8).astype(int))
             distinct = marker not in constants and not np.any(distances.max(axis=1) <= _ROUNDING)
             # A flat table could not be told from padding.
-            if distinct and len(set(marker)) > 1 and wanted.setdefault(marker, table) == table:
+            if distinct and len(set(marker)) > 1 and table_by_marker.setdefault(marker, table) == table:
                 stand_ins.append(StandIn(chain, op, marker, table))
                 break
     return stand_ins
@@ -122,14 +122,14 @@ def write_tables(model: bytes, regions: Sequence[bytes], stand_ins: Sequence[Sta
 
 
 def _offsets(needle: bytes, haystack: bytes) -> list[int]:
-    """The first two places, which is enough to tell "once". Unlike `bytes.count`, this sees overlapping ones."""
+    """The first two occurrences, enough to test for exactly one. Unlike `bytes.count`, this sees overlapping ones."""
     first = haystack.find(needle)
     second = haystack.find(needle, first + 1) if first >= 0 else -1
     return [offset for offset in (first, second) if offset >= 0]
 
 
 def _own_tables(graph: Graph, fused: Collection[Chain], others: Sequence[Chain]) -> Iterator[Array]:
-    """The tables that Vela may make of the operators that stay."""
+    """The lookup tables that Vela may make for the operators that are not fused."""
     replaced = {op for chain in fused for op in chain.ops}
     tables = [
         _predict(op) for op in all_ops(graph) if op not in replaced and op.type in {*_FUNCTIONS, *_FIXED_POINT_TABLES}
@@ -139,7 +139,7 @@ def _own_tables(graph: Graph, fused: Collection[Chain], others: Sequence[Chain])
 
 
 def _predict(op: Op) -> Array | None:
-    """The table that Vela makes of an operator, or None if it makes none."""
+    """The lookup table that Vela makes for an operator, or None if it makes none."""
     x, y = op.inputs[0], op.output
     if x.dtype not in ("int8", "uint8") or y.dtype != x.dtype or x.quant is None or y.quant is None:
         return None

@@ -71,12 +71,12 @@ def run_vela(
 def _command(executable: str) -> list[str]:
     if not executable:
         return [sys.executable, "-m", "ethosu.vela"]
-    if not (found := shutil.which(executable)):
+    if not (path := shutil.which(executable)):
         raise VelaFailed(
             f"{_EXECUTABLE_VARIABLE} names {executable}, which is not a program that can be run.",
             "Correct the variable, or unset it to use the Vela that was installed with edgeport.",
         )
-    return [str(Path(found).absolute())]
+    return [str(Path(path).absolute())]
 
 
 @functools.cache
@@ -90,15 +90,15 @@ def _version(executable: str) -> str:
     else:
         status, log = 0, next((package.version for package in metadata.distributions(name="ethos-u-vela")), "")
         fix = f"Run: {_INSTALL}"
-    found = re.search(r"^(\d+)\.(\d+)\S*", log, re.MULTILINE)
-    if status != 0 or not found:
+    match = re.search(r"^(\d+)\.(\d+)\S*", log, re.MULTILINE)
+    if status != 0 or not match:
         problem = (
             f"{executable} {_ending(status)} when asked for its version" if executable else "Vela is not installed"
         )
         raise VelaFailed(f"{problem}.", fix, details=log.splitlines())
-    if not _OLDEST <= (int(found[1]), int(found[2])) < _TOO_NEW:
-        raise VelaFailed(f"This is Vela {found[0]}, and edgeport needs 5.2 or a later 5.x.", fix)
-    return found[0]
+    if not _OLDEST <= (int(match[1]), int(match[2])) < _TOO_NEW:
+        raise VelaFailed(f"This is Vela {match[0]}, and edgeport needs 5.2 or a later 5.x.", fix)
+    return match[0]
 
 
 def _execute(command: list[str], folder: Path, cancel: Event) -> tuple[int | None, str]:

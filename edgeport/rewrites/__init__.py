@@ -1,8 +1,7 @@
-"""Equivalent graphs. Each function returns a new graph and leaves its argument alone.
+"""Graph rewrites. Each function returns an equivalent graph and leaves its argument unchanged.
 
-All keep the names and order of inputs and outputs, operators' `sources`, and the scales and spans on float tensors,
-and pass over operators that they do not know. On a quantized graph they do only what is bit-exact,
-but for `without_bias_clashes`.
+All keep the names and order of inputs and outputs, operators' `sources`, and the scales and ranges on float tensors,
+and skip unknown operators. On a quantized graph they are bit-exact, except for `without_bias_clashes`.
 """
 
 from collections.abc import Callable
@@ -38,12 +37,12 @@ __all__ = [
 
 
 def simplify(graph: Graph) -> Graph:
-    """The smallest and most regular form, which means the same at any input size."""
+    """Give the smallest, canonical form of a graph, which stays valid if the input size changes later."""
     return run(graph, simplifications.PASSES, simplifications.REWRITES)
 
 
 def lower(graph: Graph, target: Target) -> Graph:
-    """The form that suits the target's NPU, simplified too. It holds for the present input size only."""
+    """Simplify a graph and adapt it to the target's NPU. The result is valid for the present input size only."""
     graph = simplify(graph)
     for rewrites in (lowerings.FIRST, lowerings.for_target(target)):
         graph = run(graph, simplifications.PASSES, (*simplifications.REWRITES, *rewrites))

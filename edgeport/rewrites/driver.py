@@ -15,19 +15,19 @@ from edgeport.graph import Builder, Graph, Op, Shape, Tensor
 from edgeport.graph.ops import is_static, op_types, output_shapes
 from edgeport.graph.schema import OpType
 
-RESHAPE_OR_TRANSPOSE = op_types("RESHAPE", "TRANSPOSE")
+LAYOUT_OPS = op_types("RESHAPE", "TRANSPOSE")
 _MAX_ROUNDS = 12  # Real models settle in four. The cap keeps time linear; every round's result is correct.
 
 
 class Editor(Builder):
-    """A builder that knows each tensor's writer and readers, and keeps them current at constant cost for each edit."""
+    """What a rewrite sees and builds with: a `Builder` that also tracks each tensor's writer and readers."""
 
     def __init__(self, graph: Graph, swept: bool = False) -> None:
-        """Outside the driver, `swept` lets it see every operator."""
+        """`writer` sees only operators that the sweep has passed. Outside a sweep, `swept` makes it see all."""
         super().__init__()
         self.graph_outputs = graph.outputs
         self.kept: dict[Op, bool] = dict.fromkeys(graph.ops if swept else (), True)
-        """The operators behind the sweep, in order, and whether rewrites may touch each."""
+        """The operators that the sweep has passed, in order, and whether rewrites may touch each."""
         self._ports = {*graph.inputs, *graph.outputs}
         self._writers: dict[Tensor, Op] = {}
         self._readers: defaultdict[Tensor, dict[Op, None]] = defaultdict(dict)
@@ -41,7 +41,7 @@ class Editor(Builder):
         return op if op and op.type in types and self.kept.get(op) else None
 
     def private_writer(self, tensor: Tensor, *types: OpType) -> Op | None:
-        """The same, if the tensor has one reader only, so that the writer goes when that reader does."""
+        """Like `writer`, but only if the tensor has a single reader, so that replacing the reader frees the writer."""
         return self.writer(tensor, *types) if self.is_private(tensor) else None
 
     def is_private(self, tensor: Tensor) -> bool:
@@ -51,22 +51,23 @@ class Editor(Builder):
         return len(self._readers[tensor])
 
     def is_port(self, tensor: Tensor) -> bool:
+        """Whether a tensor is an input or output of the graph."""
         return tensor in self._ports
 
     def readers(self, tensor: Tensor) -> Sequence[Op]:
-        """Those that the sweep has not reached may still name tensors that have been replaced."""
+        """The operators that read a tensor. Those ahead of the sweep may still list inputs that were replaced."""
         return list(self._readers[tensor])
 
-    def redo(self, op: Op, *inputs: Tensor, shape: Shape | None = None, **options: Any) -> Tensor:
-        """Add a copy of an operator with other leading inputs or options. Its output keeps type, scale and span."""
-        twin = replace(op, inputs=[*inputs, *op.inputs[len(inputs) :]], options=op.options | options)
-        shape = output_shapes(twin)[0] if shape is None else shape
-        twin.outputs = [replace(op.output, name=self._name(op.type.lower()), shape=shape, signature=None)]
-        self.ops.append(twin)
-        return twin.output
+    def clone(self, op: Op, *inputs: Tensor, shape: Shape | None = None, **options: Any) -> Tensor:
+        """Add a copy of an operator with other leading inputs or options. Its output keeps its type and scale."""
+        copy = replace(op, inputs=[*inputs, *op.inputs[len(inputs) :]], options=op.options | options)
+        shape = output_shapes(copy)[0] if shape is None else shape
+        copy.outputs = [replace(op.output, name=self._name(op.type.lower()), shape=shape, signature=None)]
+        self.ops.append(copy)
+        return copy.output
 
     def reshaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """`x` in a shape, at no cost if it has that shape or is a constant."""
+        """Reshape `x`. No operator is added if it has that shape already or is a constant."""
         if x.is_constant:
             return replace(x, shape=tuple(shape), data=x.value.reshape(shape), signature=None)
         return x if x.shape == tuple(shape) else inherit(self.reshape(x, shape), x)
@@ -77,7 +78,7 @@ class Editor(Builder):
             return replace(x, shape=data.shape, data=data, signature=None)
         return x if list(permutation) == sorted(permutation) else inherit(self.transpose(x, permutation), x)
 
-    # The rest is the driver's.
+    # Only the sweep calls the methods below.
 
     def refresh(self, op: Op) -> Op:
         """Point an operator's inputs at the tensors that have replaced them."""
@@ -89,7 +90,7 @@ class Editor(Builder):
         return tensor not in self._writers or self._writers[tensor] in self.kept
 
     def commit(self, op: Op, results: Sequence[Tensor]) -> bool:
-        """Put the operators built so far in the place of `op`, unless that would merge two of the graph's ports."""
+        """Replace `op` by the operators built so far, unless that would merge two graph inputs or outputs."""
         fresh = {tensor for new in self.ops for tensor in new.outputs}
         pairs = list(zip(op.outputs, results, strict=True))
         if any(
@@ -104,10 +105,10 @@ class Editor(Builder):
         for old, new in pairs:
             if new not in fresh:
                 self._alias(old, new)
-        absorbed = [gone for gone in self._unlink(op) if gone.type not in RESHAPE_OR_TRANSPOSE]
+        absorbed = [removed for removed in self._unlink(op) if removed.type not in LAYOUT_OPS]
         for new_op in self.ops:
-            if new_op.type not in RESHAPE_OR_TRANSPOSE:
-                names = (*new_op.sources, *(name for gone in absorbed for name in gone.sources))
+            if new_op.type not in LAYOUT_OPS:
+                names = (*new_op.sources, *(name for removed in absorbed for name in removed.sources))
                 new_op.sources = tuple(dict.fromkeys(names))
         return True
 
@@ -126,22 +127,22 @@ class Editor(Builder):
 
     def _unlink(self, op: Op) -> list[Op]:
         """Remove an operator and those that only it needed, and list them."""
-        gone = [op]
-        for dead in gone:
+        removed = [op]
+        for dead in removed:
             for tensor in dead.inputs:
                 self._readers[tensor].pop(dead, None)
                 writer = self._writers.get(tensor)
                 if writer in self.kept and not any(self._readers[t] or t in self._ports for t in writer.outputs):
                     del self.kept[writer]
-                    gone.append(writer)
-        return gone
+                    removed.append(writer)
+        return removed
 
 
-def inherit(heir: Tensor, tensor: Tensor) -> Tensor:
-    """Hand what quantization should know about some values to another tensor that holds them."""
-    if not heir.is_constant:
-        heir.quant, heir.logit_range = heir.quant or tensor.quant, heir.logit_range or tensor.logit_range
-    return heir
+def inherit(target: Tensor, tensor: Tensor) -> Tensor:
+    """Give `target` the scale and range of a tensor that holds the same values, unless it has its own."""
+    if not target.is_constant:
+        target.quant, target.logit_range = target.quant or tensor.quant, target.logit_range or tensor.logit_range
+    return target
 
 
 Rule = Callable[[Op, Editor], Tensor | list[Tensor] | None]
@@ -176,18 +177,18 @@ def run(graph: Graph, passes: Sequence[Pass] = (), rewrites: Sequence[Rewrite] =
     graph = graph.copy()
     graph.prune()
     by_type: defaultdict[OpType, list[Rewrite]] = defaultdict(list)
-    for each in rewrites:
-        for type in each.types:
-            by_type[type].append(each)
+    for step in rewrites:
+        for type in step.types:
+            by_type[type].append(step)
     for _ in range(_MAX_ROUNDS):
-        changes = [_run_pass(graph, each) for each in passes]
+        changes = [_run_pass(graph, step) for step in passes]
         if not _sweep(graph, by_type) and not any(changes):
             break
     return graph
 
 
 def _run_pass(graph: Graph, function: Pass) -> bool:
-    with _blaming(function.__name__, "the graph"):
+    with _report_failure(function.__name__, "the graph"):
         if changed := function(graph):
             graph.prune()
             graph.validate()
@@ -206,20 +207,20 @@ def _sweep(graph: Graph, by_type: dict[OpType, list[Rewrite]]) -> bool:
             changed = True
         else:
             edit.kept[op] = static
-    heirs = dict(zip(graph.outputs, edit.graph_outputs, strict=True))
+    new_outputs = dict(zip(graph.outputs, edit.graph_outputs, strict=True))
     for signature in graph.signatures:
-        signature.outputs = {name: heirs.get(tensor, tensor) for name, tensor in signature.outputs.items()}
+        signature.outputs = {name: new_outputs.get(tensor, tensor) for name, tensor in signature.outputs.items()}
     graph.ops, graph.outputs = list(edit.kept), edit.graph_outputs
     graph.prune()
     return changed
 
 
-def _apply(each: Rewrite, op: Op, edit: Editor) -> bool:
-    if each.float_only and op.output.dtype != "float32":
+def _apply(candidate: Rewrite, op: Op, edit: Editor) -> bool:
+    if candidate.float_only and op.output.dtype != "float32":
         return False
     edit.ops, edit.sources = [], op.sources
-    with _blaming(each.rule.__name__, op.label):
-        result = each.rule(op, edit)
+    with _report_failure(candidate.rule.__name__, op.label):
+        result = candidate.rule(op, edit)
         if result is None:
             return False
         results = result if isinstance(result, list) else [result]
@@ -227,16 +228,16 @@ def _apply(each: Rewrite, op: Op, edit: Editor) -> bool:
             if (old.shape, old.dtype) != (new.shape, new.dtype) or (not old.is_float and old.quant != new.quant):
                 raise ValueError(f"{new} cannot stand for {old}")
         built = {tensor for new_op in edit.ops for tensor in new_op.outputs}
-        known = [tensor for new_op in edit.ops for tensor in new_op.inputs if tensor not in built]
-        Graph([t for t in known if not t.is_constant and edit.is_ready(t)], [], edit.ops).validate()
+        operands = [tensor for new_op in edit.ops for tensor in new_op.inputs if tensor not in built]
+        Graph([t for t in operands if not t.is_constant and edit.is_ready(t)], [], edit.ops).validate()
     return edit.commit(op, results)
 
 
 @contextmanager
-def _blaming(culprit: str, place: str) -> Iterator[None]:
+def _report_failure(rewrite_name: str, place: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, IndexError, KeyError) as error:
         raise RewriteFailed(
-            f"The rewrite {culprit} failed on {place}: {error}.", "Report this as a fault in edgeport."
+            f"The rewrite {rewrite_name} failed on {place}: {error}.", "Report this as a fault in edgeport."
         ) from error

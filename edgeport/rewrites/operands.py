@@ -1,4 +1,4 @@
-"""Read what elementwise operators do with their constants."""
+"""Read an elementwise operator with a constant operand as a scale and shift, or as a clamp."""
 
 from math import inf
 from typing import NamedTuple
@@ -14,7 +14,7 @@ CLAMPS = op_types("MAXIMUM", "MINIMUM") | {name for name, record in OPERATORS.it
 
 
 class Affine(NamedTuple):
-    """x * scale + shift. Both are single numbers or have one for each index of the last axis."""
+    """x * scale + shift, where each of the two is a scalar or has one value for each channel."""
 
     x: Tensor
     scale: Array
@@ -22,7 +22,7 @@ class Affine(NamedTuple):
 
 
 def with_constant(op: Op) -> tuple[Tensor, Array] | None:
-    """A binary operator's variable, and its constant's real values, if the result has the variable's shape."""
+    """A binary operator's variable operand and its dequantized constant, unless the variable is broadcast."""
     x, constant = sorted(op.inputs, key=lambda tensor: tensor.is_constant)
     if x.is_constant or not constant.is_constant or x.shape != op.output.shape:
         return None
@@ -30,7 +30,7 @@ def with_constant(op: Op) -> tuple[Tensor, Array] | None:
 
 
 def per_channel(values: Array) -> Array | None:
-    """Values that vary along the last axis at most, as a vector: of length 1 if all are equal."""
+    """A constant as a vector over the last axis, of length 1 if uniform. None if it varies along another axis."""
     rows = values.reshape(-1, values.shape[-1] if values.ndim else 1)
     if (rows != rows[0]).any():
         return None
@@ -39,9 +39,10 @@ def per_channel(values: Array) -> Array | None:
 
 def affine(op: Op) -> Affine | None:
     """What an `ARITHMETIC` operator computes before its fused activation."""
-    if not (found := with_constant(op)) or (values := per_channel(found[1])) is None or not np.isfinite(values).all():
+    operands = with_constant(op)
+    if not operands or (values := per_channel(operands[1])) is None or not np.isfinite(values).all():
         return None
-    x, one, zero = found[0], np.ones(1), np.zeros(1)
+    x, one, zero = operands[0], np.ones(1), np.zeros(1)
     if op.type == "MUL":
         return Affine(x, values, zero)
     if op.type == "ADD":
@@ -55,7 +56,7 @@ def clamp(op: Op) -> tuple[Tensor, float, float] | None:
     """The tensor that one of `CLAMPS` limits, and its bounds."""
     if bounds := operator_of(op).clamp:
         return (op.inputs[0], *bounds)
-    if not (found := with_constant(op)) or found[1].min() != found[1].max():
+    if not (operands := with_constant(op)) or operands[1].min() != operands[1].max():
         return None
-    bound = float(found[1].min())
-    return (found[0], bound, inf) if op.type == "MAXIMUM" else (found[0], -inf, bound)
+    bound = float(operands[1].min())
+    return (operands[0], bound, inf) if op.type == "MAXIMUM" else (operands[0], -inf, bound)

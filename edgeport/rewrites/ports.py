@@ -1,4 +1,4 @@
-"""Put the channels of a graph's inputs or outputs last."""
+"""Change a graph's inputs or outputs from NCHW to NHWC."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from edgeport.graph import Builder, Graph, Op, Tensor, data_input
 from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import CONVOLUTIONS, ELEMENTWISE, PADS, POOLS, is_static
 from edgeport.rewrites import simplifications, views
-from edgeport.rewrites.driver import RESHAPE_OR_TRANSPOSE, inherit, run
+from edgeport.rewrites.driver import LAYOUT_OPS, inherit, run
 
 _TO_CHANNELS_FIRST = (0, 3, 1, 2)
 _TO_CHANNELS_LAST = (0, 2, 3, 1)
@@ -34,19 +34,19 @@ def channels_last(graph: Graph) -> Graph:
 
 def _is_read_as_nhwc(x: Tensor, readers: Mapping[Tensor, list[Op]]) -> bool:
     """A sensor model's [1, 3, 128, 9] looks like a picture, but reaches its first layer without a transpose."""
-    reached, seen = [x], {x}
+    reached, visited = [x], {x}
     for tensor in reached:
         for op in readers[tensor]:
             if op.type in CONVOLUTIONS | POOLS and data_input(op) is tensor:
                 return True
-            if op.type in ELEMENTWISE | PADS and op.output not in seen:
-                seen.add(op.output)
+            if op.type in ELEMENTWISE | PADS and op.output not in visited:
+                visited.add(op.output)
                 reached.append(op.output)
     return False
 
 
 def channels_last_outputs(graph: Graph) -> Graph:
-    """Make NHWC the outputs of a simplified graph that it rearranges to NCHW at the end.
+    """Make NHWC each output that a simplified graph transposes to NCHW at its end.
 
     ... -> TRANSPOSE -> y (NCHW)   =>   ... -> y (NHWC)
     """
@@ -62,7 +62,7 @@ def channels_last_outputs(graph: Graph) -> Graph:
 
 def _ends_channels_first(op: Op) -> bool:
     shape = op.output.shape
-    if op.type not in RESHAPE_OR_TRANSPOSE or len(shape) != 4 or not is_static(op):
+    if op.type not in LAYOUT_OPS or len(shape) != 4 or not is_static(op):
         return False
     if op.type == "TRANSPOSE" and views.permutation(op) == _TO_CHANNELS_FIRST:
         return True

@@ -25,7 +25,7 @@ _FLIPS = op_types("GATHER", "REVERSE_V2", "STRIDED_SLICE")
 
 
 class _Normalisation(NamedTuple):
-    """`tensor` wants (pixel[channel] - mean) / std in each of its channels."""
+    """Each channel of `tensor` must hold (pixel[channel] - mean) / std."""
 
     tensor: Tensor
     channel: Array
@@ -34,7 +34,7 @@ class _Normalisation(NamedTuple):
 
 
 def build_in_preprocessing(graph: Graph, preprocessing: Preprocessing) -> Graph:
-    """`graph` is simplified and float. Its picture input gets a `quant` that turns pixel - 128 into what it takes."""
+    """Fold preprocessing into a simplified float graph, whose image input gets the `quant` of pixel - 128."""
     graph = graph.copy()
     for index, old in enumerate(graph.inputs):
         if old.is_float and (image := image_shape(old.shape)) and not image.channels_first:
@@ -59,41 +59,41 @@ def _requested(x: Tensor, preprocessing: Preprocessing) -> _Normalisation:
     return _Normalisation(x, np.arange(channels)[:: -1 if preprocessing.bgr else 1], mean, std)
 
 
-def _with_own_steps(graph: Graph, wanted: _Normalisation) -> _Normalisation:
-    """Add what the model does itself at its input."""
+def _with_own_steps(graph: Graph, norm: _Normalisation) -> _Normalisation:
+    """Extend the normalisation by the scaling and channel swaps that the model itself applies to its input."""
     readers = graph.consumers()
-    while wanted.tensor not in graph.outputs and len(readers[wanted.tensor]) == 1:
-        (op,) = readers[wanted.tensor]
+    while norm.tensor not in graph.outputs and len(readers[norm.tensor]) == 1:
+        (op,) = readers[norm.tensor]
         if not is_static(op) or op.activation != "NONE" or op.output in graph.outputs:
             break
         if op.type in ARITHMETIC and (step := affine(op)) and step.scale.all():
-            mean = wanted.mean - step.shift * wanted.std / step.scale
-            wanted = _Normalisation(op.output, wanted.channel, mean, wanted.std / step.scale)
+            mean = norm.mean - step.shift * norm.std / step.scale
+            norm = _Normalisation(op.output, norm.channel, mean, norm.std / step.scale)
         elif (order := _channel_order(op)) is not None:
-            wanted = _Normalisation(op.output, *(values[order] for values in wanted[1:]))
+            norm = _Normalisation(op.output, *(values[order] for values in norm[1:]))
         else:
             break
-    return wanted
+    return norm
 
 
 def _channel_order(op: Op) -> list[int] | None:
     """The channels that an operator picks, if all it does is to reorder them."""
     if op.type not in _FLIPS or op.output.shape != op.inputs[0].shape or not op.inputs[1].is_constant:
         return None
-    channels, given = op.output.shape[3], op.inputs[1].value.ravel()
+    channels, indices = op.output.shape[3], op.inputs[1].value.ravel()
     if op.type == "GATHER":
-        order = (given % channels).tolist() if op.options.get("axis", 0) % 4 == 3 else []
+        order = (indices % channels).tolist() if op.options.get("axis", 0) % 4 == 3 else []
     elif op.type == "REVERSE_V2":
-        order = list(range(channels))[::-1] if (given % 4).tolist() == [3] else []
+        order = list(range(channels))[::-1] if (indices % 4).tolist() == [3] else []
     else:
         *others, last = slice_ranges(op)
         order = list(last) if all(taken.step == 1 for taken in others) else []
     return order if sorted(order) == list(range(channels)) else None
 
 
-def _rewire(graph: Graph, wanted: _Normalisation, old: Tensor) -> Tensor:
-    """Compute `wanted.tensor` from a new input, with operators that the rewrites then fold away."""
-    tensor, channel, mean, std = wanted
+def _rewire(graph: Graph, norm: _Normalisation, old: Tensor) -> Tensor:
+    """Compute `norm.tensor` from a new input, with operators that the rewrites then fold away."""
+    tensor, channel, mean, std = norm
     zero = int(np.clip(np.floor(mean.mean() + 0.5), 0, 255))
     scale = 1 / np.abs(std).mean()
     x = y = replace(old, quant=Quant.of(scale, zero - 128), logit_range=None)

@@ -17,7 +17,7 @@ _LEAST_CHANGE = {"int8": 2**-22, "uint8": 2**-22, "int16": 2**-14}
 
 
 def bias_clashes(graph: Graph) -> dict[Op, int]:
-    """The layers that repeat an earlier one's weights and scales, each with the number, from 1, of its other biases."""
+    """The layers with an earlier layer's weights and scales but other biases. Each distinct bias is numbered from 1."""
     biases: defaultdict[tuple[bytes, bytes], dict[bytes, int]] = defaultdict(dict)
     clashes = {}
     for op in graph.ops:
@@ -26,22 +26,22 @@ def bias_clashes(graph: Graph) -> dict[Op, int]:
         source, weights, result = data_input(op).quant, op.inputs[1], op.output.quant
         if source and result and weights.quant and weights.data is not None:
             scales = np.array(weights.quant.scales) * source.scale / result.scale
-            own = op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]
-            bias = b"".join(tensor.data.tobytes() for tensor in own if tensor.data is not None and tensor.data.any())
-            seen = biases[weights.data.tobytes(), scales.tobytes()]
-            if number := seen.setdefault(bias, len(seen)):
+            bias_inputs = op.inputs[3 if op.type == "TRANSPOSE_CONV" else 2 :]
+            bias = b"".join(t.data.tobytes() for t in bias_inputs if t.data is not None and t.data.any())
+            numbers = biases[weights.data.tobytes(), scales.tobytes()]
+            if number := numbers.setdefault(bias, len(numbers)):
                 clashes[op] = number
     return clashes
 
 
 def without_bias_clashes(graph: Graph) -> Graph:
-    def changed(op: Op) -> Op:
+    def with_nudged_scale(op: Op) -> Op:
         weights = op.inputs[1]
         assert weights.quant
         first, *others = weights.quant.scales
         scale = float(np.float32(first * (1 + clashes[op] * _LEAST_CHANGE[op.output.dtype])))
-        twin = replace(weights, quant=replace(weights.quant, scales=(scale, *others)))
-        return replace(op, inputs=[op.inputs[0], twin, *op.inputs[2:]])
+        nudged = replace(weights, quant=replace(weights.quant, scales=(scale, *others)))
+        return replace(op, inputs=[op.inputs[0], nudged, *op.inputs[2:]])
 
     clashes = bias_clashes(graph)
-    return replace(graph, ops=[changed(op) if op in clashes else op for op in graph.ops])
+    return replace(graph, ops=[with_nudged_scale(op) if op in clashes else op for op in graph.ops])

@@ -1,4 +1,4 @@
-"""Copies that keep two operators apart where Vela 5.2 would combine them wrongly."""
+"""Spacers: copies that keep two operators apart where Vela 5.2 would combine them wrongly."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,9 +10,9 @@ from edgeport.rewrites.windows import is_valid
 
 
 def with_spacers(op: Op, inputs: Sequence[Tensor], edit: Editor) -> Tensor | None:
-    """The operator reading copies of these inputs; None if there are none."""
+    """Add a copy of `op` that reads these inputs through spacers. None if `inputs` is empty."""
     copies = {x: _spacer(x, edit) for x in dict.fromkeys(inputs)}
-    return edit.redo(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
+    return edit.clone(op, *(copies.get(x, x) for x in op.inputs)) if copies else None
 
 
 def _spacer(x: Tensor, edit: Editor) -> Tensor:
@@ -30,8 +30,8 @@ def is_spacer(op: Op) -> bool:
 def with_table_reloads(graph: Graph) -> Graph:
     """Make Vela load its lookup tables again after every transpose and matrix product.
 
-    On the Ethos-U55-32 and U55-64, every operation without a table overwrites the tables. Vela allows for that, except
-    in these two operators. A spacer directly before them makes it forget which tables it had loaded.
+    On the Ethos-U55-32 and U55-64, every operation without a lookup table overwrites them. Vela allows for that,
+    except in these two operators. A spacer directly before them makes it forget which tables it had loaded.
     """
     return run(graph, rewrites=[_space_inputs])
 

@@ -1,7 +1,7 @@
-"""Chains of reshapes and transposes as one value, so that they can be composed, compared and built again.
+"""Views: a chain of reshapes and transposes as one value, which can be composed, compared and rebuilt.
 
-A view lists the (size, stride) loops that visit the source's elements in the result's order. A reshape leaves it as
-it is, and a view of one loop moves nothing.
+A view is a tuple of nested (size, stride) loops, outermost first, that visit the source's elements in the order of the
+result. A reshape does not change the view, and a view with a single loop moves no data.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ View = tuple[Loop, ...]
 _LONGEST_VIEW: tuple[OpType, ...] = ("RESHAPE", "TRANSPOSE", "RESHAPE")
 
 
-def whole(size: int) -> View:
+def identity(size: int) -> View:
     return ((size, 1),) if size > 1 else ()
 
 
@@ -40,27 +40,27 @@ def inverse(order: Sequence[int]) -> Shape:
     return tuple(np.argsort(order).tolist())
 
 
-def keeps_values(op: Op) -> bool:
-    """Whether an operator's input and output store numbers in the same way."""
+def keeps_quant(op: Op) -> bool:
+    """Whether an operator's input and output have the same type and, if quantized, the same scale and zero point."""
     x, y = op.inputs[0], op.output
     return x.dtype == y.dtype and (x.is_float or x.quant == y.quant)
 
 
 def by_axis(view: View, shape: Shape) -> list[list[Loop]] | None:
-    """The loops of each axis; None if an axis ends in the middle of a loop that it does not divide."""
+    """Divide a view's loops among the axes of `shape`. None if a loop cannot be split where an axis ends."""
     loops = list(view[::-1])
     axes: list[list[Loop]] = []
-    for wanted in shape:
+    for remaining in shape:
         axes.append([])
-        while wanted > 1:
+        while remaining > 1:
             size, stride = loops.pop()
-            if size > wanted and size % wanted == 0:
-                loops.append((size // wanted, stride))
-                size, stride = wanted, stride * (size // wanted)
-            if wanted % size:
+            if size > remaining and size % remaining == 0:
+                loops.append((size // remaining, stride))
+                size, stride = remaining, stride * (size // remaining)
+            if remaining % size:
                 return None
             axes[-1].append((size, stride))
-            wanted //= size
+            remaining //= size
     return axes
 
 
@@ -82,13 +82,13 @@ def follow(view: View | None, op: Op) -> View | None:
 
 
 def trace(x: Tensor, edit: Editor) -> tuple[Tensor, View]:
-    """The tensor that `x` is a view of, through at most one transpose, and that view."""
+    """Follow `x` back through reshapes and at most one transpose. Returns the source tensor and the view of it."""
     chain: list[Op] = []
     for type in _LONGEST_VIEW:
-        if (op := edit.writer(x, type)) and keeps_values(op):
+        if (op := edit.writer(x, type)) and keeps_quant(op):
             chain.append(op)
             x = op.inputs[0]
-    view: View | None = whole(x.size)
+    view: View | None = identity(x.size)
     for op in reversed(chain):
         view = follow(view, op)
     assert view is not None
@@ -96,8 +96,8 @@ def trace(x: Tensor, edit: Editor) -> tuple[Tensor, View]:
 
 
 def trace_through(op: Op, edit: Editor) -> tuple[Tensor, View | None]:
-    """The same for the output of a reshape or transpose that the sweep is at."""
-    if not keeps_values(op):
+    """Like `trace`, for the output of the reshape or transpose that is being rewritten."""
+    if not keeps_quant(op):
         return op.inputs[0], None
     x, view = trace(op.inputs[0], edit)
     return x, follow(view, op)
@@ -112,7 +112,7 @@ def positions(view: View) -> Array:
 
 
 def within_rows(view: View, width: int) -> Array | None:
-    """The order of each row, if a view only reorders the source's rows of this width, and all in the same way."""
+    """The column order, if the view applies one permutation to every row of `width` elements and does nothing else."""
     axes = by_axis(view, (prod(size for size, _ in view) // width, width))
     if axes is None or [stride for _, stride in axes[0]] not in ([], [width]):
         return None

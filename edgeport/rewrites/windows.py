@@ -1,14 +1,14 @@
-"""The padding of convolutions and pools, and the sizes in which the NPU works."""
+"""Helpers for the padding of convolutions and pools, and the NPU's size limits."""
 
 from collections.abc import Sequence
 
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import same_padding, window
 from edgeport.rewrites.driver import Editor
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 
 MAX_STRIDE = 3
-"""The largest that the NPU takes in one operation."""
+"""The largest stride that the NPU takes in one operation."""
 
 BRICK = 16
 """The number of channels that the NPU stores together."""
@@ -19,7 +19,7 @@ Margins = list[tuple[int, int]]
 
 
 def is_large_map(x: Tensor) -> bool:
-    """Whether a pass over a tensor takes longer than reading a convolution's scales for it from flash."""
+    """Whether a feature map is so large that a pass over it outweighs reading a convolution's scales from flash."""
     return len(x.shape) == 4 and x.shape[0] == 1 and x.shape[1] * x.shape[2] >= _MIN_PIXELS
 
 
@@ -45,20 +45,20 @@ def pad_margins(pad: Op) -> Margins | None:
 
 
 def unpadded(op: Op, edit: Editor) -> tuple[Tensor, Margins]:
-    """What a convolution reads, looking through a PAD, and all the zeros that are put around it."""
-    x, own = op.inputs[0], own_margins(op)
+    """A convolution's input before any PAD, and the total zero padding from that PAD and the convolution's own."""
+    x, implicit = op.inputs[0], own_margins(op)
     pad = edit.writer(x, "PAD")
-    if not pad or not keeps_values(pad) or not (margins := pad_margins(pad)):
-        return x, own
-    return pad.inputs[0], [(a + c, b + d) for (a, b), (c, d) in zip(margins, own, strict=True)]
+    if not pad or not keeps_quant(pad) or not (margins := pad_margins(pad)):
+        return x, implicit
+    return pad.inputs[0], [(a + c, b + d) for (a, b), (c, d) in zip(margins, implicit, strict=True)]
 
 
 def padded(x: Tensor, margins: Margins, edit: Editor) -> Tensor:
     return edit.pad(x, [(0, 0), *margins, (0, 0)]) if any(map(any, margins)) else x
 
 
-def framed(x: Tensor, before: Sequence[int], spans: Sequence[int], edit: Editor) -> Tensor:
-    """`x` with zeros before it, and cut or padded at the end to a height and width of `spans`."""
+def pad_or_crop(x: Tensor, before: Sequence[int], spans: Sequence[int], edit: Editor) -> Tensor:
+    """Pad `x` by `before` at the top and left, then pad or crop the far sides to a height and width of `spans`."""
     after = [span - margin - size for span, margin, size in zip(spans, before, x.shape[1:3], strict=True)]
     if min(after) < 0:
         x = edit.crop(x, [range(size + min(cut, 0)) for size, cut in zip(x.shape, (0, *after, 0), strict=True)])

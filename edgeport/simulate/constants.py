@@ -1,6 +1,6 @@
 """Check a compiled model's weights, biases, scales and lookup tables, since a wrong one need not show in any sample.
 
-The expected tables are worked out here from the int8 graph, by other code than the code that fused them.
+The expected lookup tables are computed here from the int8 graph, independently of the code that fused them.
 """
 
 import heapq
@@ -27,7 +27,7 @@ _TIE = 0.02
 
 
 class Filters:
-    """The source's filters, found by their weights. An NPU operation has a run of one layer's output channels."""
+    """The int8 model's filters, indexed by their weights. An NPU operation uses a range of one layer's channels."""
 
     def __init__(self, graph: Graph) -> None:
         self._by_channel: defaultdict[tuple[Shape, int], list[tuple[Op, Filter, int]]] = defaultdict(list)
@@ -39,7 +39,7 @@ class Filters:
                     self._by_channel[_key(channel)].append((op, layer, index))
 
     def first_wrong(self, used: Iterable[Filter]) -> tuple[Op, str] | None:
-        """Weights like no layer's are ones that Vela made or rearranged, and the samples judge those."""
+        """The first layer with wrong constants. Filters that match no layer are Vela's own; only samples test those."""
         return next(filter(None, (self._problem(each) for each in used if each.weights.any())), None)
 
     def _problem(self, used: Filter) -> tuple[Op, str] | None:
@@ -101,8 +101,8 @@ def _filters(op: Op) -> Iterator[Filter]:
     yield from (Filter(form, biases, scales) for form in forms)
 
 
-class Tables:
-    """For each 8-bit tensor, the operators whose results depend on one element of it and on nothing else."""
+class LookupTables:
+    """The expected lookup tables. `chains` gives the operators that are elementwise functions of each 8-bit tensor."""
 
     def __init__(self, graph: Graph) -> None:
         self._ops, self._readers = graph.ops, graph.consumers()
@@ -116,15 +116,15 @@ class Tables:
                 inner.update(op.output for op in self.chains[root])
 
     def first_wrong(self, tables: Sequence[Array]) -> tuple[Op, str] | None:
-        """A table is wrong if it resembles an expected one and equals none. The samples judge those like no other."""
+        """The first lookup table that resembles an expected one but equals none. Only samples test unfamiliar ones."""
         if not tables:
             return None
         expected = [(root, op, table) for root in self.chains for op, table in self._tabulate(root)]
         if not expected:
             return None
-        every = np.array([table for _, _, table in expected], np.int16)
+        all_expected = np.array([table for _, _, table in expected], np.int16)
         for table in tables:
-            errors = np.abs(every - table)
+            errors = np.abs(all_expected - table)
             if not errors.any(axis=1).all():
                 continue
             close = (expected[index] for index in np.flatnonzero(errors.max(axis=1) == 1))
@@ -138,22 +138,22 @@ class Tables:
 
     def _follow(self, root: Tensor, limit: int) -> list[Op]:
         known, chain = {root}, list[Op]()
-        waiting = sorted(self._positions[op] for op in self._readers[root])
-        while waiting and len(chain) < limit:
-            op = self._ops[heapq.heappop(waiting)]
+        pending = sorted(self._positions[op] for op in self._readers[root])
+        while pending and len(chain) < limit:
+            op = self._ops[heapq.heappop(pending)]
             if op.type not in ELEMENTWISE or op.output in known:
                 continue
             if all(tensor in known or tensor in self._scalars or _is_uniform(tensor) for tensor in op.inputs):
                 known.add(op.output)
                 chain.append(op)
                 for reader in self._readers[op.output]:
-                    heapq.heappush(waiting, self._positions[reader])
+                    heapq.heappush(pending, self._positions[reader])
         return chain
 
     def _tabulate(self, root: Tensor) -> list[tuple[Op, Array]]:
         ends = [op for op in self.chains[root] if op.output.dtype == root.dtype]
         tables: list[tuple[Op, Array]] = []
-        # An operator that LiteRT refuses for some inputs, such as RSQRT, takes only those behind it along.
+        # If LiteRT refuses some inputs, as for RSQRT, run each result alone, so that only its dependents are lost.
         for group in (ends, *([op] for op in ends)) if ends else ():
             with suppress(CannotRun):
                 results = self._runner(root, group, as_float=False)(_every_value(root))
@@ -163,7 +163,7 @@ class Tables:
         return tables
 
     def _is_vela_rounding(self, root: Tensor, op: Op, expected: Array, table: Array) -> bool:
-        """Vela makes the table of a lone curve itself, and may round an entry better than LiteRT or a tie otherwise."""
+        """Whether Vela's own table for a single activation differs only by better rounding, or in breaking ties."""
         if op.type not in _CURVES or op.inputs[0] is not root or op.output.quant is None:
             return False
         try:
@@ -178,9 +178,9 @@ class Tables:
         chain = self.chains[root]
         scalars = dict.fromkeys(self._scalars[t] for op in chain for t in op.inputs if t in self._scalars)
         ops = [*scalars, *chain]
-        twins = {tensor: _as_row(tensor, as_float) for op in ops for tensor in (*op.inputs, op.output)}
-        ops = [replace(op, inputs=[twins[t] for t in op.inputs], outputs=[twins[op.output]]) for op in ops]
-        return Runner(Graph([twins[root]], [twins[op.output] for op in ends], ops), kernels="reference")
+        rows = {tensor: _as_row(tensor, as_float) for op in ops for tensor in (*op.inputs, op.output)}
+        ops = [replace(op, inputs=[rows[t] for t in op.inputs], outputs=[rows[op.output]]) for op in ops]
+        return Runner(Graph([rows[root]], [rows[op.output] for op in ends], ops), kernels="reference")
 
 
 def _as_row(tensor: Tensor, as_float: bool) -> Tensor:

@@ -16,7 +16,7 @@ _SELECTING = (MOVING | moving("pick") | op_types("RESIZE_NEAREST_NEIGHBOR")) - o
 
 
 def allowance(op: Op) -> int:
-    """By how many steps Vela's result may differ from the reference's, for the same inputs."""
+    """By how many quantization steps the NPU's result may differ from the reference kernel's, given the same inputs."""
     output = op.output
     if output.quant is None or output.is_float:
         return 0
@@ -41,7 +41,7 @@ def work(graph: Graph) -> tuple[int, int]:
 
 
 def loadable(graph: Graph) -> Graph:
-    """Old converters give a bias its weights' axis, which TFLite Micro ignores and LiteRT refuses."""
+    """A copy that LiteRT loads. Old converters give a bias its weights' quantization axis, which LiteRT refuses."""
     graph = graph.copy()
     for tensor in graph.tensors():
         if tensor.quant and tensor.quant.axis >= len(tensor.shape):
@@ -50,7 +50,7 @@ def loadable(graph: Graph) -> Graph:
 
 
 def reference_values(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
-    """Every tensor that is not a constant, and every output, with a leading axis of samples."""
+    """The reference kernels' value of every computed tensor, input and output, with a leading axis of samples."""
     computed = (tensor for op in graph.ops for tensor in op.outputs if tensor.dtype not in ("resource", "variant"))
     tensors = list(dict.fromkeys((*graph.inputs, *computed, *graph.outputs)))
     stateful = any(op.type == "VAR_HANDLE" for op in graph.ops)

@@ -38,7 +38,7 @@ class Simulator:
             return [np.array(output[0]) for output in self._program.run(self._arena, values)]
 
     def real(self, *inputs: Array) -> list[Array]:
-        """The same with real numbers on both sides, whatever types the graph stores."""
+        """Call the model with float inputs and outputs, quantizing and dequantizing them as needed."""
         results = self(*(tensor.stored(value) for tensor, value in zip(self.inputs, inputs, strict=True)))
         return [tensor.real(value) for tensor, value in zip(self.outputs, results, strict=True)]
 
@@ -64,7 +64,7 @@ def reads_stale_table(compiled: Graph) -> bool:
 
 
 class Arena:
-    """A model's state, for several samples at once. Planned tensors share one memory, overlaps and all."""
+    """The tensor arena, for several samples at once. Tensors overlap in it just as Vela's memory plan says."""
 
     def __init__(self, graph: Graph, samples: int, probe: Probe) -> None:
         self.samples, self.probe = samples, probe
@@ -91,7 +91,7 @@ class Arena:
         self._regions = {t: whole.window(f"tensor {t.name}", offset, _bytes(t)) for t, offset in planned.items()}
 
     def regions(self, op: Op) -> list[Region]:
-        """As the runtime hands them to the driver: one for each of an NPU operator's tensors after the first."""
+        """The memory regions that the runtime gives the driver: one for each tensor after the command stream."""
         return [self._region(tensor) for tensor in (*op.inputs[1:], *op.outputs)]
 
     def read(self, tensor: Tensor) -> Array:

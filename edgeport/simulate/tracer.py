@@ -1,8 +1,8 @@
-"""Judge each layer of a simulation on its own, so that rounding cannot spread and hide a fault or pass for one.
+"""Compare a simulation with the reference layer by layer, so that rounding errors cannot accumulate and hide a fault.
 
-A compiled file does not say which layer an operation belongs to. Memory is therefore tagged with the source tensors
-that it was found to hold, and an operation's result is looked for in the reference values of the layers behind those.
-A result within the layer's rounding is replaced with the reference's; any other is left to reach the outputs.
+A compiled file does not say which layer an NPU operation belongs to. So memory is tagged with the int8 model's tensors
+that it was found to hold, and each result is searched for in the reference values of the layers that read those. A
+result within rounding is replaced by the reference's; any other is left to reach the outputs.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,25 +15,25 @@ from edgeport.graph import Array, Graph, Op, Shape, Tensor, data_input
 from edgeport.simulate.hardware.memory import UNTAGGED, FeatureMap, Probe
 from edgeport.simulate.reference import MOVING, allowance
 
-_REACH = 3
-"""How many computing layers one operation may stand for, a table's chain apart."""
+_MAX_LAYERS = 3
+"""How many computing layers one NPU operation may stand for, not counting a lookup table's chain."""
 
 _Candidates = dict[Tensor, int]
-"""Tensors, each with the steps of rounding that the way to it allows."""
+"""Tensors that a result may be, each with the rounding error, in quantization steps, allowed on the path to it."""
 _ROUNDS = 16
-_SHARE = 0.6
-"""Rounding leaves at least some values alone. A wrong offset or zero point leaves none."""
+_MAX_DIFFERING_SHARE = 0.6
+"""The share of values that rounding may change. A wrong offset or zero point changes all of them."""
 _FEW = 64
 
 
 @dataclass(frozen=True)
-class _Trail:
+class _Provenance:
     origins: tuple[Tensor, ...] = ()
-    """The source tensors that some values are, or were last seen to come from."""
-    found: bool = True
+    """The int8 model's tensors that the values match or, if not `matched`, the last ones that their inputs matched."""
+    matched: bool = True
 
-    def __or__(self, other: "_Trail") -> "_Trail":
-        return _Trail(tuple(dict.fromkeys((*self.origins, *other.origins))), self.found and other.found)
+    def __or__(self, other: "_Provenance") -> "_Provenance":
+        return _Provenance(tuple(dict.fromkeys((*self.origins, *other.origins))), self.matched and other.matched)
 
 
 class Tracer(Probe):
@@ -45,121 +45,123 @@ class Tracer(Probe):
         self._graph, self._chains = graph, chains
         self._readers, self._producers = graph.consumers(), graph.producers()
         self._reference = {tensor: _integers(values) for tensor, values in reference.items() if values.size}
-        self._seen: dict[Tensor, Array] = {}
+        self._confirmed: dict[Tensor, Array] = {}
         self._misread: set[Tensor] = set()
         """Results whose operation read something else than it should have."""
         self._roots = [t for t in self._reference if t not in self._producers or not self._variables(t)]
-        self._trails: list[_Trail] = []
-        self._trail = _Trail()
+        self._provenances: list[_Provenance] = []
+        self._provenance = _Provenance()
         self._loaded: Array | None = None
 
     def load(self, source: FeatureMap) -> Array:
-        values, trail = source.read(), _Trail()
+        values, provenance = source.read(), _Provenance()
         for tag in np.unique(np.concatenate([_distinct(tags) for tags in source.tags()])).tolist():
-            trail |= _Trail() if tag == UNTAGGED else self._trails[tag]
-        if not trail.found:
+            provenance |= _Provenance() if tag == UNTAGGED else self._provenances[tag]
+        if not provenance.matched:
             # Pieces that could not be placed one by one may be whole by now.
-            values, trail = self._recognise(values, trail, self._behind(trail.origins))
-        self._trail |= trail
+            values, provenance = self._recognise(values, provenance, self._downstream(provenance.origins))
+        self._provenance |= provenance
         self._loaded = values
         return values
 
     def computed(self, values: Array, moved: bool) -> Array:
-        loaded, before = self._loaded, self._trail
+        loaded, before = self._loaded, self._provenance
         if moved and loaded is not None and np.array_equal(values, loaded):
             return values
-        values, self._trail = self._recognise(values, before, self._behind(before.origins))
-        if before.found and before.origins and loaded is not None and not self._trail.found:
-            readers, *_, copies = self._behind(before.origins)
-            if not self._recognise(loaded, before, (dict.fromkeys(before.origins, 0), copies))[1].found:
+        values, self._provenance = self._recognise(values, before, self._downstream(before.origins))
+        if before.matched and before.origins and loaded is not None and not self._provenance.matched:
+            readers, *_, copies = self._downstream(before.origins)
+            if not self._recognise(loaded, before, (dict.fromkeys(before.origins, 0), copies))[1].matched:
                 self._misread.update(readers)
         return values
 
     def looked_up(self, values: Array, table: Array | None) -> Array:
-        origins = self._trail.origins
+        origins = self._provenance.origins
         chained = {op.output: 1 for origin in origins for op in self._chains.get(origin, ())}
-        values, self._trail = self._recognise(values, self._trail, (chained, *self._behind(origins)))
+        values, self._provenance = self._recognise(values, self._provenance, (chained, *self._downstream(origins)))
         return values
 
     def store(self, target: FeatureMap, values: Array) -> None:
         target.write(values)
         for tags in target.tags():
-            tags[...] = len(self._trails)
-        self._trails.append(self._trail)
-        self._trail, self._loaded = _Trail(), None
+            tags[...] = len(self._provenances)
+        self._provenances.append(self._provenance)
+        self._provenance, self._loaded = _Provenance(), None
 
     def first_unconfirmed(self, outputs: Iterable[Tensor], interrupted: bool) -> Op | None:
-        """The earliest layer before `outputs` whose result was not found whole, nor was anything between."""
-        suspects, waiting = set(), list(outputs)
-        while waiting:
-            if (op := self._producers.get(waiting.pop())) and op not in suspects:
+        """The earliest layer before `outputs` that is not fully matched, with no fully matched tensor in between."""
+        suspects, pending = set(), list(outputs)
+        while pending:
+            if (op := self._producers.get(pending.pop())) and op not in suspects:
                 suspects.add(op)
-                waiting += [t for t in op.inputs if t not in self._seen or not self._seen[t].all()]
+                pending += [t for t in op.inputs if t not in self._confirmed or not self._confirmed[t].all()]
         ordered = [op for op in self._graph.ops if op in suspects]
         computing = [op for op in ordered if op.type not in MOVING and self._variables(op.output)]
         # Layers that an interrupted simulation never reached are suspects too, so the last inputs that it read decide.
-        current = next(self._behind(self._trail.origins)) if interrupted else {}
+        current = next(self._downstream(self._provenance.origins)) if interrupted else {}
         first = next(iter([op for op in computing if op.output in current] or computing or ordered[::-1]), None)
         return first and (self._faulty_move(first) or self._end_of_table(first))
 
     def _faulty_move(self, reader: Op) -> Op | None:
-        """Moves are not checked as they happen, so a wrong one shows in what the next layer reads."""
+        """The data movement before `reader`, if `reader` read wrong values. Moves are checked only in this way."""
         op = self._producers.get(data_input(reader)) if reader.output in self._misread else None
         while op and op.type == "RESHAPE":
             op = self._producers.get(op.inputs[0])
         return op if op and op.type in MOVING else None
 
     def _end_of_table(self, op: Op) -> Op:
-        """The inner results of a fused chain never exist, so the chain goes by its last operator."""
+        """The last operator of the fused chain that `op` starts, since a lookup table has no inner results."""
         chain = [member for tensor in op.inputs for member in self._chains.get(tensor, ())]
-        while op.output not in self._seen and (readers := self._readers[op.output]) and readers[0] in chain:
+        while op.output not in self._confirmed and (readers := self._readers[op.output]) and readers[0] in chain:
             op = readers[0]
         return op
 
     def _variables(self, tensor: Tensor) -> list[Tensor]:
         return [operand for operand in self._producers[tensor].inputs if operand in self._reference]
 
-    def _behind(self, origins: tuple[Tensor, ...]) -> Iterator[_Candidates]:
-        """Computed tensors, nearest first; then the ones that are only moved, which a copy may have rescaled."""
+    def _downstream(self, origins: tuple[Tensor, ...]) -> Iterator[_Candidates]:
+        """Candidates after `origins`: computed tensors, nearest first, then moved ones, which may be requantized."""
         level = dict.fromkeys(origins or self._roots, 0)
         if not origins:
             yield level
         visited, moved = set[Op](), _Candidates()
-        for _ in range(_REACH):
-            waiting, level = list(level.items()), {}
-            for tensor, steps in waiting:
+        for _ in range(_MAX_LAYERS):
+            pending, level = list(level.items()), {}
+            for tensor, steps in pending:
                 for op in self._readers[tensor]:
                     if op not in visited and op.outputs:
                         visited.add(op)
                         results = dict.fromkeys(op.outputs, steps + allowance(op))
                         (moved if op.type in MOVING else level).update(results)
-                        waiting += results.items() if op.type in MOVING else ()
+                        pending += results.items() if op.type in MOVING else ()
             yield level
         yield moved
 
-    def _recognise(self, values: Array, trail: _Trail, levels: Iterable[_Candidates]) -> tuple[Array, _Trail]:
+    def _recognise(
+        self, values: Array, origin: _Provenance, levels: Iterable[_Candidates]
+    ) -> tuple[Array, _Provenance]:
         places: dict[Tensor, Place] = {}
         for level in levels:
             for tensor, steps in level.items():
-                known = self._reference.get(tensor)
-                if known is None or known.itemsize != values.itemsize or len(known) != len(values):
+                expected = self._reference.get(tensor)
+                if expected is None or expected.itemsize != values.itemsize or len(expected) != len(values):
                     continue
-                if place := locate(values.view(known.dtype), known, steps):
+                if place := locate(values.view(expected.dtype), expected, steps):
                     places[tensor] = place
             if any(not place.wrong for place in places.values()):
                 break
         if not places:
-            return values, _Trail(trail.origins, found=False)
+            return values, _Provenance(origin.origins, matched=False)
         best = min(places, key=lambda tensor: places[tensor].wrong)
         for tensor, place in places.items():
             if place.wrong == places[best].wrong:
-                if tensor not in self._seen:
-                    self._seen[tensor] = np.zeros((1, self._reference[tensor][0].size), bool)
-                place.of(self._seen[tensor])[...] = True
+                if tensor not in self._confirmed:
+                    self._confirmed[tensor] = np.zeros((1, self._reference[tensor][0].size), bool)
+                place.of(self._confirmed[tensor])[...] = True
         if places[best].wrong:
             self.rounded.add(self._producers[best])
             values = places[best].of(self._reference[best]).reshape(values.shape).view(values.dtype)
-        return values, _Trail(tuple(places))
+        return values, _Provenance(tuple(places))
 
 
 def _integers(values: Array) -> Array:
@@ -175,6 +177,8 @@ def _distinct(tags: Array) -> Array:
 
 @dataclass(frozen=True)
 class Place:
+    """The part of a tensor that an NPU operation computed, such as a stripe of rows or a slice of channels."""
+
     view: Shape
     """The shape, after the axis of samples, that the tensor has for `index`."""
     index: tuple[slice, ...]
@@ -194,11 +198,11 @@ def locate(block: Array, values: Array, tolerance: int) -> Place | None:
             return place
         if place and (best is None or place.wrong < best.wrong):
             best = place
-    return best if best and (block.size < _FEW or best.wrong <= _SHARE * block.size) else None
+    return best if best and (block.size < _FEW or best.wrong <= _MAX_DIFFERING_SHARE * block.size) else None
 
 
 def _layouts(block: Shape, tensor: Shape) -> Iterator[tuple[Shape, Shape, Shape]]:
-    """Ways to see both as three axes, and the steps that the block takes along the tensor's."""
+    """The ways to view a tensor and a block as three axes, each with the block's strides within the tensor."""
     height, width, depth = block
     columns, channels = (1, 1, *tensor)[-2:]
     size = prod(tensor)
@@ -215,7 +219,7 @@ def _layouts(block: Shape, tensor: Shape) -> Iterator[tuple[Shape, Shape, Shape]
 
 
 def _search(block: Array, values: Array, steps: Shape, tolerance: int) -> Place | None:
-    """Score every offset on a few elements. The best offset's worst element joins them, until an offset stays best."""
+    """Find the block's offset: score all offsets on a few elements, add the best one's worst element, and repeat."""
     spans = [(count - 1) * step + 1 for count, step in zip(block.shape[1:], steps, strict=True)]
     grid = [size - span + 1 for size, span in zip(values.shape[1:], spans, strict=True)]
     if min(grid) < 1:

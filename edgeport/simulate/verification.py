@@ -9,7 +9,7 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Op, Tensor
-from edgeport.simulate.constants import Filters, Tables
+from edgeport.simulate.constants import Filters, LookupTables
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
 from edgeport.simulate.hardware.memory import Filter, Probe
 from edgeport.simulate.reference import loadable, reference_values, work
@@ -48,7 +48,7 @@ class Verification:
 
 
 class _Constants(Probe):
-    """Collects the filters and tables that operations really use."""
+    """Collects the filters and lookup tables that operations really use."""
 
     def __init__(self) -> None:
         self.filters: dict[tuple[int, bytes, bytes], Filter] = {}
@@ -99,7 +99,7 @@ class _Comparison:
     def __init__(self, source: Graph, program: Program, inputs: Sequence[Array], cost: int) -> None:
         self._source, self._program, self._inputs, self._cost = source, program, inputs, cost
         self._samples = len(inputs[0])
-        self._tables = Tables(source)
+        self._tables = LookupTables(source)
 
     def verdict(self) -> Verification:
         constants = _Constants()

@@ -32,9 +32,9 @@ INTO_WEIGHTS = (
     space_to_depth.fold_space_to_depth,
     channel_scaling.fold_into_layer_below,
 )
-"""What a layer's weights can do costs nothing."""
+"""These fold work into a layer's weights, where it is free."""
 FIRST = (*INTO_WEIGHTS, residuals.fold_residual, squares.normalise_in_two_steps, squares.magnitude_by_projections)
-"""These look for patterns that the others would take apart."""
+"""These run first, because the other lowerings would break up the patterns that they match."""
 
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:

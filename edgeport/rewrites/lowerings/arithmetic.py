@@ -1,8 +1,8 @@
-"""Spell arithmetic with the operators that have int8 kernels and run on the NPU.
+"""Express arithmetic with the operators that have int8 kernels and run on the NPU.
 
 x / constant       =>   x * (1 / constant)
 x / SQRT(y)        =>   x * RSQRT(y)
-x / y              =>   x * (1 / y), of which `npu` makes a table
+x / y              =>   x * (1 / y), where 1 / y becomes a lookup table
 ADD_N              =>   ADD, ADD, ...
 SQUARE, POW 2      =>   x * x
 NEG                =>   x * -1
@@ -30,7 +30,7 @@ def division_as_multiplication(op: Op, edit: Editor) -> Tensor | None:
             return None
         reciprocal = edit.constant(1 / y.value)
     elif (x.is_constant and x.size == 1) or _origins(x, edit) == _origins(y, edit):
-        return None  # A function of one tensor becomes a single table as it is.
+        return None  # A function of one tensor becomes a single lookup table anyway.
     elif root := edit.writer(y, "SQRT"):
         reciprocal = edit.op("RSQRT", root.inputs[0])
     else:

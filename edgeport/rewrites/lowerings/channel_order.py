@@ -1,4 +1,4 @@
-"""Recognise channel shuffles, however they are spelled, and let a convolution's weights do them.
+"""Recognise channel shuffles in any form, and fold them into the weights of a neighbouring convolution.
 
 RESHAPE -> TRANSPOSE -> RESHAPE -> slice, ...   =>   GATHER of channels
 GATHER of channels -> CONV_2D                   =>   CONV_2D with its input channels rearranged
@@ -12,7 +12,7 @@ from edgeport.graph.ops import SLICES, op_types
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites import views
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer, with_channels
+from edgeport.rewrites.weights import clone_layer, is_grouped, parameters, with_channels, with_data
 from edgeport.rewrites.windows import rewired, unpadded
 
 _MOVES = SLICES | op_types("GATHER", "RESHAPE", "REVERSE_V2", "TRANSPOSE")
@@ -25,7 +25,7 @@ def recognise_channel_order(op: Op, edit: Editor) -> Tensor | None:
     while len(y.shape) == 4 and len(chain) <= _MAX_CHAIN and _is_move(chain[-1]):
         x = chain[-1].inputs[0]
         is_plain = len(chain) == 1 and (op.type == "GATHER" or (op.type in SLICES and slice_ranges(op)[-1].step == 1))
-        if x.shape[:-1] == y.shape[:-1] and not is_plain and (channels := _channels(chain[::-1])) is not None:
+        if x.shape[:-1] == y.shape[:-1] and not is_plain and (channels := _picked_channels(chain[::-1])) is not None:
             return gather_channels(x, channels, edit)
         if not (above := edit.writer(x, *_MOVES)):
             break
@@ -40,11 +40,11 @@ def gather_channels(x: Tensor, channels: Array, edit: Editor) -> Tensor:
 
 
 def _is_move(op: Op) -> bool:
-    return views.keeps_values(op) and all(x.is_constant for x in op.inputs[1:]) and not op.options.get("batch_dims")
+    return views.keeps_quant(op) and all(x.is_constant for x in op.inputs[1:]) and not op.options.get("batch_dims")
 
 
-def _channels(chain: list[Op]) -> Array | None:
-    """Run the chain on positions. None unless it takes the same channels from each pixel."""
+def _picked_channels(chain: list[Op]) -> Array | None:
+    """The channels that a chain picks, found by running it on element indices. None if they differ between pixels."""
     x = chain[0].inputs[0]
     positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
     for op in chain:
@@ -65,16 +65,16 @@ def _channels(chain: list[Op]) -> Array | None:
 def fold_order_into_layer_below(op: Op, edit: Editor) -> Tensor | None:
     x, _ = unpadded(op, edit)
     gather = edit.writer(x, "GATHER")
-    if not gather or (channels := _gathered(gather)) is None or is_grouped(op) or not (own := parameters(op)):
+    if not gather or (channels := _gathered(gather)) is None or is_grouped(op) or not (params := parameters(op)):
         return None
-    source, weights = gather.inputs[0], own[0].value
+    source, weights = gather.inputs[0], params.weights.value
     depth, per_channel = source.shape[3], weights.size // len(channels)
     # Channels that are not gathered get zero weights, which pays only if it is less work than gathering.
     if len(set(channels)) < len(channels) or depth * per_channel > len(channels) * (depth + per_channel):
         return None
     spread = np.zeros((*weights.shape[:3], depth), weights.dtype)
     spread[..., channels] = weights
-    return relayer(op, edit, rewired(op, x, source, edit), holding(own[0], spread), own[1])
+    return clone_layer(op, edit, rewired(op, x, source, edit), with_data(params.weights, spread), params.bias)
 
 
 @rewrite("GATHER")

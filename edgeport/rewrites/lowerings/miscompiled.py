@@ -8,8 +8,8 @@ TRANSPOSE -> SiLU -> CONCATENATION or PAD      =>   TRANSPOSE -> SiLU -> copy ->
 REDUCE_MAX -> CONCATENATION or PAD             =>   REDUCE_MAX -> copy -> CONCATENATION or PAD
 
 Vela moves a slice into its reader, where the step is mishandled by a padded convolution and by some elementwise
-operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows. A table
-that it has fused with a transpose goes wrong when the result is padded. It reshapes a reduction's input and
+operators. Its MIRROR_PAD leaves the last axis unfilled, and gets the width wrong if a reshape follows. A lookup
+table that it has fused with a transpose goes wrong when the result is padded. It reshapes a reduction's input and
 output, and forgets then that either may be part of a larger tensor (`DecomposeReduce` in `scheduler_decompose.cpp`).
 """
 
@@ -22,7 +22,7 @@ from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.lowerings.selection import is_movable, select
 from edgeport.rewrites.simplifications.slices import plain_ranges
 from edgeport.rewrites.spacers import with_spacers
-from edgeport.rewrites.views import keeps_values, permutation
+from edgeport.rewrites.views import keeps_quant, permutation
 from edgeport.rewrites.windows import pad_margins
 
 _SYMMETRIC = 1
@@ -46,9 +46,9 @@ def step_as_pool(op: Op, edit: Editor) -> Tensor | None:
 @rewrite(*(UNARY - CONVERSIONS - op_types("CAST")))
 def activate_before_transpose(op: Op, edit: Editor) -> Tensor | None:
     transpose = edit.private_writer(op.inputs[0], "TRANSPOSE")
-    if not transpose or not keeps_values(transpose):
+    if not transpose or not keeps_quant(transpose):
         return None
-    return edit.transposed(edit.redo(op, transpose.inputs[0]), permutation(transpose))
+    return edit.transposed(edit.clone(op, transpose.inputs[0]), permutation(transpose))
 
 
 @rewrite("MIRROR_PAD")
@@ -89,13 +89,13 @@ def copy_transposed_table_before_joining(op: Op, edit: Editor) -> Tensor | None:
 
 def _is_table_of_transpose(y: Tensor, edit: Editor) -> bool:
     """Whether `y` is an elementwise function of one transposed tensor, which becomes a lookup table."""
-    origins, seen, waiting = set(), set(), [y]
-    for x in waiting:
-        if x in seen or (x.is_constant and x.size == 1):
+    origins, visited, pending = set(), set(), [y]
+    for x in pending:
+        if x in visited or (x.is_constant and x.size == 1):
             continue
-        seen.add(x)
+        visited.add(x)
         if writer := edit.writer(x, *ELEMENTWISE):
-            waiting += writer.inputs
+            pending += writer.inputs
         else:
             origins.add(x)
         if len(origins) > 1:

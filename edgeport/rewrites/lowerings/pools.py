@@ -14,7 +14,7 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.simplifications.same_padding import is_rectified, neutral_padding
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 from edgeport.rewrites.windows import MAX_STRIDE, is_valid, own_margins, pad_margins
 
 _MAX_SAME_KERNEL = 8
@@ -26,7 +26,7 @@ def pad_pool_with_zeros(op: Op, edit: Editor) -> Tensor | None:
     pad = neutral_padding(op, edit)
     if not pad or pad.type != "PADV2" or not is_rectified(pad.inputs[0], edit):
         return None
-    return edit.redo(op, edit.op("PAD", *pad.inputs[:2]))
+    return edit.clone(op, edit.op("PAD", *pad.inputs[:2]))
 
 
 @rewrite("MAX_POOL_2D")
@@ -38,7 +38,7 @@ def max_pool_in_pieces(op: Op, edit: Editor) -> Tensor | None:
         x, margins = op.inputs[0], own_margins(op)
     else:
         return None
-    if not margins or not keeps_values(op):
+    if not margins or not keeps_quant(op):
         return None
     for axis, size, stride, (before, _) in zip((1, 2), kernel, strides, margins, strict=True):
         starts = range(-before, op.output.shape[axis] * stride - before, stride)
@@ -50,7 +50,7 @@ def max_pool_in_pieces(op: Op, edit: Editor) -> Tensor | None:
 
 
 def _runs(windows: list[range], kernel: int) -> list[list[range]]:
-    """Whole windows go together; one that the border cuts goes only with its equals."""
+    """Group the windows that one pool can compute: all full-size ones, or identical ones that the border cuts."""
     return [list(run) for _, run in groupby(windows, key=lambda taken: len(taken) == kernel or taken)]
 
 
@@ -68,21 +68,21 @@ def average_pool_without_same(op: Op, edit: Editor) -> Tensor | None:
     if is_valid(op) or (max(kernel) <= _MAX_SAME_KERNEL and max(strides) <= MAX_STRIDE):
         return None
     if not any(map(any, margins)):
-        return edit.redo(op, padding="VALID")
+        return edit.clone(op, padding="VALID")
     if not x.is_float:
         return None
-    shares = []
+    coverage = []
     for axis, size, stride, (before, _) in zip((1, 2), kernel, strides, margins, strict=True):
         starts = np.arange(op.output.shape[axis]) * stride - before
-        shares.append((np.minimum(starts + size, x.shape[axis]) - np.maximum(starts, 0)) / size)
+        coverage.append((np.minimum(starts + size, x.shape[axis]) - np.maximum(starts, 0)) / size)
     weights = np.full((1, *kernel, x.shape[3]), 1 / np.prod(kernel))
     y = edit.conv(x, weights, stride=strides, depthwise=True)
-    return edit.op("MUL", y, 1 / np.outer(*shares)[None, :, :, None], fused_activation_function=op.activation)
+    return edit.op("MUL", y, 1 / np.outer(*coverage)[None, :, :, None], fused_activation_function=op.activation)
 
 
 @rewrite("MAX_POOL_2D")
 def separate_max_pool(op: Op, edit: Editor) -> Tensor | None:
     kernel, strides, _ = window(op)
-    if min(kernel) < _MIN_KERNEL or strides != (1, 1) or op.output.shape[1:3] == (1, 1) or not keeps_values(op):
+    if min(kernel) < _MIN_KERNEL or strides != (1, 1) or op.output.shape[1:3] == (1, 1) or not keeps_quant(op):
         return None
-    return edit.redo(op, edit.redo(op, filter_width=1), filter_height=1)
+    return edit.clone(op, edit.clone(op, filter_width=1), filter_height=1)

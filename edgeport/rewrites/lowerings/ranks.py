@@ -18,7 +18,7 @@ from edgeport.graph.ops import ELEMENTWISE, PADS, REDUCTIONS, SLICES
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites import views
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.lowerings.space_to_depth import recut
+from edgeport.rewrites.lowerings.space_to_depth import split_and_join
 from edgeport.rewrites.simplifications import axis_order
 
 MAX_RANK = 4
@@ -29,10 +29,10 @@ _SWAP = (0, 2, 1, 3)
 
 @rewrite(*ELEMENTWISE, *REDUCTIONS, *PADS, *SLICES, "BATCH_MATMUL", "CONCATENATION", "SOFTMAX")
 def merge_axes(op: Op, edit: Editor) -> Tensor | None:
-    is_free = op.is_a("BATCH_MATMUL", "SOFTMAX")
-    inputs = op.inputs if is_free else axis_order.data_inputs(op)
+    uses_last_axes = op.is_a("BATCH_MATMUL", "SOFTMAX")
+    inputs = op.inputs if uses_last_axes else axis_order.data_inputs(op)
     rank = max(len(x.shape) for x in inputs)
-    if rank <= MAX_RANK or not (is_free or axis_order.takes_any_order(op)):
+    if rank <= MAX_RANK or not (uses_last_axes or axis_order.takes_any_order(op)):
         return None
     shapes = [(1,) * (rank - len(x.shape)) + x.shape for x in inputs]
     special = _special_axes(op, rank)
@@ -43,12 +43,12 @@ def merge_axes(op: Op, edit: Editor) -> Tensor | None:
     used = [axis for axis in range(rank) if axis in special or max(shape[axis] for shape in shapes) > 1]
     groups = [list(group) for _, group in groupby(used, role)]
     if len(groups) < MAX_RANK:
-        groups.insert(0, [])  # A batch of 1, which the NPU likes.
+        groups.insert(0, [])  # The NPU needs a batch of 1 for many operators.
     if len(groups) > MAX_RANK:
         return None
     merged = [edit.reshaped(x, _merged(shape, groups)) for x, shape in zip(inputs, shapes, strict=True)]
-    place = {axis: index for index, group in enumerate(groups) for axis in group if axis in special}
-    return edit.reshaped(_at_lower_rank(op, merged, place, edit), op.output.shape)
+    new_axis = {axis: index for index, group in enumerate(groups) for axis in group if axis in special}
+    return edit.reshaped(_at_lower_rank(op, merged, new_axis, edit), op.output.shape)
 
 
 def _merged(shape: Shape, groups: list[list[int]]) -> Shape:
@@ -56,7 +56,7 @@ def _merged(shape: Shape, groups: list[list[int]]) -> Shape:
 
 
 def _special_axes(op: Op, rank: int) -> set[int]:
-    """The axes that an operator does more with than to run along them."""
+    """The axes that an operator slices, pads, reduces or otherwise works along. These cannot be merged."""
     if op.type in SLICES:
         return {axis for axis, size in enumerate(op.inputs[0].shape) if op.output.shape[axis] != size}
     if op.type in PADS:
@@ -67,18 +67,19 @@ def _special_axes(op: Op, rank: int) -> set[int]:
     return {axis % rank for axis in axes.get(op.type, ())}
 
 
-def _at_lower_rank(op: Op, inputs: list[Tensor], place: dict[int, int], edit: Editor) -> Tensor:
-    """`place` says where each special axis is now."""
-    x, old = inputs[0], {new: axis for axis, new in place.items()}
+def _at_lower_rank(op: Op, inputs: list[Tensor], new_axis: dict[int, int], edit: Editor) -> Tensor:
+    """Add the operator for inputs with merged axes. `new_axis` maps each special axis to its new position."""
+    x, old_axis = inputs[0], {new: axis for axis, new in new_axis.items()}
     if op.type in SLICES:
-        ranges = [slice_ranges(op)[old[axis]] if axis in old else range(size) for axis, size in enumerate(x.shape)]
+        taken = slice_ranges(op)
+        ranges = [taken[old_axis[axis]] if axis in old_axis else range(size) for axis, size in enumerate(x.shape)]
         return edit.crop(x, ranges, quant=op.output.quant)
     if op.type in PADS:
-        amounts = [op.inputs[1].value[old[axis]] if axis in old else (0, 0) for axis in range(len(x.shape))]
-        return edit.redo(op, x, edit.indices(amounts))
+        amounts = [op.inputs[1].value[old_axis[axis]] if axis in old_axis else (0, 0) for axis in range(len(x.shape))]
+        return edit.clone(op, x, edit.indices(amounts))
     if op.type in REDUCTIONS:
-        return edit.redo(op, x, edit.indices(list(old)), keep_dims=True)
-    return edit.redo(op, *inputs, axis=next(iter(old))) if op.type == "CONCATENATION" else edit.redo(op, *inputs)
+        return edit.clone(op, x, edit.indices(list(old_axis)), keep_dims=True)
+    return edit.clone(op, *inputs, axis=next(iter(old_axis))) if op.type == "CONCATENATION" else edit.clone(op, *inputs)
 
 
 @rewrite("CONCATENATION")
@@ -96,8 +97,8 @@ def concatenate_in_steps(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite("TRANSPOSE")
 def lower_transpose(op: Op, edit: Editor) -> Tensor | None:
-    x, view = op.inputs[0], views.follow(views.whole(op.output.size), op)
-    if not view or not views.keeps_values(op):
+    x, view = op.inputs[0], views.follow(views.identity(op.output.size), op)
+    if not view or not views.keeps_quant(op):
         return None
     sizes, order = views.minimal_transpose(view)
     y = None
@@ -128,8 +129,8 @@ def _as_slices(x: Tensor, sizes: Shape, edit: Editor) -> Tensor | None:
     if min(first, second) > MAX_JOINED:
         return None
     if second <= first:
-        return recut(edit.reshaped(x, (1, outer, first, second * inner)), second, 3, 2, edit)
-    return recut(edit.reshaped(x, (1, outer, first * second, inner)), first, 2, 3, edit)
+        return split_and_join(edit.reshaped(x, (1, outer, first, second * inner)), second, 3, 2, edit)
+    return split_and_join(edit.reshaped(x, (1, outer, first * second, inner)), first, 2, 3, edit)
 
 
 def _with_long_axis_split(x: Tensor, sizes: Shape, edit: Editor) -> Tensor | None:

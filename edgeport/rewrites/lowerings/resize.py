@@ -1,4 +1,4 @@
-"""Resize by the ratios that Vela refuses.
+"""Replace resizes whose scale factor Vela refuses.
 
 nearest, by whole factors   =>   CONCATENATION of copies -> RESHAPE, for each axis
 nearest, by other ratios    =>   a selection of rows and one of columns
@@ -13,7 +13,7 @@ from edgeport.graph import Array, Op, Tensor
 from edgeport.graph.ops import RESIZES
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.lowerings.selection import SELECTABLE, mix, select_all
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 
 _MAX_U85_FACTOR = 1024
 
@@ -47,7 +47,7 @@ def _ratio(op: Op, axis: int) -> Fraction:
 
 def _rebuilt(op: Op, edit: Editor) -> Tensor | None:
     x, shape = op.inputs[0], op.output.shape
-    if not keeps_values(op) or x.dtype not in SELECTABLE:
+    if not keeps_quant(op) or x.dtype not in SELECTABLE:
         return None
     if op.type == "RESIZE_BILINEAR":
         if not x.is_float:
@@ -65,7 +65,7 @@ def _rebuilt(op: Op, edit: Editor) -> Tensor | None:
 
 
 def _coordinates(op: Op, axis: int) -> Array:
-    """Where TFLite puts each output pixel, in float32 as its kernels do: that decides ties."""
+    """Each output pixel's position in the input. It is computed in float32, as in TFLite, because that decides ties."""
     old, new = op.inputs[0].shape[axis], op.output.shape[axis]
     corners = bool(op.options.get("align_corners")) and new > 1
     centres = np.arange(new, dtype=np.float32) + np.float32(0.5 * bool(op.options.get("half_pixel_centers")))

@@ -1,9 +1,9 @@
-"""Take constant positions from an axis without GATHER, which only the Ethos-U85 has, and only in part.
+"""Select constant positions along an axis without GATHER, which only the Ethos-U85 has, and only in part.
 
 a few runs or repeats  =>  slices -> CONCATENATION
 anything else          =>  a 1x1 convolution with a single 1 for each output
 
-The same serves REVERSE_V2, TILE, BROADCAST_TO, and slices that go backwards or skip channels.
+REVERSE_V2, TILE, BROADCAST_TO, and slices that go backwards or skip channels are lowered in the same way.
 """
 
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from edgeport.graph import Array, Op, Quant, Tensor
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.lowerings.ranks import MAX_JOINED
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 from edgeport.rewrites.weights import zero_bias
 
 _MAX_MATRIX = 2**20
-_MIN_CHANNELS = 8  # The NPU copies no fewer at a time.
+_MIN_CHANNELS = 8  # The NPU copies at least this many channels at a time.
 SELECTABLE = ("float32", "int8", "int16")
 
 
@@ -62,7 +62,7 @@ def slice_as_selection(op: Op, edit: Editor) -> Tensor | None:
 
 def is_movable(op: Op) -> bool:
     x = op.inputs[0]
-    return keeps_values(op) and not x.is_constant and x.dtype in SELECTABLE and (x.is_float or x.quant is not None)
+    return keeps_quant(op) and not x.is_constant and x.dtype in SELECTABLE and (x.is_float or x.quant is not None)
 
 
 def _is_native(taken: range, axis: int, rank: int) -> bool:
@@ -71,7 +71,7 @@ def _is_native(taken: range, axis: int, rank: int) -> bool:
 
 
 def select_all(x: Tensor, positions: Sequence[Array], edit: Editor) -> Tensor | None:
-    """Positions for every axis."""
+    """Apply `select` along every axis."""
     y: Tensor | None = x
     for axis in reversed(range(len(positions))):
         y = y and select(y, axis, positions[axis], edit)
@@ -79,7 +79,7 @@ def select_all(x: Tensor, positions: Sequence[Array], edit: Editor) -> Tensor | 
 
 
 def select(x: Tensor, axis: int, positions: Array, edit: Editor) -> Tensor | None:
-    """None if that would take an unreasonable matrix."""
+    """Take these positions along an axis. None if that needs too large a weight matrix."""
     length, steps = x.shape[axis], np.diff(positions)
     if np.array_equal(positions, np.arange(length)):
         return x
@@ -98,7 +98,7 @@ def select(x: Tensor, axis: int, positions: Array, edit: Editor) -> Tensor | Non
 
 
 def mix(x: Tensor, axis: int, matrix: Array, edit: Editor) -> Tensor:
-    """`matrix` is [new length, old length]. For an integer tensor it must hold whole numbers."""
+    """Apply a [new length, old length] matrix along an axis as a 1x1 convolution. Quantized `x` needs integers."""
     outer, inner = prod(x.shape[:axis]), prod(x.shape[axis + 1 :])
     is_whole = np.array_equal(matrix, np.round(matrix))
     data = matrix[:, None, None].astype(np.float32 if x.is_float else np.int8)

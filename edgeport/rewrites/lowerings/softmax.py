@@ -1,4 +1,4 @@
-"""Softmaxes over many rows, for which Vela needs 16 bytes for each value, and which it refuses from 65,536 rows on.
+"""Replace softmaxes over many rows: Vela needs 16 bytes for each value, and refuses 65,536 rows or more.
 
 SOFTMAX of two classes   =>   CONV_2D for (a - b, b - a) -> LOGISTIC
 SOFTMAX of many rows     =>   slices of rows -> a SOFTMAX for each -> CONCATENATION
@@ -29,5 +29,5 @@ def softmax_in_pieces(op: Op, edit: Editor) -> Tensor | None:
     if rows <= _MAX_ROWS:
         return None
     flat, length = edit.reshaped(x, (1, rows, x.shape[-1])), -(-rows // -(-rows // _MAX_ROWS))
-    parts = [edit.redo(op, edit.slice(flat, 1, start, min(start + length, rows))) for start in range(0, rows, length)]
+    parts = [edit.clone(op, edit.slice(flat, 1, start, min(start + length, rows))) for start in range(0, rows, length)]
     return edit.reshaped(edit.concat(parts, 1), x.shape)

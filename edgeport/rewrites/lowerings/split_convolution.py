@@ -2,7 +2,7 @@
 
 CONV_2D -> SiLU -> slice a, slice b   =>   CONV_2D -> SiLU -> a,  CONV_2D -> SiLU -> b
 
-This is C2f's split. Vela copies a slice that feeds a concatenation, but lets a convolution write into it.
+This is the split in YOLOv8's C2f. Vela copies a slice that feeds a concatenation, but lets a convolution write into it.
 """
 
 from itertools import pairwise
@@ -30,12 +30,12 @@ def split_convolution(op: Op, edit: Editor) -> Tensor | None:
     if len(parts) > 1 and any(len(part) % _BLOCK for part in parts):
         return None
     joined = any(_is_joined(reader.output, edit) for reader in readers)
-    # Once one part has its own convolution, the rest no longer cover all channels, and follow.
+    # Once one slice has its own convolution, the others no longer cover all channels, so they are split off too.
     return with_channels(x, slice_ranges(op)[-1], edit) if joined or sum(map(len, parts)) < x.shape[-1] else None
 
 
 def _is_joined(x: Tensor, edit: Editor) -> bool:
-    """Whether a concatenation reads a tensor, directly or once it is rescaled."""
+    """Whether a concatenation reads a tensor, directly or after requantization."""
     readers = edit.readers(x)
     rescaled = [after for op in readers if op.type == "QUANTIZE" for after in edit.readers(op.output)]
     return any(op.type == "CONCATENATION" for op in (*readers, *rescaled))

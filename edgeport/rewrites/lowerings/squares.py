@@ -1,4 +1,4 @@
-"""Keep squares out of int8, where a value under a sixteenth of the largest squares to nothing.
+"""Avoid squaring in int8, where the square of any value under a sixteenth of the range rounds to zero.
 
 d * RSQRT(MEAN(d * d) + e)   =>   s * RSQRT(MEAN(s * s) + e * k * k), with s = d * k, k = RSQRT(MEAN(|d|) + sqrt(e))
 SQRT(x * x + y * y)          =>   the greatest projection of (|x|, |y|) on a few directions
@@ -27,10 +27,10 @@ def normalise_in_two_steps(op: Op, edit: Editor) -> Tensor | None:
             continue
         # Scales that the model was trained with stay as they are.
         if _squared(mean.inputs[0], edit) is d and epsilon.min() > 0 and not inverse.quant:
-            k = edit.op("RSQRT", edit.op("ADD", edit.redo(mean, edit.op("ABS", d)), np.sqrt(epsilon)))
+            k = edit.op("RSQRT", edit.op("ADD", edit.clone(mean, edit.op("ABS", d)), np.sqrt(epsilon)))
             s = edit.op("MUL", d, k)
             floor = edit.op("MUL", edit.op("MUL", k, epsilon), k)
-            return edit.redo(op, s, edit.op("RSQRT", edit.op("ADD", edit.redo(mean, edit.op("MUL", s, s)), floor)))
+            return edit.clone(op, s, edit.op("RSQRT", edit.op("ADD", edit.clone(mean, edit.op("MUL", s, s)), floor)))
     return None
 
 

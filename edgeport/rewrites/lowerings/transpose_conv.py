@@ -10,21 +10,22 @@ from edgeport.graph.ops import SLICES
 from edgeport.graph.shapes import same_padding, window
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.lowerings.space_to_depth import depth_to_space
-from edgeport.rewrites.weights import holding, parameters, take
-from edgeport.rewrites.windows import framed, is_valid
+from edgeport.rewrites.weights import parameters, take, with_data
+from edgeport.rewrites.windows import is_valid, pad_or_crop
 
 
 @rewrite("TRANSPOSE_CONV")
 def transpose_conv_by_phase(op: Op, edit: Editor) -> Tensor | None:
     x, y, (kernel, strides, _) = data_input(op), op.output, window(op)
     # Vela 5.2 takes one that reads a slice, and then pads it wrongly.
-    if (_is_native(op) and not edit.writer(x, *SLICES)) or not (own := parameters(op)):
+    if (_is_native(op) and not edit.writer(x, *SLICES)) or not (params := parameters(op)):
         return None
     taps = [-(-size // stride) for size, stride in zip(kernel, strides, strict=True)]
-    weights = np.pad(own[0].value, [(0, 0), *((0, -kernel[axis] % strides[axis]) for axis in (0, 1)), (0, 0)])
+    weights = np.pad(params.weights.value, [(0, 0), *((0, -kernel[axis] % strides[axis]) for axis in (0, 1)), (0, 0)])
     cells = weights.reshape(-1, taps[0], strides[0], taps[1], strides[1], x.shape[3])[:, ::-1, :, ::-1]
     channels = np.tile(np.arange(y.shape[3]), strides[0] * strides[1])
-    phases = holding(take(own[0], channels, 0), cells.transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, x.shape[3]))
+    kernels = cells.transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, x.shape[3])
+    phases = with_data(take(params.weights, channels, 0), kernels)
     # SAME leaves out the start of the full result.
     starts = [0 if is_valid(op) else same_padding(*axis)[0] for axis in zip(y.shape[1:3], kernel, strides, strict=True)]
     before, spans, ranges = [], [], []
@@ -34,9 +35,9 @@ def transpose_conv_by_phase(op: Op, edit: Editor) -> Tensor | None:
         spans.append(-(-(offset + size) // stride) + count - 1)
         ranges.append(range(offset, offset + size))
     blocks = edit.conv(
-        framed(x, before, spans, edit),
+        pad_or_crop(x, before, spans, edit),
         phases,
-        take(own[1], channels, 0),
+        take(params.bias, channels, 0),
         padding="VALID",
         quant=y.quant,
         fused_activation_function=op.activation,

@@ -5,10 +5,10 @@ from itertools import islice
 
 from edgeport import limits
 from edgeport.errors import UsageError
-from edgeport.graph import Graph, Tensor
+from edgeport.graph import Graph, Shape, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import RESIZES, is_static
-from edgeport.rewrites.resizing.factors import Factor, Misfit
+from edgeport.rewrites.resizing.factors import CannotResize, Factor
 from edgeport.rewrites.resizing.operators import Sizes, repad, resize_operator
 
 Size = tuple[int, int]
@@ -16,7 +16,7 @@ _SEARCH_DISTANCE = 128  # Past the largest stride that networks use.
 
 
 def resize(graph: Graph, size: Size) -> Graph:
-    """`graph` is simplified and takes an NHWC picture; `size` is (height, width)."""
+    """Change a simplified graph with an NHWC image input to a `size` of (height, width)."""
     pictures = _pictures(graph)
     if not pictures:
         raise UsageError("--input-size is for image models, and this model takes no picture.", "Leave the option out.")
@@ -25,9 +25,9 @@ def resize(graph: Graph, size: Size) -> Graph:
     )
     try:
         resized = _resized(graph, size)
-    except Misfit as misfit:
+    except CannotResize as problem:
         raise UsageError(
-            f"The model cannot run at {_text(size)}: {misfit.reason}.", _advice(graph, size, misfit)
+            f"The model cannot run at {_text(size)}: {problem.reason}.", _advice(graph, size, problem)
         ) from None
     largest = max(tensor.size for tensor in resized.tensors())
     limits.require_within("The largest tensor's size", largest, limits.TENSOR_ELEMENTS, "Choose a smaller size.")
@@ -51,8 +51,8 @@ def _resized(graph: Graph, size: Size) -> Graph:
             try:
                 ops += repad(op, writers.get(op.inputs[0]), sizes)
                 resize_operator(op, sizes)
-            except Misfit as misfit:
-                raise Misfit(f"{op.label} {misfit.reason}", misfit.at_any_size) from None
+            except CannotResize as problem:
+                raise CannotResize(f"{op.label} {problem.reason}", problem.at_any_size) from None
         ops.append(op)
     graph.ops = ops
     graph.prune()
@@ -63,30 +63,28 @@ def _resized(graph: Graph, size: Size) -> Graph:
 
 
 def _require_same_strides(picture: Tensor, outputs: list[Tensor], sizes: Sizes) -> None:
-    """If the source's output maps tile its input exactly, whoever decodes them counts on that."""
+    """If each output map is the input size divided by a whole stride, that stride must stay: decoders rely on it."""
     maps = [y for y in outputs if len(y.shape) == 4 and min(y.shape[1:3]) > 1 and sizes.shape(y)[3] == y.shape[3]]
     strides = [picture.shape[1] // y.shape[1] for y in maps]
     tiles = [
         (y, stride) for y, stride in zip(maps, strides, strict=True) if _times(y.shape, stride) == picture.shape[1:3]
     ]
     if len(tiles) == len(maps) and any(_times(sizes.shape(y), step) != sizes.shape(picture)[1:3] for y, step in tiles):
-        raise Misfit(f"height and width must be multiples of its stride, {max(strides)}")
+        raise CannotResize(f"height and width must be multiples of its stride, {max(strides)}")
 
 
-def _times(shape: tuple[int, ...], stride: int) -> Size:
+def _times(shape: Shape, stride: int) -> Size:
     return shape[1] * stride, shape[2] * stride
 
 
-def _advice(graph: Graph, size: Size, misfit: Misfit) -> str:
-    own = _pictures(graph)[0].shape[1:3]
-    if not misfit.at_any_size:
+def _advice(graph: Graph, size: Size, problem: CannotResize) -> str:
+    original = _pictures(graph)[0].shape[1:3]
+    if not problem.at_any_size:
         heights, widths = (_nearest(graph, size[axis], axis) for axis in (0, 1))
-        near = dict.fromkeys(((heights[0], widths[0]), (heights[-1], widths[-1])) if heights and widths else ())
-        if working := [_text(other) for other in near if _works(graph, other)]:
+        nearest = dict.fromkeys(((heights[0], widths[0]), (heights[-1], widths[-1])) if heights and widths else ())
+        if working := [_text(other) for other in nearest if _works(graph, other)]:
             return f"Use --input-size {' or '.join(working)}."
-    return (
-        f"Leave out --input-size to keep {_text((own[0], own[1]))}, or train and export the model at the size you need."
-    )
+    return f"Leave out --input-size to keep {_text(original)}, or train and export the model at the size you need."
 
 
 def _nearest(graph: Graph, length: int, axis: int) -> list[int]:
@@ -103,10 +101,10 @@ def _nearest(graph: Graph, length: int, axis: int) -> list[int]:
 def _works(graph: Graph, size: Size) -> bool:
     try:
         _resized(graph, size)
-    except Misfit:
+    except CannotResize:
         return False
     return True
 
 
-def _text(size: Size) -> str:
+def _text(size: Shape) -> str:
     return f"{size[0]}x{size[1]}"

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from edgeport.graph import Shape
 
 
-class Misfit(Exception):
-    """Why a layer cannot work at the new size. `at_any_size` if no other size would do either."""
+class CannotResize(Exception):
+    """A layer cannot work at the new size. `at_any_size` means that no other size would work either."""
 
     def __init__(self, reason: str, at_any_size: bool = False) -> None:
         self.reason = reason
@@ -30,26 +30,27 @@ def total(axis: Axis) -> Factor:
 
 
 def regroup(axes: list[Axis], shape: Shape) -> list[Axis]:
-    """The axes after a reshape that had this shape in the source."""
-    waiting = [factor for axis in axes for factor in axis if factor != (1, 1)][::-1]
+    """Distribute the factors over the axes of a reshape's output, whose shape in the source graph was `shape`."""
+    pending = [factor for axis in axes for factor in axis if factor != (1, 1)][::-1]
     result: list[Axis] = []
-    for index, wanted in enumerate(shape):
+    for index, remaining in enumerate(shape):
         taken: list[Factor] = []
-        takes_ones = index > 0 or wanted > 1  # The batch stays 1.
-        while waiting and (wanted > 1 or (takes_ones and not taken and waiting[-1].old == 1)):
-            factor = waiting.pop()
-            while wanted % factor.old and factor.old % wanted:
-                factor = total((factor, waiting.pop()))
-            if factor.old > wanted:
-                # Bands of rows are few and fixed, as in area attention; otherwise it is the block that is fixed.
-                bands = bool(waiting) and waiting[-1].old != waiting[-1].new and shape[index + 1] > factor.old // wanted
-                factor, inner = _split(factor, wanted, bands)
-                waiting.append(inner)
+        takes_ones = index > 0 or remaining > 1  # The batch stays 1.
+        while pending and (remaining > 1 or (takes_ones and not taken and pending[-1].old == 1)):
+            factor = pending.pop()
+            while remaining % factor.old and factor.old % remaining:
+                factor = total((factor, pending.pop()))
+            if factor.old > remaining:
+                # Area attention keeps the number of bands of rows. Any other split keeps the size of the block.
+                next_changes = bool(pending) and pending[-1].old != pending[-1].new
+                bands = next_changes and shape[index + 1] > factor.old // remaining
+                factor, inner = _split(factor, remaining, bands)
+                pending.append(inner)
             taken.append(factor)
-            wanted //= factor.old
+            remaining //= factor.old
         result.append(tuple(taken))
-    if waiting:
-        result[-1] += tuple(waiting[::-1])
+    if pending:
+        result[-1] += tuple(pending[::-1])
     return result
 
 
@@ -57,6 +58,6 @@ def _split(factor: Factor, outer: int, outer_is_fixed: bool) -> tuple[Factor, Fa
     inner = factor.old // outer
     fixed = outer if outer_is_fixed else inner
     if factor.new % fixed:
-        raise Misfit(f"cuts a map into blocks of {fixed}, and the map would be {factor.new} long")
+        raise CannotResize(f"cuts a map into blocks of {fixed}, and the map would be {factor.new} long")
     rest = factor.new // fixed
     return Factor(outer, outer if outer_is_fixed else rest), Factor(inner, rest if outer_is_fixed else inner)

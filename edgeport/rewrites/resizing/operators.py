@@ -11,16 +11,16 @@ from edgeport.graph.ops import BROADCASTING, POOLS, RESIZES, SLICES, has_shape_r
 from edgeport.graph.schema import OpType
 from edgeport.graph.shapes import window
 from edgeport.rewrites import views
-from edgeport.rewrites.resizing.factors import Axis, Factor, Misfit, regroup, total
+from edgeport.rewrites.resizing.factors import Axis, CannotResize, Factor, regroup, total
 from edgeport.rewrites.simplifications.slices import plain_ranges
-from edgeport.rewrites.weights import holding
+from edgeport.rewrites.weights import with_data
 
 _MAX_TRIM = 8  # A slice that leaves out no more than this at either end trims a border, at any size.
 
 
 @dataclass
 class Sizes:
-    """What is known so far. A tensor keeps its old shape until all are known."""
+    """The new sizes worked out so far. Tensors keep their old shapes until all sizes are known."""
 
     axes: dict[Tensor, list[Axis]] = field(default_factory=dict)
     maps: dict[Shape, Shape] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Sizes:
         return tuple(total(axis).new for axis in self.of(tensor))
 
     def changes(self, tensor: Tensor) -> bool:
-        """It may although its shape does not, where a new height and width have the old product."""
+        """Whether any factor changes. The shape alone can hide that, if height times width stays the same."""
         return any(factor.old != factor.new for axis in self.axes.get(tensor, ()) for factor in axis)
 
     def record(self, tensor: Tensor, axes: list[Axis]) -> None:
@@ -45,7 +45,7 @@ class Sizes:
 def resize_operator(op: Op, sizes: Sizes) -> None:
     """Edit the operator in place, and record the axes of its outputs."""
     if not has_shape_rule(op):
-        raise Misfit(f"is {op.kind}, which edgeport cannot bring to another size", at_any_size=True)
+        raise CannotResize(f"is {op.kind}, which edgeport cannot bring to another size", at_any_size=True)
     if op.type == "RESHAPE":
         sizes.record(op.output, regroup(sizes.of(op.inputs[0]), op.output.shape))
         op.inputs[1:] = [_indices(sizes.shape(op.output))]
@@ -57,14 +57,16 @@ def resize_operator(op: Op, sizes: Sizes) -> None:
     if adapt := _ADAPTERS.get(op.type):
         adapt(op, sizes)
     inputs = [x if x.is_constant else Tensor(x.name, sizes.shape(x)) for x in op.inputs]
-    known = [axis for x in op.inputs if not x.is_constant for axis in sizes.of(x)]
+    input_axes = [axis for x in op.inputs if not x.is_constant for axis in sizes.of(x)]
     for y, shape in zip(op.outputs, output_shapes(Op(op.type, inputs, [], op.options)), strict=True):
         if min(shape, default=1) < 1:
-            raise Misfit("would get a map that is smaller than its kernel")
-        wanted = list(map(Factor, y.shape, shape))
+            raise CannotResize("would get a map that is smaller than its kernel")
+        new_sizes = list(map(Factor, y.shape, shape))
         # An axis that keeps its sizes keeps its factors; the axis in the same place is the likeliest.
-        matches = ([axis for axis in known[at:] + known if total(axis) == size] for at, size in enumerate(wanted))
-        sizes.record(y, [next(iter(found), (size,)) for found, size in zip(matches, wanted, strict=True)])
+        matches = (
+            [axis for axis in input_axes[at:] + input_axes if total(axis) == size] for at, size in enumerate(new_sizes)
+        )
+        sizes.record(y, [next(iter(match), (size,)) for match, size in zip(matches, new_sizes, strict=True)])
 
 
 _Adapter = Callable[[Op, Sizes], None]
@@ -85,15 +87,15 @@ def _indices(values: object) -> Tensor:
 
 def _require_equal(lengths: set[int]) -> None:
     if len(lengths) > 1:
-        raise Misfit(f"would join maps that are {min(lengths)} and {max(lengths)} long")
+        raise CannotResize(f"would join maps that are {min(lengths)} and {max(lengths)} long")
 
 
 def _stretched(constant: Tensor, axis: int, length: int) -> Tensor:
     first = np.take(constant.value, [0], axis)
     if (constant.value != first).any():
         reason = "holds a constant with a value for each position, such as anchors or a position embedding"
-        raise Misfit(reason, at_any_size=True)
-    return holding(constant, np.repeat(first, length, axis))
+        raise CannotResize(reason, at_any_size=True)
+    return with_data(constant, np.repeat(first, length, axis))
 
 
 @_adapts(*BROADCASTING, "ADD_N", "CONCATENATION")
@@ -113,21 +115,23 @@ def _join(op: Op, sizes: Sizes) -> None:
 def _dense(op: Op, sizes: Sizes) -> None:
     x, depth = op.inputs[0], op.inputs[1].shape[1]
     if total(regroup(sizes.of(x), (1, x.size // depth, depth))[2]).new != depth:
-        raise Misfit(f"is a dense layer on a flattened map, with weights for exactly {depth} values", at_any_size=True)
+        raise CannotResize(
+            f"is a dense layer on a flattened map, with weights for exactly {depth} values", at_any_size=True
+        )
 
 
 @_adapts("CONV_2D", "DEPTHWISE_CONV_2D")
 def _convolution(op: Op, sizes: Sizes) -> None:
     x = data_input(op)
     if sizes.shape(x)[3] != x.shape[3]:
-        raise Misfit("has weights for each position of a map", at_any_size=True)
+        raise CannotResize("has weights for each position of a map", at_any_size=True)
 
 
 @_adapts("BATCH_MATMUL")
 def _matmul(op: Op, sizes: Sizes) -> None:
     left, right = map(sizes.shape, op.inputs)
     if left[-2 if op.options.get("adj_x") else -1] != right[-1 if op.options.get("adj_y") else -2]:
-        raise Misfit("has weights for each position of a map", at_any_size=True)
+        raise CannotResize("has weights for each position of a map", at_any_size=True)
 
 
 @_adapts("TRANSPOSE_CONV")
@@ -140,7 +144,7 @@ def _transpose_conv(op: Op, sizes: Sizes) -> None:
 
 @_adapts(*POOLS)
 def _pool(op: Op, sizes: Sizes) -> None:
-    """A pool that covered an axis still does."""
+    """A pool whose kernel covered a whole axis is resized to cover it again."""
     x = op.inputs[0]
     for axis, kernel, stride in ((1, "filter_height", "stride_h"), (2, "filter_width", "stride_w")):
         if op.options[kernel] == x.shape[axis] > op.output.shape[axis] == 1:
@@ -149,7 +153,7 @@ def _pool(op: Op, sizes: Sizes) -> None:
 
 @_adapts(*RESIZES)
 def _resize(op: Op, sizes: Sizes) -> None:
-    """A whole factor stays. Any other resize, and one from a single pixel, was to the size of another map."""
+    """Keep a whole scale factor. Any other resize, or one from a single pixel, follows the map that it matched."""
     x, old = op.inputs[0], op.output.shape[1:3]
     factors = list(map(Fraction, old, x.shape[1:3]))
     new = [int(factor * size) for factor, size in zip(factors, sizes.shape(x)[1:3], strict=True)]
@@ -161,8 +165,8 @@ def _resize(op: Op, sizes: Sizes) -> None:
 def _broadcast_to(op: Op, sizes: Sizes) -> None:
     x, old = op.inputs[0], op.output.shape
     new = [
-        size if had > 1 else wanted
-        for had, size, wanted in zip(x.shape[::-1], sizes.shape(x)[::-1], old[::-1], strict=False)
+        size if old_size > 1 else target
+        for old_size, size, target in zip(x.shape[::-1], sizes.shape(x)[::-1], old[::-1], strict=False)
     ]
     op.inputs[1] = _indices([*old[: len(old) - len(new)], *new[::-1]])
 
@@ -171,7 +175,7 @@ def _broadcast_to(op: Op, sizes: Sizes) -> None:
 def _slice(op: Op, sizes: Sizes) -> None:
     x, ranges = op.inputs[0], plain_ranges(op)
     if not ranges:
-        raise Misfit("is a slice that edgeport cannot bring to another size", at_any_size=True)
+        raise CannotResize("is a slice that edgeport cannot bring to another size", at_any_size=True)
     for axis, (old, new, taken) in enumerate(zip(x.shape, sizes.shape(x), ranges, strict=True)):
         if old != new:
             ranges[axis] = _range_at(taken, old, new)
@@ -184,7 +188,7 @@ def _range_at(taken: range, old: int, new: int) -> range:
     left_out = old - taken.stop
     if max(taken.start, left_out) <= _MAX_TRIM and 2 * (taken.stop - taken.start) > old - taken.step:
         return range(taken.start, max(new - left_out, 0), taken.step)
-    raise Misfit("takes a fixed part of a map", at_any_size=True)
+    raise CannotResize("takes a fixed part of a map", at_any_size=True)
 
 
 @_adapts("GATHER", "SPLIT", "SPLIT_V")
@@ -192,26 +196,26 @@ def _fixed_positions(op: Op, sizes: Sizes) -> None:
     x = data_input(op)
     axis = op.options.get("axis", 0) if op.type == "GATHER" else op.inputs[0 if op.type == "SPLIT" else 2].value.item()
     if sizes.shape(x)[axis] != x.shape[axis]:
-        raise Misfit("takes a fixed part of a map", at_any_size=True)
+        raise CannotResize("takes a fixed part of a map", at_any_size=True)
 
 
 @_adapts("SPACE_TO_DEPTH")
 def _space_to_depth(op: Op, sizes: Sizes) -> None:
     block = op.options["block_size"]
     if any(size % block for size in sizes.shape(op.inputs[0])[1:3]):
-        raise Misfit(f"cuts a map into blocks of {block}, and the map would not divide")
+        raise CannotResize(f"cuts a map into blocks of {block}, and the map would not divide")
 
 
 def repad(op: Op, writer: Op | None, sizes: Sizes) -> list[Op]:
-    """Point `op` at an input with the new size's padding, and return the operators that make it.
+    """Redo padding that depends on the input size, such as ONNX's SAME_UPPER, SAME_LOWER and `ceil_mode`.
 
-    `writer` wrote its present input.
+    `writer` produces the present input of `op`. Returns the operators that produce its new input.
     """
     rule, x = op.padding_rule, op.inputs[0]
     if rule is None or (op.type in POOLS and window(op)[0] == rule.size):  # A global pool stays global.
         return []
     shape = sizes.shape(x)
-    size = tuple(own + new - old for own, new, old in zip(rule.size, shape[1:3], x.shape[1:3], strict=True))
+    size = tuple(length + new - old for length, new, old in zip(rule.size, shape[1:3], x.shape[1:3], strict=True))
     op.padding_rule = replace(rule, size=size)
     change = np.zeros((4, 2), int)
     change[1:3] = np.subtract(rule.margins_at(size), rule.margins_at(rule.size))
@@ -221,7 +225,7 @@ def repad(op: Op, writer: Op | None, sizes: Sizes) -> list[Op]:
     if writer and writer.is_a("PAD", "PADV2") and np.any(rule.margins_at(rule.size)):
         source, amounts = writer.inputs[0], writer.inputs[1].value + change
     if rule.fill is None or amounts.min() < 0:
-        raise Misfit("would need other padding than it has")
+        raise CannotResize("would need other padding than it has")
     build = Builder(op.sources)
     if rule.fill:
         padded = build.op("PADV2", source, build.indices(amounts), rule.fill)

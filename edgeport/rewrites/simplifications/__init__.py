@@ -1,4 +1,4 @@
-"""Rewrites that make a graph smaller and more regular, whatever it will run on and at whatever size."""
+"""Rewrites that make a graph smaller and canonical. They hold for any target and any input size."""
 
 from edgeport.rewrites.simplifications import (
     activations,

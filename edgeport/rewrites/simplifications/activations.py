@@ -21,23 +21,23 @@ _MAX_STEPS = 6
 
 @rewrite(*CLAMPS)
 def fuse_activation(op: Op, edit: Editor) -> Tensor | None:
-    if not (found := clamp(op)):
+    if not (clamped := clamp(op)):
         return None
-    x, low, high = found
+    x, low, high = clamped
     if not x.is_float and (not x.quant or any(tensor.quant != op.output.quant for tensor in op.inputs)):
         return None
     if (host := edit.private_writer(x, *_HOSTS)) and host.activation in ACTIVATION_RANGES:
-        name = _both((low, high), ACTIVATION_RANGES[host.activation])
-        return edit.redo(host, fused_activation_function=name) if name else None
+        name = _combined_activation((low, high), ACTIVATION_RANGES[host.activation])
+        return edit.clone(host, fused_activation_function=name) if name else None
     if not x.is_float:
         return None
     if (above := edit.private_writer(x, *CLAMPS)) and (first := clamp(above)):
-        name = _both((low, high), first[1:])
+        name = _combined_activation((low, high), first[1:])
         return edit.op(name, first[0]) if name else None
     return edit.op("RELU", x) if op.type == "MAXIMUM" and low == 0 else None
 
 
-def _both(first: tuple[float, float], second: tuple[float, float]) -> OpType | None:
+def _combined_activation(first: tuple[float, float], second: tuple[float, float]) -> OpType | None:
     return _NAMES.get((max(first[0], second[0]), min(first[1], second[1])))
 
 
@@ -63,8 +63,8 @@ def recognise_hard_swish(op: Op, edit: Editor) -> Tensor | None:
     for x in left:
         for line, gate in ((left[x], right[x]), (right[x], left[x])) if x in right else ():
             is_gate = all(
-                isclose(value / gate.slope, wanted, rel_tol=1e-5, abs_tol=1e-6)
-                for value, wanted in zip(gate[1:], (3, 0, 6), strict=True)
+                isclose(value / gate.slope, expected, rel_tol=1e-5, abs_tol=1e-6)
+                for value, expected in zip(gate[1:], (3, 0, 6), strict=True)
             )
             if is_gate and line == _Ramp(line.slope):
                 return edit.op("MUL", edit.op("HARD_SWISH", x), line.slope * gate.high)
@@ -72,7 +72,7 @@ def recognise_hard_swish(op: Op, edit: Editor) -> Tensor | None:
 
 
 def _ramps(y: Tensor, edit: Editor) -> Iterator[tuple[Tensor, _Ramp]]:
-    """Each tensor that `y` is a rising ramp of."""
+    """Each earlier tensor of which `y` is a rising, clipped linear function, with that function."""
     ramp = _Ramp()
     for _ in range(_MAX_STEPS):
         yield y, ramp

@@ -1,4 +1,4 @@
-"""Operators that work in any order of axes, and how each is written for another order."""
+"""The operators that work in any layout (order of axes), and how to rewrite each for another layout."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def takes_any_order(op: Op) -> bool:
 
 
 def output_order(op: Op, order: Shape) -> Shape:
-    """The order in which an operator's output comes, if its inputs come in `order`."""
+    """The axis order of an operator's output, if its inputs are transposed by `order`."""
     if len(op.output.shape) == len(order):
         return order
     dropped = (op.inputs[1].value.ravel() % len(order)).tolist()
@@ -43,16 +43,16 @@ def output_order(op: Op, order: Shape) -> Shape:
 
 def reorder(op: Op, inputs: Sequence[Tensor], order: Shape, edit: Editor) -> Tensor:
     """Add the operator for data inputs that have been transposed by `order`."""
-    place = inverse(order)
+    new_axis = inverse(order)
     if op.type in SLICES:
         ranges = slice_ranges(op)
         return edit.crop(inputs[0], [ranges[axis] for axis in order], quant=op.output.quant)
     if op.type in _PER_AXIS:
-        return edit.redo(op, *inputs, edit.indices(op.inputs[1].value[list(order)]))
+        return edit.clone(op, *inputs, edit.indices(op.inputs[1].value[list(order)]))
     if op.type in _LISTS_AXES:
         axes = op.inputs[1]
-        moved = edit.indices(sorted(place[axis] for axis in axes.value.ravel()))
-        return edit.redo(op, *inputs, edit.reshaped(moved, axes.shape))
+        moved = edit.indices(sorted(new_axis[axis] for axis in axes.value.ravel()))
+        return edit.clone(op, *inputs, edit.reshaped(moved, axes.shape))
     if op.is_a("CONCATENATION", "GATHER"):
-        return edit.redo(op, *inputs, axis=place[op.options.get("axis", 0)])
-    return edit.redo(op, *inputs)
+        return edit.clone(op, *inputs, axis=new_axis[op.options.get("axis", 0)])
+    return edit.clone(op, *inputs)

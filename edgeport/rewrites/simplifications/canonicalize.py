@@ -1,4 +1,4 @@
-"""Spell each way of moving data in one way, so that other rewrites need know only that one.
+"""Give each kind of data movement one canonical form, so that other rewrites need to match only that form.
 
 SQUEEZE, EXPAND_DIMS        =>  RESHAPE
 SPLIT, SPLIT_V              =>  STRIDED_SLICE for each part
@@ -14,14 +14,14 @@ from edgeport.graph import Op, Tensor, data_input
 from edgeport.graph.ops import moving
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 
 _RANK_MASKS = ("shrink_axis_mask", "new_axis_mask", "ellipsis_mask")
 
 
 @rewrite("SQUEEZE", "EXPAND_DIMS")
 def squeeze_as_reshape(op: Op, edit: Editor) -> Tensor | None:
-    fits = keeps_values(op) and op.inputs[0].size == op.output.size
+    fits = keeps_quant(op) and op.inputs[0].size == op.output.size
     return edit.reshaped(op.inputs[0], op.output.shape) if fits else None
 
 
@@ -41,7 +41,7 @@ def split_as_slices(op: Op, edit: Editor) -> list[Tensor] | None:
 
 @rewrite("STRIDED_SLICE")
 def slice_without_masks(op: Op, edit: Editor) -> Tensor | None:
-    if not any(map(op.options.get, _RANK_MASKS)) or not keeps_values(op):
+    if not any(map(op.options.get, _RANK_MASKS)) or not keeps_quant(op):
         return None
     ranges = slice_ranges(op)
     if any(taken.step < 0 for taken in ranges):
@@ -52,7 +52,7 @@ def slice_without_masks(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("GATHER")
 def gather_as_slice(op: Op, edit: Editor) -> Tensor | None:
     x, indices = op.inputs
-    if not indices.is_constant or indices.size != 1 or op.options.get("batch_dims") or not keeps_values(op):
+    if not indices.is_constant or indices.size != 1 or op.options.get("batch_dims") or not keeps_quant(op):
         return None
     axis = op.options.get("axis", 0)
     start = indices.value.item() % x.shape[axis]
@@ -71,6 +71,6 @@ def pack_as_concatenation(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("PADV2")
 def zero_padding(op: Op, edit: Editor) -> Tensor | None:
     value = op.inputs[-1]
-    if not keeps_values(op) or not value.is_constant or value.real(value.value).any():
+    if not keeps_quant(op) or not value.is_constant or value.real(value.value).any():
         return None
     return edit.op("PAD", *op.inputs[:2])

@@ -1,4 +1,4 @@
-"""Let a dense layer's weights do the reordering around it.
+"""Fold the transposes around a dense layer into its weights.
 
 TRANSPOSE -> RESHAPE -> FULLY_CONNECTED   =>   RESHAPE -> FULLY_CONNECTED with its columns reordered
 FULLY_CONNECTED -> RESHAPE -> TRANSPOSE   =>   FULLY_CONNECTED with its rows reordered -> RESHAPE
@@ -12,32 +12,33 @@ import numpy as np
 from edgeport.graph import Op, Tensor
 from edgeport.rewrites import views
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.weights import parameters, relayer, take
+from edgeport.rewrites.weights import clone_layer, parameters, take
 
 
 @rewrite("FULLY_CONNECTED")
 def reorder_dense_columns(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
     source, view = views.trace(x, edit)
-    if not views.moves_data(view) or not (own := parameters(op)):
+    if not views.moves_data(view) or not (params := parameters(op)):
         return None
-    if (columns := views.within_rows(view, own[0].shape[1])) is None:
+    if (columns := views.within_rows(view, params.weights.shape[1])) is None:
         return None
-    return relayer(op, edit, edit.reshaped(source, x.shape), take(own[0], np.argsort(columns), 1), own[1])
+    weights = take(params.weights, np.argsort(columns), 1)
+    return clone_layer(op, edit, edit.reshaped(source, x.shape), weights, params.bias)
 
 
 @rewrite("TRANSPOSE")
 def reorder_dense_rows(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    if (reshape := edit.private_writer(x, "RESHAPE")) and views.keeps_values(reshape):
+    if (reshape := edit.private_writer(x, "RESHAPE")) and views.keeps_quant(reshape):
         x = reshape.inputs[0]
     layer = edit.private_writer(x, "FULLY_CONNECTED")
-    if not layer or not views.keeps_values(op) or not (own := parameters(layer)):
+    if not layer or not views.keeps_quant(op) or not (params := parameters(layer)):
         return None
-    view = views.follow(views.whole(x.size), op)
+    view = views.follow(views.identity(x.size), op)
     if not view or (rows := views.within_rows(view, x.shape[-1])) is None:
         return None
-    y = relayer(layer, edit, layer.inputs[0], take(own[0], rows, 0), take(own[1], rows, 0))
+    y = clone_layer(layer, edit, layer.inputs[0], take(params.weights, rows, 0), take(params.bias, rows, 0))
     return edit.reshaped(y, op.output.shape)
 
 

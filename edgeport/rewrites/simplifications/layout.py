@@ -1,4 +1,4 @@
-"""Choose the order of axes in which each stretch of the graph runs, so that transposes meet and cancel.
+"""Choose the layout (order of axes) of each region of the graph, so that transposes meet and cancel.
 
 CONV_2D -> TRANSPOSE -> LOGISTIC, ADD, CONCATENATION, PAD, MEAN, ... -> TRANSPOSE -> CONV_2D
 =>   CONV_2D -> LOGISTIC, ADD, CONCATENATION, PAD, MEAN, ... -> CONV_2D
@@ -13,7 +13,7 @@ from dataclasses import replace
 from edgeport.graph import Graph, Op, Shape, Tensor
 from edgeport.graph.ops import is_static
 from edgeport.rewrites import views
-from edgeport.rewrites.driver import RESHAPE_OR_TRANSPOSE, Editor, inherit
+from edgeport.rewrites.driver import LAYOUT_OPS, Editor, inherit
 from edgeport.rewrites.simplifications import axis_order
 
 _MAX_CHAIN = 4
@@ -25,7 +25,7 @@ def choose_layouts(graph: Graph) -> bool:
     if not any(op.type == "TRANSPOSE" for op in graph.ops):
         return False
     edit = Editor(graph)
-    edit.kept = {op: op.type in RESHAPE_OR_TRANSPOSE and is_static(op) for op in graph.ops}
+    edit.kept = {op: op.type in LAYOUT_OPS and is_static(op) for op in graph.ops}
     orders: dict[Op, Shape] = {}
     claimed: set[Tensor] = set()
     for ops in _regions(graph):
@@ -48,15 +48,15 @@ def _regions(graph: Graph) -> Iterator[list[Op]]:
         links[op] = [t for t in (*axis_order.data_inputs(op), op.output) if not t.is_constant and len(t.shape) == rank]
         for tensor in links[op]:
             touching.setdefault(tensor, []).append(op)
-    seen: set[Op] = set()
+    visited: set[Op] = set()
     for start in members:
-        if start not in seen:
-            seen.add(start)
+        if start not in visited:
+            visited.add(start)
             region = [start]
             for op in region:
                 for other in (other for tensor in links[op] for other in touching.pop(tensor, ())):
-                    if other not in seen:
-                        seen.add(other)
+                    if other not in visited:
+                        visited.add(other)
                         region.append(other)
             # TFLite Micro cannot transpose int32, so a region that reads indices keeps its order.
             if not any(x.dtype == "int32" and not x.is_constant for op in region for x in axis_order.data_inputs(op)):
@@ -78,7 +78,7 @@ class _Region:
         self.neighbours.update(source for _, source, _ in self._entries)
 
     def _chains(self, x: Tensor, chain: tuple[Op, ...]) -> Iterator[tuple[Op, ...]]:
-        """The reshapes and transposes on each way from a tensor to something that needs it as it is."""
+        """The reshapes and transposes on each path from a tensor to a reader that needs a fixed layout."""
         needed = self._edit.is_port(x)
         for reader in self._edit.readers(x):
             if self._edit.kept[reader] and len(chain) < _MAX_CHAIN:
@@ -108,17 +108,19 @@ class _Region:
             for chain in chains:
                 if chain and chain[0].type == "TRANSPOSE":
                     yield views.permutation(chain[0])
-                elif (result := _after(views.whole(op.output.size), chain)) and views.moves_data(result):
+                elif (result := _after(views.identity(op.output.size), chain)) and views.moves_data(result):
                     yield views.visiting_order(result, op.output.shape)
 
     def _cost(self, order: Shape) -> float:
         cost = 0.0
         for x, _, view in self._entries:
-            cost += _EARLY_PENALTY * x.size * _passes(views.permute(view, _at_rank(x.shape, self.rank), order))
+            reordered = views.permute(view, _at_rank(x.shape, self.rank), order)
+            cost += _EARLY_PENALTY * x.size * _transposes_needed(reordered)
         for op, chains in self._exits:
-            y, own = op.output, axis_order.output_order(op, order)
-            restored = views.permute(views.whole(y.size), tuple(y.shape[axis] for axis in own), views.inverse(own))
-            cost += y.size * sum(map(_passes, {_after(restored, chain) for chain in chains}))
+            y, result_order = op.output, axis_order.output_order(op, order)
+            shape = tuple(y.shape[axis] for axis in result_order)
+            restored = views.permute(views.identity(y.size), shape, views.inverse(result_order))
+            cost += y.size * sum(map(_transposes_needed, {_after(restored, chain) for chain in chains}))
         return cost
 
 
@@ -133,7 +135,7 @@ def _after(view: views.View | None, chain: tuple[Op, ...]) -> views.View | None:
     return view
 
 
-def _passes(view: views.View | None) -> int:
+def _transposes_needed(view: views.View | None) -> int:
     return 2 if view is None else views.moves_data(view)
 
 
@@ -142,27 +144,28 @@ def _at_rank(shape: Shape, rank: int) -> Shape:
 
 
 def _reorder(graph: Graph, orders: dict[Op, Shape], edit: Editor) -> None:
-    """Each operator is followed by a transpose that restores its old output, for whatever still reads that."""
-    twins: dict[tuple[Tensor, Shape], Tensor] = {}
+    """Rewrite operators for their new layouts. A transpose after each restores its old output for other readers."""
+    transposed_by: dict[tuple[Tensor, Shape], Tensor] = {}
 
-    def twin(x: Tensor, order: Shape) -> Tensor:
+    def in_layout(x: Tensor, order: Shape) -> Tensor:
         if x.size == 1 and len(x.shape) < len(order):
             return x
-        if (x, order) not in twins:
-            twins[x, order] = edit.transposed(edit.reshaped(x, _at_rank(x.shape, len(order))), order)
-        return twins[x, order]
+        if (x, order) not in transposed_by:
+            transposed_by[x, order] = edit.transposed(edit.reshaped(x, _at_rank(x.shape, len(order))), order)
+        return transposed_by[x, order]
 
     for op in graph.ops:
         if op not in orders:
             edit.ops.append(op)
             continue
         edit.sources, order, old = op.sources, orders[op], op.output
-        new = inherit(axis_order.reorder(op, [twin(x, order) for x in axis_order.data_inputs(op)], order, edit), old)
-        own = axis_order.output_order(op, order)
-        twins[old, own] = new
-        if len(own) > 1:
-            edit.transpose(new, views.inverse(own))
+        inputs = [in_layout(x, order) for x in axis_order.data_inputs(op)]
+        new = inherit(axis_order.reorder(op, inputs, order, edit), old)
+        result_order = axis_order.output_order(op, order)
+        transposed_by[old, result_order] = new
+        if len(result_order) > 1:
+            edit.transpose(new, views.inverse(result_order))
         edit.ops[-1] = replace(edit.ops[-1], outputs=[old])
-        if len(own) <= 1:
-            twins[old, own] = old
+        if len(result_order) <= 1:
+            transposed_by[old, result_order] = old
     graph.ops = edit.ops

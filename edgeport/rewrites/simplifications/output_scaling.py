@@ -10,18 +10,19 @@ from edgeport.graph import Op, Tensor, data_input
 from edgeport.graph.ops import WEIGHTED
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.operands import ARITHMETIC, affine
-from edgeport.rewrites.weights import output_axis, parameters, relayer, scaled, shifted
+from edgeport.rewrites.weights import clone_layer, output_axis, parameters, scaled, shifted
 
 
 @rewrite(*ARITHMETIC, float_only=True)
 def fold_into_layer_above(op: Op, edit: Editor) -> Tensor | None:
-    if not (found := affine(op)) or not (layer := edit.private_writer(found.x, *WEIGHTED)):
+    if not (scaling := affine(op)) or not (layer := edit.private_writer(scaling.x, *WEIGHTED)):
         return None
-    if layer.activation != "NONE" or not (own := parameters(layer)):
+    if layer.activation != "NONE" or not (params := parameters(layer)):
         return None
     axis = output_axis(layer)
-    weights, bias = scaled(own[0], found.scale, axis, axis), shifted(own[1], found.scale, found.shift)
-    return relayer(layer, edit, data_input(layer), weights, bias, fused_activation_function=op.activation)
+    weights = scaled(params.weights, scaling.scale, axis, axis)
+    bias = shifted(params.bias, scaling.scale, scaling.shift)
+    return clone_layer(layer, edit, data_input(layer), weights, bias, fused_activation_function=op.activation)
 
 
 @rewrite(*ARITHMETIC, float_only=True)

@@ -16,11 +16,11 @@ from edgeport.errors import CannotRun
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
 from edgeport.graph.ops import PADS, RESIZES, SLICES, is_static, op_types
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import RESHAPE_OR_TRANSPOSE, Editor, rewrite
+from edgeport.rewrites.driver import LAYOUT_OPS, Editor, rewrite
 from edgeport.rewrites.operands import ARITHMETIC, affine
 from edgeport.rewrites.simplifications.slices import plain_ranges
 from edgeport.rewrites.spacers import is_spacer
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 from edgeport.runtime import Runner
 
 _IMPURE = (OPAQUE, "CUSTOM", "BUILTIN_", "CALL", "IF", "WHILE", "RANDOM", "MULTINOMIAL", "STABLEHLO", "HASHTABLE")
@@ -35,7 +35,7 @@ def is_pure(op: Op) -> bool:
 
 
 def fold_constants(graph: Graph) -> bool:
-    """All such operators run together in LiteRT, so the results are those that the model would have computed."""
+    """Evaluate the operators with constant inputs in LiteRT, which gives the values that the model would compute."""
     values = {op.output: np.array(op.inputs[0].shape, op.output.dtype) for op in graph.ops if _is_known_shape(op)}
     _freeze(graph, values)
     outputs = set(graph.outputs)
@@ -74,18 +74,18 @@ def _freeze(graph: Graph, values: dict[Tensor, Array]) -> None:
 def merge_duplicates(graph: Graph) -> bool:
     outputs = set(graph.outputs)
     first: dict[Hashable, Op] = {}
-    twins: dict[Tensor, Tensor] = {}
+    replacements: dict[Tensor, Tensor] = {}
     for op in graph.ops:
-        op.inputs = [twins.get(tensor, tensor) for tensor in op.inputs]
+        op.inputs = [replacements.get(tensor, tensor) for tensor in op.inputs]
         if op.extra or not outputs.isdisjoint(op.outputs):
             continue
         results = tuple((tensor.shape, tensor.dtype, tensor.quant, tensor.logit_range) for tensor in op.outputs)
         key = op.type, repr(sorted(op.options.items())), tuple(map(_identity, op.inputs)), results
         if (earlier := first.setdefault(key, op)) is not op and is_pure(op):
-            twins.update(zip(op.outputs, earlier.outputs, strict=True))
-            if op.type not in RESHAPE_OR_TRANSPOSE:
+            replacements.update(zip(op.outputs, earlier.outputs, strict=True))
+            if op.type not in LAYOUT_OPS:
                 earlier.sources += tuple(name for name in op.sources if name not in earlier.sources)
-    return bool(twins)
+    return bool(replacements)
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -97,7 +97,7 @@ def _identity(tensor: Tensor) -> Hashable:
 @rewrite(*_BY_SHAPE, *SLICES, *_POOLS, *RESIZES)
 def drop_identity(op: Op, edit: Editor) -> Tensor | None:
     x = op.inputs[0]
-    if x.shape != op.output.shape or not keeps_values(op) or op.activation != "NONE":
+    if x.shape != op.output.shape or not keeps_quant(op) or op.activation != "NONE":
         return None
     if is_spacer(op) or (op.type in SLICES and not plain_ranges(op)):
         return None
@@ -106,9 +106,9 @@ def drop_identity(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite("DEPTHWISE_CONV_2D")
 def drop_copy(op: Op, edit: Editor) -> Tensor | None:
-    """One that `variants` made for another NPU."""
+    """Drop a depthwise convolution that only copies, as `variants` may have added for another NPU."""
     x, weights = op.inputs[:2]
-    if x.shape != op.output.shape or not keeps_values(op) or op.activation != "NONE" or weights.shape[1:3] != (1, 1):
+    if x.shape != op.output.shape or not keeps_quant(op) or op.activation != "NONE" or weights.shape[1:3] != (1, 1):
         return None
     constants = [tensor.real(tensor.data) for tensor in op.inputs[1:] if tensor.data is not None]
     return x if len(constants) == 2 and (constants[0] == 1).all() and not constants[1].any() else None
@@ -116,7 +116,7 @@ def drop_copy(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite(*ARITHMETIC, float_only=True)
 def drop_neutral_arithmetic(op: Op, edit: Editor) -> Tensor | None:
-    found = affine(op)
-    if not found or op.activation != "NONE" or found.shift.any() or (abs(found.scale - 1) > 1e-6).any():
+    scaling = affine(op)
+    if not scaling or op.activation != "NONE" or scaling.shift.any() or (abs(scaling.scale - 1) > 1e-6).any():
         return None
-    return found.x
+    return scaling.x

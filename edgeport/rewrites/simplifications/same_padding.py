@@ -1,9 +1,9 @@
 """Replace explicit padding by SAME where the two are equivalent.
 
-PAD -> CONV_2D (VALID)                 =>   CONV_2D (SAME)
+PAD -> CONV_2D (VALID)                   =>   CONV_2D (SAME)
 PADV2 with -inf -> MAX_POOL_2D (VALID)   =>   MAX_POOL_2D (SAME)
 
-With a stride, that depends on the input's size, which may yet change: those wait for `same_padding_at_this_size`.
+With a stride, the equivalence depends on the input size, so it is left to the lowering `same_padding_at_this_size`.
 """
 
 import numpy as np
@@ -12,11 +12,11 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.ops import WEIGHTED, op_types
 from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 from edgeport.rewrites.windows import MAX_STRIDE, is_valid, pad_margins, same_margins
 
 _TYPES = op_types("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
-_LOWEST_FLOAT = -6e4  # Exporters spell minus infinity as the lowest float32 or float16 too.
+_LOWEST_FLOAT = -6e4  # Exporters write minus infinity as the lowest float32 or float16 too.
 
 
 @rewrite(*_TYPES)
@@ -32,7 +32,7 @@ def same_padding_at_this_size(op: Op, edit: Editor) -> Tensor | None:
 def neutral_padding(op: Op, edit: Editor) -> Op | None:
     """The padding operator above a VALID convolution or max pool, if it adds what SAME padding would."""
     pad = edit.writer(op.inputs[0], "PAD", "PADV2")
-    if not pad or not is_valid(op) or not keeps_values(pad) or not pad.inputs[-1].is_constant:
+    if not pad or not is_valid(op) or not keeps_quant(pad) or not pad.inputs[-1].is_constant:
         return None
     if op.type != "MAX_POOL_2D":
         return pad if pad.type == "PAD" else None
@@ -55,5 +55,5 @@ def _as_same(op: Op, edit: Editor) -> Tensor | None:
     # Padding after the last window is never read, so only the start and the number of windows must agree.
     if [before for before, _ in margins] != [before for before, _ in same_margins(op, x)]:
         return None
-    y = edit.redo(op, x, padding="SAME")
+    y = edit.clone(op, x, padding="SAME")
     return y if y.shape == op.output.shape else None

@@ -1,4 +1,4 @@
-"""Take a slice from where its values come from.
+"""Merge a slice with the slice or concatenation before it.
 
 CONCATENATION(a, b) -> a slice within b   =>   b -> slice
 slice -> slice                            =>   slice
@@ -8,14 +8,14 @@ from edgeport.graph import Op, Tensor
 from edgeport.graph.ops import SLICES
 from edgeport.graph.shapes import slice_ranges
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.views import keeps_values
+from edgeport.rewrites.views import keeps_quant
 
 
 def plain_ranges(op: Op) -> list[range] | None:
-    """What a slice takes from each axis, if it keeps all axes and values, and goes forwards."""
+    """The range that a slice takes from each axis. None if it drops an axis, goes backwards or requantizes."""
     ranges = slice_ranges(op)
     is_plain = tuple(map(len, ranges)) == op.output.shape and all(taken.step > 0 for taken in ranges)
-    return ranges if is_plain and keeps_values(op) else None
+    return ranges if is_plain and keeps_quant(op) else None
 
 
 @rewrite(*SLICES)

@@ -1,1 +1,1 @@
-"""Bit-exact rewrites of an int8 graph that are quicker on some targets and slower on others. Vela decides."""
+"""Bit-exact rewrites of an int8 graph that help on some targets only. Vela's estimate decides whether each is kept."""

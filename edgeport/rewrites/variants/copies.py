@@ -1,7 +1,7 @@
 """Do the copies that a concatenation needs with a depthwise convolution.
 
 x (read elsewhere too) -> CONCATENATION   =>   x -> DEPTHWISE_CONV_2D 1x1 with weights of 1 -> CONCATENATION
-QUANTIZE                                  =>   the same convolution, which rescales
+QUANTIZE                                  =>   the same convolution, which requantizes
 
 Vela copies with the pooling unit, for which it reckons a cycle for each value on the Ethos-U55-128; a convolution
 takes half of that, and costs flash for its scales.
@@ -20,13 +20,13 @@ from edgeport.rewrites.windows import is_large_map
 def copy_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     y = op.output
     shared = [x for x in op.inputs if _suits(x) and x.quant == y.quant and _needs_copy(x, edit)]
-    return edit.redo(op, *(copied(x, y, edit) if x in shared else x for x in op.inputs)) if shared else None
+    return edit.clone(op, *(copied(x, y, edit) if x in shared else x for x in op.inputs)) if shared else None
 
 
 @rewrite("QUANTIZE")
 def rescale_by_convolution(op: Op, edit: Editor) -> Tensor | None:
     x, y = op.inputs[0], op.output
-    # One that alone reads its input may yet join an activation's table, and then costs nothing.
+    # A QUANTIZE that is its input's only reader may be fused into a lookup table, where it is free.
     return copied(x, y, edit) if _suits(x) and _suits(y) and _needs_copy(x, edit) else None
 
 

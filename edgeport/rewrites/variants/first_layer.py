@@ -1,4 +1,4 @@
-"""Give a strided convolution on few channels pairs of pixels as channels: the NPU multiplies 8 channels at a time.
+"""Pack neighbouring pixels into channels for a strided convolution on few channels: the NPU multiplies 8 at a time.
 
 x [H, W, 3] -> CONV_2D 3x3, stride 2   =>   RESHAPE to [H, W / 2, 6] -> CONV_2D 3x2, stride (2, 1)
 """
@@ -8,8 +8,8 @@ import numpy as np
 from edgeport.graph import Op, Tensor
 from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import Editor, rewrite
-from edgeport.rewrites.weights import holding, is_grouped, parameters, relayer
-from edgeport.rewrites.windows import framed, unpadded
+from edgeport.rewrites.weights import clone_layer, is_grouped, parameters, with_data
+from edgeport.rewrites.windows import pad_or_crop, unpadded
 
 _BLOCK = 8
 
@@ -21,12 +21,12 @@ def widen_first_layer(op: Op, edit: Editor) -> Tensor | None:
     if stride == 1 or stride * channels > _BLOCK or width % stride or dilations != (1, 1):
         return None
     # Vela miscompiles a reshape of a MIRROR_PAD.
-    if edit.writer(x, "MIRROR_PAD") or is_grouped(op) or not (own := parameters(op)):
+    if edit.writer(x, "MIRROR_PAD") or is_grouped(op) or not (params := parameters(op)):
         return None
     lead = -margins[1][0] % stride
-    weights = np.pad(own[0].value, [(0, 0), (0, 0), (lead, -(lead + own[0].shape[2]) % stride), (0, 0)])
+    weights = np.pad(params.weights.value, [(0, 0), (0, 0), (lead, -(lead + params.weights.shape[2]) % stride), (0, 0)])
     weights = weights.reshape(*weights.shape[:2], -1, stride * channels)
     spans = (op.output.shape[1] - 1) * stride_h + weights.shape[1], op.output.shape[2] - 1 + weights.shape[2]
     pairs = edit.reshaped(x, (batch, height, width // stride, stride * channels))
-    source = framed(pairs, (margins[0][0], (margins[1][0] + lead) // stride), spans, edit)
-    return relayer(op, edit, source, holding(own[0], weights), own[1], padding="VALID", stride_w=1)
+    source = pad_or_crop(pairs, (margins[0][0], (margins[1][0] + lead) // stride), spans, edit)
+    return clone_layer(op, edit, source, with_data(params.weights, weights), params.bias, padding="VALID", stride_w=1)

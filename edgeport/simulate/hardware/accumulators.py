@@ -1,6 +1,6 @@
 """The accumulator values of convolutions, pools and resizes, before they are requantized.
 
-Products are summed in floating point, for BLAS's speed, in a type that is wide enough to hold every sum exactly.
+Convolutions are summed in floating point, for BLAS's speed, in a type that is wide enough to hold every sum exactly.
 """
 
 import numpy as np

@@ -12,14 +12,14 @@ from edgeport.simulate.hardware.commands import Command
 from edgeport.simulate.hardware.faults import NotModelled
 
 _U85_TABLES = {1: ("u1", "u1"), 4: ("i1", "i1"), 5: ("i1", "i2"), 7: ("i1", "i4"), 8: ("i2", "i2"), 9: ("i2", "i4")}
-"""The types of a table's index and of its result."""
+"""The types of a lookup table's index and of its result."""
 FIRST_TABLE = 16
-"""The ACTIVATION value of a U55's first table."""
+"""The ACTIVATION value of a U55's first lookup table."""
 _SLOT_BYTES, _SLOTS = 256, 8
 
 
 def activate(command: Command, bus: Bus, scaled: Array, moved: bool) -> Array:
-    """The values to store, in the output's type."""
+    """Apply the activation stage to requantized values, and return them in the output's type."""
     dtype, function = element_type(command, "OFM"), command.bits("ACTIVATION", 0, 5)
     if function == 0:
         return bus.probe.computed(_clip(command, scaled, dtype), moved)
@@ -107,7 +107,7 @@ def _sigmoid_table() -> Array:
 
 
 def first_stale_lookup(commands: Sequence[Command]) -> Command | None:
-    """The first operation whose table was overwritten after it was loaded.
+    """The first operation whose lookup table was overwritten, on the NPUs where other buffers share its memory.
 
     As in Vela's own accounting, any operation that uses no table counts as overwriting all of them.
     """

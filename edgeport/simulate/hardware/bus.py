@@ -75,5 +75,5 @@ def zero_point(command: Command, port: str) -> int:
 
 
 def output_shape(command: Command) -> Shape:
-    """Before any transposition."""
+    """The OFM's (height, width, depth), before any transposition."""
     return tuple(command[f"OFM_{axis}_M1"] + 1 for axis in ("HEIGHT", "WIDTH", "DEPTH"))

@@ -81,12 +81,12 @@ class Npu:
 
     @property
     def reserves_table_memory(self) -> bool:
-        """The two smallest NPUs do not: there, an operation without a table uses that memory for its own buffers."""
+        """Whether lookup tables have memory of their own. On the two smallest NPUs, other operations overwrite it."""
         return self.macs > 64
 
     @property
     def internal_bytes(self) -> int:
-        """The size of the internal memory that DMA can address. Tables are in its last `TABLE_MEMORY` bytes."""
+        """The size of the memory that DMA can address. Lookup tables take its last `TABLE_MEMORY` bytes."""
         return TABLE_MEMORY if self.is_u85 else 1024 * {32: 16, 64: 16, 128: 24}.get(self.macs, 48)
 
 
@@ -112,7 +112,7 @@ class Command:
         return value - (value >> bits - 1 << bits) if signed else value
 
     def choice(self, what: str, value: int, choices: Mapping[int, T]) -> T:
-        """What a field's value stands for. `what` names the field, should the value not be modelled."""
+        """Decode a field's value, or raise NotModelled with `what` as the field's name."""
         if value not in choices:
             raise NotModelled(f"{what} {value} of the Ethos-{self.npu.family}")
         return choices[value]

@@ -1,4 +1,4 @@
-"""Elementwise operations, up to and including the output's scale."""
+"""Elementwise operations, up to and including requantization to the output's scale."""
 
 from collections.abc import Callable
 
@@ -76,7 +76,7 @@ def elementwise(command: Command, bus: Bus) -> Array:
 
 
 def _operand(command: Command, bus: Bus, port: str) -> Array:
-    """Less its zero point, and of size 1 along each axis that is broadcast."""
+    """An operand minus its zero point, with size 1 along each axis that is broadcast."""
     broadcast = command[f"{port}_BROADCAST"] if command.npu.is_u85 or port == "IFM2" else 0
     if broadcast & (8 if command.npu.is_u85 else 128):
         dtype = element_type(command, port)

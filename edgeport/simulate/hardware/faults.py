@@ -1,4 +1,4 @@
-"""The two ways in which a simulation stops."""
+"""The two reasons why a simulation stops: a corrupt model, or a feature that is not modelled."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

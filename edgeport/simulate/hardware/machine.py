@@ -92,7 +92,7 @@ def _scale(command: Command, bus: Bus, sums: Array) -> Array:
 
 
 def _only_moves(command: Command) -> bool:
-    """Vela copies, and applies lone tables, with a pooling of one element."""
+    """Whether this is a 1x1 pool, which Vela uses to copy a tensor or to apply a lookup table alone."""
     if command.kind != "POOL" or command["IFM_UPSCALE"] or Kernel.of(command).size != (1, 1):
         return False
     return pooling_mode(command) != "REDUCE_SUM"

@@ -152,11 +152,11 @@ class Probe:
         """Called with a convolution's constants, as they were decoded from memory."""
 
     def computed(self, values: Array, moved: bool) -> Array:
-        """Called before a table or a transposition applies. `moved` says that the operation may be a mere copy."""
+        """Called before any lookup table or transposition. `moved` says that the operation may be only a copy."""
         return values
 
     def looked_up(self, values: Array, table: Array | None) -> Array:
-        """Called after a table applies, with the table if it has 256 entries of 8 bits."""
+        """Called after a lookup table applies, with the table if it has 256 entries of 8 bits."""
         return values
 
     def store(self, target: FeatureMap, values: Array) -> None:

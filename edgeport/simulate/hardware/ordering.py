@@ -162,7 +162,7 @@ def _u85_granules(order: Order) -> tuple[int, int, int, int, int]:
 
 
 def _u85_taps(order: Order, rows: range, columns: range) -> Iterator[tuple[int, int]]:
-    """Taps that a stride apart share their input come together, row by row in alternating directions."""
+    """The U85's order of kernel taps: grouped by their phase within the stride, in rows of alternating direction."""
     down, across = order.kernel.stride if order.depthwise or order.kernel_first else (1, 1)
     for first_row, first_column in product(range(down), range(across)):
         for number, y in enumerate(rows[first_row::down]):

@@ -1,4 +1,4 @@
-"""Fixed-point scaling, in each of the NPUs' rounding modes."""
+"""Fixed-point requantization, in each of the NPUs' rounding modes."""
 
 from enum import Enum, auto
 
@@ -41,7 +41,7 @@ def output_rounding(command: Command) -> Rounding:
 
 
 def scale_by_register(values: Array, command: Command, register: str, rounding: Rounding, headroom: int = 0) -> Array:
-    """A U85's scale registers hold their own `headroom`."""
+    """Requantize by a register's multiplier and shift. On a U85 the register also holds the `headroom`."""
     headroom = command.bits(register, 38, 5) if command.npu.is_u85 else headroom
     return rescale(values, command.bits(register, 0, 32), command.bits(register, 32, 6), rounding, headroom)
 
@@ -73,7 +73,7 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int, rounding
 
 
 def divide(sums: Array, counts: Array) -> Array:
-    """To the nearest, with ties away from zero."""
+    """Integer division that rounds to the nearest, with ties away from zero."""
     return np.asarray(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts))
 
 

@@ -14,7 +14,7 @@ from edgeport.simulate.hardware.faults import Corrupt, NotModelled
 from edgeport.simulate.hardware.ordering import Order
 
 _RECORD = 10
-# The decoder complains on standard output, so the replies take a copy of it that the decoder does not know.
+# The decoder prints errors on standard output, so replies use a duplicate of it and the original goes to stderr.
 _SERVER = """
 import array, os, sys
 from ethosu import mlw_codec
@@ -57,14 +57,14 @@ class WeightCache:
 
 
 def channel_scales(command: Command, bus: Bus) -> tuple[Array, Array, Array]:
-    """Bias, multiplier and shift."""
+    """The bias, and the requantization multiplier and shift, of each output channel."""
     depth, cores = command["OFM_DEPTH_M1"] + 1, _cores(command)
     records = np.empty((depth, _RECORD), np.uint8)
     for core in range(min(cores, depth)):
-        own, stream = records[core::cores], _stream(command, bus, "SCALE", core)
-        if len(stream) < own.size:
+        core_records, stream = records[core::cores], _stream(command, bus, "SCALE", core)
+        if len(stream) < core_records.size:
             raise Corrupt("a scale stream has fewer entries than its operation has channels")
-        own[...] = np.frombuffer(stream, np.uint8, own.size).reshape(own.shape)
+        core_records[...] = np.frombuffer(stream, np.uint8, core_records.size).reshape(core_records.shape)
     if command.npu.is_u85:
         bias_end, shift_at = command.choice("accumulator format", command.bits("ACC_FORMAT", 0, 2), {0: 4, 1: 6}), 8
     else:
@@ -88,7 +88,7 @@ def _stream(command: Command, bus: Bus, kind: str, index: int) -> bytes:
 
 
 class Decoder:
-    """Vela's decoder of standard streams. It ends its process on a corrupt one, so it gets a process of its own."""
+    """Vela's decoder of standard weight streams. It exits on a corrupt stream, so it runs in a child process."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
