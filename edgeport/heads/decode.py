@@ -22,10 +22,10 @@ _MOST_CANDIDATES = 30_000
 
 @dataclass(frozen=True)
 class Detections:
-    """What one input holds, best first, in the pixels of the model's input."""
+    """The detections in one input, best first, in pixels of the model's input."""
 
     boxes: Array
-    """[n, 4] as x1, y1, x2, y2, not clipped to the input. An oriented box is given before its turn."""
+    """[n, 4] as x1, y1, x2, y2, not clipped to the input. An oriented box is given unrotated."""
     scores: Array
     classes: Array
     """Indices into the head's `names`."""
@@ -41,7 +41,7 @@ class Detections:
 
 
 class Rows(NamedTuple):
-    """Every anchor decoded, level by level, cell by cell."""
+    """One row for every anchor, before thresholds and NMS, level by level and cell by cell."""
 
     boxes: Array
     scores: Array
@@ -66,7 +66,7 @@ def apply(function: Function, values: Array) -> Array:
 
 
 def decode_boxes(boxes: Boxes, values: Array, priors: Array, angles: Array | None = None) -> Array:
-    """[rows, 4] as x1, y1, x2, y2. Distances run along a box's own axes, so its angle moves its centre."""
+    """[rows, 4] as x1, y1, x2, y2. An oriented box's distances are rotated by its angle."""
     point, gain = priors[:, :2], priors[:, 2:4]
     if boxes.bins > 1:
         values = apply("softmax", values.reshape(-1, 4, boxes.bins)) @ np.arange(boxes.bins, dtype=np.float32)
@@ -89,12 +89,12 @@ def decode_extras(extra: Extra, values: Array, priors: Array) -> Array:
     values = values.reshape(len(values), -1, extra.dimensions)
     offsets = values[..., :2] if extra.order == "xy" else values[..., 1::-1]
     points = priors[:, None, :2] + priors[:, None, 2:4] * (extra.scale * offsets + extra.shift)
-    seen = apply(extra.function, values[..., 2:]) if extra.dimensions == 3 else np.ones_like(values[..., :1])
-    return np.concatenate([points, seen], axis=2)
+    visibility = apply(extra.function, values[..., 2:]) if extra.dimensions == 3 else np.ones_like(values[..., :1])
+    return np.concatenate([points, visibility], axis=2)
 
 
 def decode_rows(head: Detector, outputs: Sequence[Array]) -> Rows:
-    """Decode everything, with no threshold."""
+    """Decode every anchor."""
     priors = np.concatenate([level.placed_priors() for level in head.levels])
     extras = head.extra.decode(_read(head, "extra", outputs), priors) if head.extra else None
     boxes = head.boxes.decode(_read(head, "box", outputs), priors, extras if head.task == "obb" else None)
@@ -124,14 +124,18 @@ def decode_detections(
         iou = head.selection.iou if iou is None else iou
         order = order[nms(boxes[rows[order]], classes[order], angles, iou, limit)]
     rows, classes = rows[order[:limit]], classes[order[:limit]]
-    found = Detections(boxes[rows], scores[rows, classes], classes)
+    detections = Detections(boxes[rows], scores[rows, classes], classes)
     if extras is None:
-        return found
+        return detections
     if head.prototypes:
         grid = head.prototypes.grid
         maps = head.prototypes.view.read(outputs, grid[0] * grid[1]).reshape(*grid, -1)
-        return replace(found, masks=draw_masks(maps, extras[rows], found.boxes, head.size))
-    return replace(found, angles=extras[rows, 0]) if head.task == "obb" else replace(found, keypoints=extras[rows])
+        return replace(detections, masks=draw_masks(maps, extras[rows], detections.boxes, head.size))
+    return (
+        replace(detections, angles=extras[rows, 0])
+        if head.task == "obb"
+        else replace(detections, keypoints=extras[rows])
+    )
 
 
 def _read(head: Detector, part: Part, outputs: Sequence[Array]) -> Array:
@@ -152,8 +156,8 @@ def _scores(head: Detector, outputs: Sequence[Array]) -> Array:
 
 
 def draw_masks(prototypes: Array, coefficients: Array, boxes: Array, size: Size) -> Array:
-    """[n, height, width]: the pixels inside each box where its bilinearly enlarged sum of prototypes is positive."""
-    down, across = (_enlarger(*lengths) for lengths in zip(prototypes.shape[:2], size, strict=True))
+    """[n, height, width]: where the weighted sum of prototypes, upsampled bilinearly, is positive inside each box."""
+    down, across = (_interpolation(*lengths) for lengths in zip(prototypes.shape[:2], size, strict=True))
     logits = np.tensordot(coefficients, prototypes, (1, 2))
     masks = np.zeros((len(boxes), *size), bool)
     bounds = np.ceil(np.clip(boxes - 0.5, 0, size[::-1] * 2)).astype(int)
@@ -162,7 +166,7 @@ def draw_masks(prototypes: Array, coefficients: Array, boxes: Array, size: Size)
     return masks
 
 
-def _enlarger(short: int, long: int) -> Array:
+def _interpolation(short: int, long: int) -> Array:
     """[long, short]: linear interpolation between pixel centres."""
     positions = np.clip((np.arange(long) + 0.5) * short / long - 0.5, 0, short - 1)
     return np.asarray(np.maximum(1 - np.abs(positions[:, None] - np.arange(short)), 0), np.float32)

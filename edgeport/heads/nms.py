@@ -7,26 +7,26 @@ from edgeport.graph import Array
 
 def nms(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: int) -> Array:
     """Indices of the first `limit` boxes that no earlier kept box of their class overlaps by more than `iou`."""
-    shapes, overlap = (boxes, _upright_overlap) if angles is None else (_gaussians(boxes, angles), _gaussian_overlap)
+    shapes, overlap = (boxes, _iou) if angles is None else (_gaussians(boxes, angles), _prob_iou)
     alive = np.ones(len(boxes), bool)
     kept: list[int] = []
     while len(kept) < limit and alive.any():
         best = int(alive.argmax())
         kept.append(best)
         alive[best] = False
-        rivals = np.flatnonzero(alive & (classes == classes[best]))
-        alive[rivals[overlap(shapes[best], shapes[rivals]) > iou]] = False
+        same_class = np.flatnonzero(alive & (classes == classes[best]))
+        alive[same_class[overlap(shapes[best], shapes[same_class]) > iou]] = False
     return np.array(kept, np.int64)
 
 
-def _upright_overlap(box: Array, others: Array) -> Array:
-    shared = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
+def _iou(box: Array, others: Array) -> Array:
+    intersection = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
     areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1)
-    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
+    return np.asarray(intersection / np.maximum(areas - intersection, 1e-9))
 
 
 def _gaussians(boxes: Array, angles: Array) -> Array:
-    """Each box as the mean and covariance of a point drawn from it: x, y, xx, yy, xy."""
+    """Each box as a Gaussian with the same mean and covariance: x, y, xx, yy, xy."""
     x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
     along, across = ((boxes[:, 2:] - boxes[:, :2]).astype(np.float64) ** 2 / 12 + 1e-9).T
     cos, sin = np.cos(angles), np.sin(angles)
@@ -34,13 +34,13 @@ def _gaussians(boxes: Array, angles: Array) -> Array:
     return np.stack([x, y, xx, yy, (along - across) * cos * sin], axis=1)
 
 
-def _gaussian_overlap(box: Array, others: Array) -> Array:
-    """ProbIoU, which oriented detectors are trained and judged with: one minus the Hellinger distance."""
+def _prob_iou(box: Array, others: Array) -> Array:
+    """ProbIoU, the usual overlap of oriented boxes: one minus the Hellinger distance."""
 
     def determinant(gaussian: Array) -> Array:
         return np.asarray(np.maximum(gaussian[..., 2] * gaussian[..., 3] - gaussian[..., 4] ** 2, 1e-18))
 
     mean, (dx, dy) = (box + others) / 2, (others - box)[:, :2].T
-    apart = (mean[:, 3] * dx**2 + mean[:, 2] * dy**2 - 2 * mean[:, 4] * dx * dy) / (8 * determinant(mean))
-    unlike = np.log(determinant(mean) / np.sqrt(determinant(box) * determinant(others))) / 2
-    return np.asarray(1 - np.sqrt(1 - np.exp(-np.maximum(apart + unlike, 0))))
+    mean_term = (mean[:, 3] * dx**2 + mean[:, 2] * dy**2 - 2 * mean[:, 4] * dx * dy) / (8 * determinant(mean))
+    covariance_term = np.log(determinant(mean) / np.sqrt(determinant(box) * determinant(others))) / 2
+    return np.asarray(1 - np.sqrt(1 - np.exp(-np.maximum(mean_term + covariance_term, 0))))

@@ -14,7 +14,7 @@ Axes = Literal["rows", "grid", "anchor_grid"]
 
 @dataclass(frozen=True)
 class OutputSpec:
-    """One output: a row for each anchor of its levels, with its parts side by side. No parts means the prototypes."""
+    """One output tensor: a row per anchor, with `parts` side by side. With no parts, it holds the prototypes."""
 
     name: str
     parts: tuple[Part, ...]
@@ -25,7 +25,7 @@ class OutputSpec:
     axes: Axes = "rows"
     """The axes that count rows: [N]; [height, width], with anchors side by side; or those two and one for anchors."""
     rank: int = 3
-    """Axes of length 1 are added at the front to reach it."""
+    """The shape is padded to this rank with leading 1s."""
 
     def shape(self, levels: Sequence[Level], widths: Mapping[Part, int]) -> Shape:
         first = levels[self.levels[0]]
@@ -45,30 +45,30 @@ class OutputSpec:
         rows = levels[self.levels[0]].cells if self.axes == "grid" else counts[-1]
         table = np.arange(counts[-1] * bounds[-1]).reshape(rows, -1, order="F" if self.channels_first else "C")
         table = table.reshape(counts[-1], -1)
-        found = {}
+        positions = {}
         for index, block in zip(self.levels, np.split(table, counts[:-1]), strict=True):
             cells, anchors = levels[index].cells, levels[index].anchors
             block = block.reshape(anchors, cells, -1).swapaxes(0, 1) if self.anchors_first else block
             for part, at in zip(self.parts, np.split(block.reshape(cells, anchors, -1), bounds[:-1], 2), strict=True):
-                found[index, part] = at
-        return found
+                positions[index, part] = at
+        return positions
 
 
 @dataclass(frozen=True)
 class OutputLayout:
-    """A set of outputs, and how far the graph decodes what they hold."""
+    """A detector's output tensors, and how far the graph has decoded their values."""
 
     specs: tuple[OutputSpec, ...] = ()
     boxes: Literal["raw", "sigmoid", "centre", "corners"] = "raw"
-    """The last two are decoded, and bring decoded extras. "sigmoid" is YOLOv5's raw values after theirs."""
+    """With "centre" and "corners", boxes and extras are decoded. "sigmoid" is YOLOv5's activated offsets."""
     order: Order = "xy"
     keypoint_order: Order = "xy"
     pixels: bool = False
     """Whether decoded boxes are in pixels, not fractions of the input."""
     probabilities: bool = False
-    """Whether scores have their functions applied."""
+    """Whether scores are probabilities, not logits."""
     background: bool = False
-    """Whether a softmax's background is shown among the classes."""
+    """Whether a softmax's background is included in the classes."""
 
     @property
     def sheets(self) -> tuple[OutputSpec, ...]:
@@ -79,7 +79,7 @@ class OutputLayout:
 def head_for_layout(
     head: Detector, layout: OutputLayout, views: Sequence[Mapping[Part, View]], extra: Extra | None
 ) -> Detector:
-    """The head that reads outputs of a `form`, given where each level's parts lie in them."""
+    """The head that reads outputs in `layout`, given where each level's parts lie in them."""
     levels = [level.with_views(parts) for level, parts in zip(head.levels, views, strict=True)]
     boxes, scores = head.boxes, head.scores
     if layout.boxes == "sigmoid":

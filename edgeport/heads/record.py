@@ -6,8 +6,9 @@ Field names are the JSON keys, so they cannot change. docs/detectors.md describe
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Literal
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args, get_origin
 
 import numpy as np
 
@@ -50,8 +51,8 @@ class View:
     def spanning(cls, output: int, positions: Array) -> "View | None":
         """The view of [cells, anchors, count] positions; None unless they are evenly spaced."""
         offset = int(positions[0, 0, 0])
-        seconds = (positions[1:, 0, 0], positions[0, 1:, 0], positions[0, 0, 1:])
-        cell, anchor, value = (int(second[0]) - offset if second.size else 0 for second in seconds)
+        neighbours = (positions[1:, 0, 0], positions[0, 1:, 0], positions[0, 0, 1:])
+        cell, anchor, value = (int(neighbour[0]) - offset if neighbour.size else 0 for neighbour in neighbours)
         view = cls(output, positions.shape[2], offset, cell, anchor, value or 1)
         return view if np.array_equal(view.positions(*positions.shape[:2]), positions) else None
 
@@ -74,7 +75,7 @@ class Level:
     """Pixels from one cell to the next: down, then across."""
     anchors: int
     priors: tuple[Prior, ...]
-    """One for each anchor or, where they follow no grid, for each anchor of each cell."""
+    """One per anchor, shared by all cells. Priors that follow no grid are listed for every cell."""
     box: View
     classes: View
     objectness: View | None = None
@@ -90,24 +91,24 @@ class Level:
         return ((part, getattr(self, part)) for part in PARTS if getattr(self, part))
 
     def with_views(self, views: Mapping[Part, View]) -> "Level":
-        """This level with these parts and no others."""
+        """This level with exactly these views."""
         return Level(self.grid, self.stride, self.anchors, self.priors, **{str(key): views[key] for key in views})
 
     def placed_priors(self) -> Array:
         """[cells * anchors, 6]: each row's prior, moved to its cell."""
         rows = self.cells * self.anchors
         priors = np.tile(np.array(self.priors, np.float32), (rows // len(self.priors), 1))
-        down, across = np.divmod(np.arange(rows) // self.anchors, self.grid[1])
-        priors[:, 0] += across * self.stride[1]
-        priors[:, 1] += down * self.stride[0]
+        row, column = np.divmod(np.arange(rows) // self.anchors, self.grid[1])
+        priors[:, 0] += column * self.stride[1]
+        priors[:, 1] += row * self.stride[0]
         return priors
 
 
 @dataclass(frozen=True)
 class Boxes:
-    """How a row's box values t become a box, given its prior's point, gain and size.
+    """How an anchor's box values t become a box, given its prior's point, gain and size.
 
-    distances: corners = point - gain * t[:2] and point + gain * t[2:]; with bins, t is their softmax's mean index.
+    distances: corners = point - gain * t[:2] and point + gain * t[2:]; with bins, t is their DFL expectation.
     centre:    centre = point + gain * centre(t[:2]), and size = prior's size * size(rate * t[2:]).
     corners:   corners = point + gain * t[:2] and point + gain * t[2:].
     """
@@ -115,7 +116,7 @@ class Boxes:
     coding: Literal["distances", "centre", "corners"]
     bins: int = 1
     order: Order = "xy"
-    """Which comes first in each pair of values."""
+    """Whether x or y comes first in each pair."""
     centre: Function = "none"
     size: Function = "none"
     rate: float = 1.0
@@ -132,12 +133,12 @@ class Scores:
     class_power: float = 1.0
     objectness_power: float = 1.0
     background: int | None = None
-    """The value that takes part in the softmax and is no class. Later ones move down by one."""
+    """The index of the softmax's background, which is no class. Later indices move down by one."""
 
 
 @dataclass(frozen=True)
 class Extra:
-    """What a row holds besides its box and scores.
+    """What an anchor predicts besides its box and scores.
 
     mask:      coefficient = scale * t + shift.
     angle:     radians = scale * function(t) + shift.
@@ -157,7 +158,7 @@ class Extra:
 
 @dataclass(frozen=True)
 class Prototypes:
-    """The maps that mask coefficients weigh. They cover the whole input."""
+    """The mask prototypes, which the coefficients combine. They cover the whole input."""
 
     grid: Size
     view: View
@@ -165,7 +166,7 @@ class Prototypes:
 
 @dataclass(frozen=True)
 class NmsConfig:
-    """Default thresholds: the source's own where its graph has them."""
+    """Default score and IoU thresholds and the most detections: the source's own where it has them."""
 
     score: float = 0.25
     iou: float = 0.45
@@ -189,8 +190,8 @@ class Head(ABC):
     def task(self) -> Task: ...
 
     @classmethod
-    @abstractmethod
-    def from_json(cls, record: Json) -> "Head": ...
+    def from_json(cls, record: Json) -> Self:
+        return cast(Self, _from_json(cls, record))
 
     def to_json(self) -> Json:
         """The task, then every field but those declared with `compare=False`."""
@@ -218,7 +219,7 @@ class Head(ABC):
 @dataclass(frozen=True, kw_only=True)
 class Detector(Head):
     size: Size
-    """The input that `levels` are laid over."""
+    """The input size that `levels` describe."""
     boxes: Boxes
     scores: Scores
     levels: tuple[Level, ...]
@@ -233,30 +234,8 @@ class Detector(Head):
     def task(self) -> Task:
         return _TASKS[self.extra.kind] if self.extra else "detect"
 
-    @classmethod
-    def from_json(cls, record: Json) -> "Detector":
-        def level(entry: Json) -> Level:
-            views = {part: entry[part] and View(**entry[part]) for part in PARTS}
-            priors = tuple(map(tuple, entry["priors"]))
-            return Level(tuple(entry["grid"]), tuple(entry["stride"]), entry["anchors"], priors, **views)
-
-        prototypes = record["prototypes"]
-        return cls(
-            family=record["family"],
-            names=tuple(record["names"]),
-            class_ids=record["class_ids"] and tuple(record["class_ids"]),
-            size=tuple(record["size"]),
-            boxes=Boxes(**record["boxes"]),
-            scores=Scores(**record["scores"]),
-            levels=tuple(map(level, record["levels"])),
-            extra=record["extra"] and Extra(**record["extra"]),
-            prototypes=prototypes and Prototypes(tuple(prototypes["grid"]), View(**prototypes["view"])),
-            selection=NmsConfig(**record["selection"]),
-            layout=record["layout"],
-        )
-
     def resized(self, shapes: Sequence[Shape], size: Size) -> "Detector":
-        """This raw head for the same network at another input size, at which its outputs have `shapes`."""
+        """This raw head at another input size, at which the outputs have `shapes`."""
         if size == self.size:
             return self
         if self.layout != "raw":
@@ -270,7 +249,7 @@ class Detector(Head):
         return replace(self, size=size, levels=levels, prototypes=prototypes)
 
     def renumbered(self, numbers: Mapping[int, int] | Sequence[int]) -> "Detector":
-        """This head with each output's number looked up in `numbers`."""
+        """This head after the outputs are reordered: output `i` becomes `numbers[i]`."""
 
         def moved(view: View) -> View:
             return replace(view, output=numbers[view.output])
@@ -295,8 +274,19 @@ def head_from_json(record: Json) -> Head:
         raise UnreadableModel("The record of the model's head is damaged.", "Convert the model again.") from error
 
 
+def _from_json(kind: Any, value: Any) -> Any:
+    """Rebuild a value of the annotated type `kind`: a record class, a tuple, an optional one of those, or a scalar."""
+    if get_origin(kind) is UnionType:
+        return value and _from_json(get_args(kind)[0], value)
+    if get_origin(kind) is tuple:
+        return tuple(_from_json(get_args(kind)[0], item) for item in value)
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{each.name: _from_json(each.type, value[each.name]) for each in fields(kind) if each.compare})
+    return value
+
+
 def _regrid(level: Level, grid: Size, old: Size, new: Size) -> Level:
-    """Priors keep their size in pixels, as the convolutions' reach does. A stride that tiled the input does again."""
+    """A level for a new input size. Priors keep their size in pixels, and strides that tiled the input still do."""
     if len(level.priors) != level.anchors:
         raise UsageError(
             f"This detector's prior boxes follow no grid, so they hold only at {old[0]}x{old[1]}.",

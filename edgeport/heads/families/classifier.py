@@ -8,13 +8,14 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Graph, Op
 from edgeport.graph.layout import image_shape
+from edgeport.graph.ops import op_types
 from edgeport.heads.decode import Detections, apply
 from edgeport.heads.families import graph_family
 from edgeport.heads.match.settings import class_names, recorded_names
+from edgeport.heads.match.tail import CASTS
 from edgeport.heads.record import HEAD_TYPES, Function, Head, Size, Task
-from edgeport.manifest import Json
 
-_TRANSPARENT = frozenset({"CAST", "DEQUANTIZE", "QUANTIZE", "RESHAPE", "SQUEEZE", "TRANSPOSE"})
+_TRANSPARENT = CASTS | op_types("RESHAPE", "SQUEEZE", "TRANSPOSE")
 _EMBEDDING_MULTIPLE = 32
 """Embeddings are nearly always a multiple of this wide, and a count of classes seldom is."""
 
@@ -30,11 +31,6 @@ class Classifier(Head):
     @property
     def task(self) -> Task:
         return "classify"
-
-    @classmethod
-    def from_json(cls, record: Json) -> "Classifier":
-        class_ids = record["class_ids"] and tuple(record["class_ids"])
-        return cls(names=tuple(record["names"]), class_ids=class_ids, function=record["function"])
 
     def decode(
         self,
@@ -70,24 +66,24 @@ def _match(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
     if named or last.is_a("SOFTMAX", "LOG_SOFTMAX") or (last.kind == "ethos-u" and head.function == "none"):
         return head
     linear = last.is_a("FULLY_CONNECTED", "CONV_2D", "MEAN", "AVERAGE_POOL_2D") and last.activation == "NONE"
-    of_picture = len(graph.inputs) == 1 and image_shape(graph.inputs[0].shape) is not None
-    if len(head.names) % _EMBEDDING_MULTIPLE and (last.kind == "ethos-u" or (linear and of_picture)):
+    takes_image = len(graph.inputs) == 1 and image_shape(graph.inputs[0].shape) is not None
+    if len(head.names) % _EMBEDDING_MULTIPLE and (last.kind == "ethos-u" or (linear and takes_image)):
         return replace(head, guessed=True)
     return None
 
 
 def with_classifier(
-    graph: Graph, head: Head | None, metadata: Mapping[str, str], wanted: bool | None, named: bool = False
+    graph: Graph, head: Head | None, metadata: Mapping[str, str], requested: bool | None, named: bool = False
 ) -> Head | None:
-    """The head after `--classifier` or `--no-classifier`. A user who has `named` classes has said that it has some."""
-    if wanted is False:
+    """The head after `--classifier` or `--no-classifier`. Having `named` classes implies a classifier."""
+    if requested is False:
         return None if isinstance(head, Classifier) else head
-    if not (wanted or named):
+    if not (requested or named):
         return head
     if isinstance(head, Classifier):
         return replace(head, guessed=False)
     chosen = head or _as_classifier(graph, metadata)
-    if wanted and not isinstance(chosen, Classifier):
+    if requested and not isinstance(chosen, Classifier):
         shapes = ", ".join(str(list(tensor.shape)) for tensor in graph.outputs)
         raise UsageError(
             f"--classifier needs one output with scores for two classes or more, and the model gives {shapes}.",

@@ -21,11 +21,13 @@ Columns = dict[Part, Array]
 
 @dataclass(frozen=True)
 class HeadMatch:
+    """A recognised head, and where each of its parts lies in the source's own outputs."""
+
     head: Detector
-    """Reads the tail's inputs."""
+    """Decodes the tail's inputs."""
     tables: list[AnchorTable]
     columns: list[Columns]
-    """For each level, the columns of its table that show each part."""
+    """For each level, the columns of its table that hold each part."""
     layout: OutputLayout
     source_extra: Extra | None = None
     """How to read the extra columns, where the tail changes them."""
@@ -133,28 +135,28 @@ def groups_match(groups: list[ColumnGroup], *pattern: tuple[Function, int | None
 
 
 def build_level(table: AnchorTable, channels: Columns, priors: Array, size: Size, tolerance: float) -> Level:
-    """A level from [rows, 6] priors: one for each anchor and a stride, if they follow the grid to within `slack`."""
-    (down, across), max_error = table.grid, tolerance * max(size)
-    cells: Array = priors.reshape(down, across, table.anchors, 6).astype(np.float64)
+    """A level with these [rows, 6] priors. If they follow a grid, only the first cell's and the stride are kept."""
+    (height, width), max_error = table.grid, tolerance * max(size)
+    cells: Array = priors.reshape(height, width, table.anchors, 6).astype(np.float64)
     stride = (_stride(cells[..., 1], size[0], tolerance), _stride(cells[..., 0].swapaxes(0, 1), size[1], tolerance))
-    cells[..., 0] -= np.arange(across)[:, None] * stride[1]
-    cells[..., 1] -= np.arange(down)[:, None, None] * stride[0]
+    cells[..., 0] -= np.arange(width)[:, None] * stride[1]
+    cells[..., 1] -= np.arange(height)[:, None, None] * stride[0]
     cells = cells.reshape(table.cells, table.anchors, 6)
     typical = cells.mean(axis=0)
     if np.abs(cells - typical).max() <= max_error:
-        # Rounded constants blur what was exact: points lie on halves of a stride, and gains are one or two strides.
+        # Undo the rounding of constants: points lie on half strides, and gains are one or two strides.
         strides = np.array(stride[::-1] * 3)
         steps = typical / strides
         exact = strides * np.hstack([np.round(steps[:, :2] * 2) / 2, np.clip(np.round(steps[:, 2:]), 1, [2, 2, 1, 1])])
-        blur = np.hstack([np.full((table.anchors, 2), max_error), exact[:, 2:] * tolerance * 2])
-        cells = np.where(np.abs(typical - exact) <= blur, exact, typical)
-    kept: list[Prior] = list(map(tuple, (cells.reshape(-1, 6).round(4) + 0.0).tolist()))
-    views = {part: table.maps.view(found) for part, found in channels.items()}
-    return Level(table.grid, stride, table.anchors, tuple(kept), **views)
+        allowed = np.hstack([np.full((table.anchors, 2), max_error), exact[:, 2:] * tolerance * 2])
+        cells = np.where(np.abs(typical - exact) <= allowed, exact, typical)
+    rounded: list[Prior] = list(map(tuple, (cells.reshape(-1, 6).round(4) + 0.0).tolist()))
+    views = {part: table.maps.view(indices) for part, indices in channels.items()}
+    return Level(table.grid, stride, table.anchors, tuple(rounded), **views)
 
 
 def _stride(positions: Array, length: int, tolerance: float) -> float:
-    """The step of positions along their first axis. Rounded constants blur it, so a likely value nearby wins."""
+    """The step of `positions` along their first axis, snapped to a likely stride since constants are rounded."""
     count = len(positions)
     step = np.polyfit(np.arange(count), positions.reshape(count, -1).mean(axis=1), 1)[0] if count > 1 else 0
     if step <= 0:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from flatbuffers import flexbuffers
 
-from edgeport.graph import Graph, Op, Tensor
+from edgeport.graph import Graph, Tensor
 from edgeport.graph.layout import image_shape
 from edgeport.heads.families import match_graph
 from edgeport.heads.match.probe import Unrecognised
@@ -33,9 +33,9 @@ def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
     if set(ends(graph)) != set(graph.outputs):
         return _after_nms(graph, metadata, size) or match_graph(graph, metadata)
     with suppress(Unrecognised):
-        found = recognise(graph, metadata)
-        head = found.head_for_ends()
-        return head and head.renumbered([graph.outputs.index(tensor) for tensor in found.ends])
+        result = recognise(graph, metadata)
+        head = result.head_for_ends()
+        return head and head.renumbered([graph.outputs.index(tensor) for tensor in result.ends])
     return _by_shape(graph, metadata, size) or match_graph(graph, metadata)
 
 
@@ -50,25 +50,21 @@ def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detecto
             "classes": View(score, 1, 0, 1),
             "label": View(label, 1, 0, 1),
         }
-        rows = _most_detections(decoder)
-        head = _rows("ssd", names, size, rows, views, Boxes("corners", order="yx"), pixels=False)
+        # The file leaves the outputs' shapes for the kernel to set.
+        options = flexbuffers.Loads(decoder.custom_options)
+        rows = int(options["max_detections"] * options["max_classes_per_detection"])
+        head = _decoded_head("ssd", names, size, rows, views, Boxes("corners", order="yx"), pixels=False)
     elif len(graph.outputs) == 1 and graph.outputs[0].shape[::2] == (1, 6) and graph.outputs[0].shape[1] <= 1000:
         views = {"box": View(0, 4, 0, 6), "classes": View(0, 1, 4, 6), "label": View(0, 1, 5, 6)}
         pixels = any(op.kind in ("NonMaxSuppression", "TopK") for op in graph.ops)
-        head = _rows("yolov8", names, size, graph.outputs[0].shape[1], views, Boxes("corners"), pixels=pixels)
+        head = _decoded_head("yolov8", names, size, graph.outputs[0].shape[1], views, Boxes("corners"), pixels=pixels)
     else:
         return None
     return replace(head, selection=NmsConfig(suppress=False))
 
 
-def _most_detections(decoder: Op) -> int:
-    """Files leave the outputs' shapes for the kernel to set."""
-    options = flexbuffers.Loads(decoder.custom_options)
-    return int(options["max_detections"] * options["max_classes_per_detection"])
-
-
 def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:
-    """Where the tail is compiled or unfamiliar, the count of anchors at strides 8, 16 and 32 shows a YOLO."""
+    """Recognise a YOLO whose tail is compiled or unfamiliar by its number of anchors at strides 8, 16 and 32."""
     rows = sum((size[0] // stride) * (size[1] // stride) for stride in _STRIDES)
     tables = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 3]
     maps = [(index, tensor) for index, tensor in enumerate(graph.outputs) if len(tensor.shape) == 4]
@@ -103,7 +99,7 @@ def _by_shape(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector
         return None
     pixels = quant.scale >= _NORMALISED_SCALE
     names = class_names(metadata, views["classes"].count)
-    head = _rows(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
+    head = _decoded_head(family, names, size, rows, views, Boxes("centre"), pixels=pixels)
     prototypes = prototypes_in(*maps[0]) if maps else None
     return replace(head, extra=extra, prototypes=prototypes)
 
@@ -119,7 +115,7 @@ def _extra(metadata: Mapping[str, str], prototypes: Tensor | None) -> tuple[Extr
     return None, 0
 
 
-def _rows(
+def _decoded_head(
     family: str, names: tuple[str, ...], size: Size, rows: int, views: dict[Part, View], boxes: Boxes, *, pixels: bool
 ) -> Detector:
     units = (1.0, 1.0) if pixels else (float(size[1]), float(size[0]))

@@ -13,11 +13,11 @@ import numpy as np
 
 from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Tensor, data_input
 from edgeport.heads.decode import apply
-from edgeport.heads.match.tail import ARITHMETIC, CLIPS, MOVES, RETYPES, SUMS, holds_reals
+from edgeport.heads.match.tail import ARITHMETIC, CASTS, CLIPS, MOVES, SUMS, holds_reals
 from edgeport.heads.record import Function, Size, View
 from edgeport.runtime import Runner
 
-_NOTHING = -1e9
+_NO_SOURCE = -1e9
 _PROBES = 5
 
 
@@ -27,7 +27,7 @@ class Unrecognised(Exception):
 
 @dataclass(frozen=True)
 class Trace:
-    """For each value of one output, what it depends on. Channels are numbered through all maps; -1 is a constant."""
+    """For each value of an output, the lowest and highest channel and the cell that it depends on; -1 if constant."""
 
     lowest: Array
     highest: Array
@@ -35,7 +35,7 @@ class Trace:
 
 
 class FeatureMaps:
-    """The body's last tensors, with their channels numbered through, and the values that the tail is probed with."""
+    """The tail's inputs, with their channels numbered consecutively, and the test values that they are fed."""
 
     def __init__(self, tail: Graph) -> None:
         self.tensors: list[Tensor] = tail.inputs
@@ -63,6 +63,8 @@ class FeatureMaps:
 
 @dataclass
 class AnchorTable:
+    """One level of the tail's outputs, arranged as a row for each anchor of each cell."""
+
     maps: FeatureMaps
     grid: Size
     lowest: Array
@@ -85,37 +87,37 @@ class AnchorTable:
 
     def gather(self, outputs: Sequence[Array]) -> Array:
         """[cells, anchors, columns]"""
-        held = dict.fromkeys(self.outputs.tolist())
-        return np.concatenate([np.ravel(outputs[i])[self.positions[..., self.outputs == i]] for i in held], axis=2)
+        numbers = dict.fromkeys(self.outputs.tolist())
+        return np.concatenate([np.ravel(outputs[i])[self.positions[..., self.outputs == i]] for i in numbers], axis=2)
 
     @cached_property
-    def seen(self) -> Array:
-        """[probes, rows, columns]: what the tail gave."""
+    def observed(self) -> Array:
+        """[probes, rows, columns]: the tail's results."""
         return np.stack([self.gather(result).reshape(self.cells * self.anchors, -1) for result in self.results])
 
-    def fed(self, channels: Array) -> Array:
-        """[probes, rows, count]: what [anchors, count] channels were given."""
+    def logits(self, channels: Array) -> Array:
+        """[probes, rows, count]: the test values of [anchors, count] channels."""
         view = self.maps.view(channels)
         return np.stack([view.read(probe, self.cells, self.anchors) for probe in self.maps.probes])
 
     def function(self, columns: Array) -> Function | None:
-        """What the tail does to columns that each come from one channel, if that is one plain function."""
+        """The simple function, if any, that the tail applies to columns which each come from one channel."""
         if not np.array_equal(self.lowest[:, columns], self.highest[:, columns]):
             return None
-        fed, seen = self.fed(self.lowest[:, columns]), self.seen[..., columns]
+        logits, observed = self.logits(self.lowest[:, columns]), self.observed[..., columns]
         functions: tuple[Function, ...] = ("none", "sigmoid", "softmax")
-        return next((name for name in functions if np.allclose(apply(name, fed[1]), seen[1], atol=1e-3)), None)
+        return next((name for name in functions if np.allclose(apply(name, logits[1]), observed[1], atol=1e-3)), None)
 
 
 def tabulate(tail: Graph, rows: int | None = None) -> list[AnchorTable]:
-    """The levels, finest first. `rows` is the number of anchors, for outputs that are flat."""
+    """A table for each level, finest first. `rows` is the number of anchors, needed if outputs are flat."""
     if not tail.inputs or any(len(tensor.shape) != 4 or tensor.shape[0] != 1 for tensor in tail.inputs):
         raise Unrecognised("it does not end in feature maps")
-    twin = in_float(tail, clipping=False)
-    traces = trace(twin)
+    float_tail = in_float(tail, clipping=False)
+    traces = trace(float_tail)
     if traces is None:
         raise Unrecognised("its outputs mix cells")
-    maps, run = FeatureMaps(tail), Runner(twin, kernels="reference")
+    maps, run = FeatureMaps(tail), Runner(float_tail, kernels="reference")
     results = [run(*probe) for probe in maps.probes]
     if not all(np.isfinite(value).all() for result in results for value in result):
         raise Unrecognised("its last operators overflow")
@@ -139,49 +141,51 @@ def tabulate(tail: Graph, rows: int | None = None) -> list[AnchorTable]:
 
 
 def _blocks(traced: Trace, maps: FeatureMaps, rows: int | None) -> list[tuple[Size, Array]]:
-    """Each level's share of one output, as its grid and [cells, anchors, columns] positions."""
-    cells, everything = traced.cell.ravel(), np.arange(traced.cell.size, dtype=np.int32)
-    shaped = everything.reshape(traced.cell.shape).squeeze()
-    layouts = [everything.reshape(rows if rows and not everything.size % rows else everything.size, -1)]
+    """Split one output by level, into each level's grid and [cells, anchors, columns] positions."""
+    cells, indices = traced.cell.ravel(), np.arange(traced.cell.size, dtype=np.int32)
+    shaped = indices.reshape(traced.cell.shape).squeeze()
+    layouts = [indices.reshape(rows if rows and not indices.size % rows else indices.size, -1)]
     if shaped.ndim > 1:
         layouts = [shaped.reshape(-1, shaped.shape[-1]), shaped.reshape(len(shaped), -1).T, *layouts]
     for positions in layouts:
-        live = positions[:, cells[positions[0]] >= 0]
-        if live.size and (cells[live] == cells[live[:, :1]]).all():
+        varying = positions[:, cells[positions[0]] >= 0]
+        if varying.size and (cells[varying] == cells[varying[:, :1]]).all():
             break
     else:
         raise Unrecognised("an output is not a table of anchors")
-    owners = maps.owner(traced.lowest.ravel()[live[:, 0]])
+    owners = maps.owner(traced.lowest.ravel()[varying[:, 0]])
     blocks = []
     for owner in dict.fromkeys(owners.tolist()):
         _, height, width, _ = maps.tensors[owner].shape
-        mine = np.flatnonzero(owners == owner)
-        mine = mine[np.argsort(cells[live[mine, 0]], kind="stable")]
-        if not np.array_equal(cells[live[mine, 0]], np.arange(height * width).repeat(len(mine) // (height * width))):
+        rows_of_map = np.flatnonzero(owners == owner)
+        rows_of_map = rows_of_map[np.argsort(cells[varying[rows_of_map, 0]], kind="stable")]
+        if not np.array_equal(
+            cells[varying[rows_of_map, 0]], np.arange(height * width).repeat(len(rows_of_map) // (height * width))
+        ):
             raise Unrecognised("an output leaves cells out")
-        blocks.append(((height, width), positions[mine].reshape(height * width, -1, positions.shape[1])))
+        blocks.append(((height, width), positions[rows_of_map].reshape(height * width, -1, positions.shape[1])))
     return blocks
 
 
 def in_float(tail: Graph, *, clipping: bool) -> Graph:
-    """The tail on real numbers. Without `clipping`, limits such as the picture's edges are left out."""
-    twin = tail.copy()
-    for tensor in filter(holds_reals, twin.tensors()):
+    """A float copy of the tail. Without `clipping`, clamps such as those to the image's edges are left out."""
+    copy = tail.copy()
+    for tensor in filter(holds_reals, copy.tensors()):
         if tensor.data is not None:
             tensor.data = np.asarray(tensor.real(tensor.data), np.float32).reshape(tensor.shape)
         tensor.dtype, tensor.quant = "float32", None
-    for index, op in enumerate(twin.ops):
-        live = [tensor for tensor in op.inputs if not tensor.is_constant]
+    for index, op in enumerate(copy.ops):
+        variables = [tensor for tensor in op.inputs if not tensor.is_constant]
         op.version = op.version if op.type in MOVES else 1
-        if len(live) == 1 and (op.type in RETYPES or (op.type in CLIPS and not clipping)):
-            twin.ops[index] = _copy(live[0], op.output)
+        if len(variables) == 1 and (op.type in CASTS or (op.type in CLIPS and not clipping)):
+            copy.ops[index] = _copy(variables[0], op.output)
         elif op.type in ARITHMETIC and not clipping:
             op.options.pop("fused_activation_function", None)
-    return twin
+    return copy
 
 
 def trace(tail: Graph) -> list[Trace] | None:
-    """Follow a float tail's dependencies. None if any value mixes cells."""
+    """Find what each output value depends on, by feeding in channel and cell numbers. None if a value mixes cells."""
     run = Runner(_as_maxima(tail), kernels="reference")
     starts = np.cumsum([0, *(tensor.shape[3] for tensor in tail.inputs)])
     channels, cells = [], []
@@ -192,7 +196,7 @@ def trace(tail: Graph) -> list[Trace] | None:
 
     def extreme(labels: list[Array], sign: int) -> list[Array]:
         reached = run(*(sign * label for label in labels))
-        return [np.where(value > _NOTHING / 2, sign * value, -1).astype(np.int32) for value in reached]
+        return [np.where(value > _NO_SOURCE / 2, sign * value, -1).astype(np.int32) for value in reached]
 
     last_cells = extreme(cells, 1)
     if not all(map(np.array_equal, extreme(cells, -1), last_cells)):
@@ -201,7 +205,7 @@ def trace(tail: Graph) -> list[Trace] | None:
 
 
 def random_maps(tail: Graph) -> list[list[Array]]:
-    """Values for the maps under which every anchor detects something. The first set is all zeros."""
+    """Test values for the feature maps: all zeros, then random logits."""
     rng = np.random.default_rng(0)
     return [
         [(rng.random(tensor.shape, np.float32) * 6 - 3) * np.float32(index > 0) for tensor in tail.inputs]
@@ -210,16 +214,16 @@ def random_maps(tail: Graph) -> list[list[Array]]:
 
 
 def _copy(source: Tensor, target: Tensor) -> Op:
-    return Op("MAXIMUM", [source, Builder().constant([_NOTHING])], [target])
+    return Op("MAXIMUM", [source, Builder().constant([_NO_SOURCE])], [target])
 
 
 def _as_maxima(tail: Graph) -> Graph:
-    """The same moves, with each computation replaced by the greatest of what it reads."""
-    twin, build = tail.copy(), Builder()
-    for tensor in twin.tensors():
+    """The tail with each computation replaced by a maximum, so that it passes on the largest label that it reads."""
+    relabelled, build = tail.copy(), Builder()
+    for tensor in relabelled.tensors():
         if tensor.is_constant and tensor.is_float and tensor is not ABSENT:
-            tensor.data = np.full(tensor.shape, _NOTHING, np.float32)
-    for op in twin.ops:
+            tensor.data = np.full(tensor.shape, _NO_SOURCE, np.float32)
+    for op in relabelled.ops:
         if op.type in MOVES:
             build.ops.append(op)
         elif op.type in SUMS:
@@ -227,14 +231,14 @@ def _as_maxima(tail: Graph) -> Graph:
             greatest = build.reduce("REDUCE_MAX", source, axes)
             if greatest.size != op.output.size:
                 columns = op.output.size // greatest.size
-                greatest = build.op("MAXIMUM", build.reshape(greatest, (-1, 1)), np.full(columns, _NOTHING))
+                greatest = build.op("MAXIMUM", build.reshape(greatest, (-1, 1)), np.full(columns, _NO_SOURCE))
             build.ops.append(Op("RESHAPE", [greatest, build.indices(op.output.shape)], op.outputs))
         elif len(op.inputs) == 2 and not (op.type == "DIV" and not any(t.is_constant for t in op.inputs)):
             build.ops.append(Op("MAXIMUM", op.inputs, op.outputs))
         else:
-            # A softmax's value, spelled out or not, is followed to its own logit.
+            # Each result of a softmax, fused or written out, is traced to its own logit.
             build.ops.append(_copy(data_input(op), op.output))
-    return Graph(twin.inputs, twin.outputs, build.ops)
+    return Graph(relabelled.inputs, relabelled.outputs, build.ops)
 
 
 def _summed(op: Op) -> tuple[Tensor, list[int]]:

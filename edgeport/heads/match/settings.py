@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from edgeport.graph import Graph, Op
@@ -10,7 +9,7 @@ from edgeport.heads.match.tail import CAFFE_SSD, LOOPS, TFLITE_SSD, inside
 from edgeport.heads.record import NmsConfig
 
 # Where each kind of NMS has its limit, IoU and score: inputs by number, options by name.
-_PLACES: dict[str, tuple[int | str, int | str, int | str]] = {
+_NMS_SETTINGS: dict[str, tuple[int | str, int | str, int | str]] = {
     "NonMaxSuppression": (2, 3, 4),
     "NON_MAX_SUPPRESSION_V4": (2, 3, 4),
     "NON_MAX_SUPPRESSION_V5": (2, 3, 4),
@@ -41,28 +40,28 @@ def class_names(metadata: Mapping[str, str], count: int) -> tuple[str, ...]:
 
 
 def is_end_to_end(graph: Graph, metadata: Mapping[str, str]) -> bool:
-    """Whether a YOLO needs no NMS: its exporter says so, or it ends in TopK and nothing that filters."""
+    """Whether a YOLO needs no NMS: its exporter says so, or it ends in TopK without NMS."""
     if "end2end" in metadata:
         return metadata["end2end"].lower() == "true"
     kinds = {op.kind for op in graph.ops}
-    return bool(kinds & {"TopK", "TOPK_V2"}) and kinds.isdisjoint({*_PLACES, *LOOPS, "NonZero", "WHERE"})
+    return bool(kinds & {"TopK", "TOPK_V2"}) and kinds.isdisjoint({*_NMS_SETTINGS, *LOOPS, "NonZero", "WHERE"})
 
 
 def read_nms_config(graph: Graph) -> NmsConfig:
     ops = [each for op in graph.ops for each in (op, *inside(op, graph))]
-    nms = next((op for op in ops if op.kind in _PLACES), None)
+    nms = next((op for op in ops if op.kind in _NMS_SETTINGS), None)
     if nms is None:
         return NmsConfig()
-    limit, iou, score = (_setting(nms, place) for place in _PLACES[nms.kind])
+    limit, iou, score = (_setting(nms, place) for place in _NMS_SETTINGS[nms.kind])
     filters = [_setting(op, 1) for op in ops if op.kind in ("Greater", "GREATER", "GreaterOrEqual", "GREATER_EQUAL")]
-    found: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
     if limit is not None and 1 <= limit <= _LARGEST_LIMIT:
-        found["limit"] = int(limit)
+        settings["limit"] = int(limit)
     if iou is not None and 0 < iou <= 1:
-        found["iou"] = iou
+        settings["iou"] = iou
     if scores := [value for value in (score, *filters) if value is not None and _LOWEST_SCORE <= value < 1]:
-        found["score"] = scores[0]
-    return replace(NmsConfig(), **found)
+        settings["score"] = scores[0]
+    return NmsConfig(**settings)
 
 
 def _setting(op: Op, place: int | str) -> float | None:

@@ -3,34 +3,32 @@
 body: learned layers -> feature maps -> tail: reshapes and arithmetic -> ends -> post-processing: NMS, TopK, loops
 """
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Tensor, data_input
-from edgeport.graph.ops import CONVOLUTIONS
+from edgeport.graph.ops import CONVERSIONS, OPERATORS, moving, of_family, op_types
 
 TFLITE_SSD = "TFLite_Detection_PostProcess"
 CAFFE_SSD = "DetectionOutput"
-MOVES = frozenset({
-    "BROADCAST_TO", "CONCATENATION", "EXPAND_DIMS", "GATHER", "PACK", "RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "SQUEEZE",
-    "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK",
-})  # fmt: skip
-RETYPES = frozenset({"CAST", "DEQUANTIZE", "QUANTIZE"})
-CLIPS = frozenset({"MAXIMUM", "MINIMUM", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"})
-FUNCTIONS = frozenset({"COS", "EXP", "LOGISTIC", "NEG", "SIN", "SOFTMAX", "SQRT", "SQUARE", "TANH"})
-ARITHMETIC = frozenset({"ADD", "DIV", "MUL", "POW", "SUB"})
-SUMS = frozenset({"BATCH_MATMUL", "CONV_2D", "FULLY_CONNECTED", "SUM"})
-LOOPS = frozenset({"If", "IF", "Loop", "Scan", "WHILE"})
-_TAIL = MOVES | RETYPES | CLIPS | FUNCTIONS | ARITHMETIC | SUMS
-_LAYERS = CONVOLUTIONS | {
-    "BIDIRECTIONAL_SEQUENCE_LSTM", "CONV_3D", "Conv", "Convolution", "ConvTranspose", "Deconvolution", "DeformConv",
-    "FULLY_CONNECTED", "Gemm", "GRU", "InnerProduct", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM",
-}  # fmt: skip
+MOVES = moving("reshape", "slice", "split", "join") | op_types("BROADCAST_TO", "GATHER", "TILE", "TRANSPOSE")
+CASTS = CONVERSIONS | op_types("CAST")
+CLIPS = op_types("MAXIMUM", "MINIMUM", *(name for name, record in OPERATORS.items() if record.clamp))
+ARITHMETIC = op_types("ADD", "DIV", "MUL", "POW", "SUB")
+SUMS = op_types("BATCH_MATMUL", "CONV_2D", "FULLY_CONNECTED", "SUM")
+_FUNCTIONS = op_types("COS", "EXP", "LOGISTIC", "NEG", "SIN", "SOFTMAX", "SQRT", "SQUARE", "TANH")
+_TAIL = MOVES | CASTS | CLIPS | ARITHMETIC | SUMS | _FUNCTIONS
+# These hold values of `Op.kind`, which for an operator that was not imported is its name in ONNX or Caffe.
+LOOPS = {"If", "Loop", "Scan", *op_types("IF", "WHILE")}
+_LAYERS = {"Conv", "Convolution", "ConvTranspose", "Deconvolution", "DeformConv", "Gemm", "GRU", "InnerProduct", "RNN"}
+_LAYERS |= of_family("convolution", "recurrent") | op_types("BIDIRECTIONAL_SEQUENCE_LSTM", "CONV_3D")
 
 
 def is_learned(op: Op) -> bool:
-    """Whether this is a layer of the network. Two kinds of product with constants are decoding instead.
+    """Whether this is a layer of the network, as opposed to decoding that is written as one.
 
-    They are the ramp 0, 1, 2... that takes a distribution's mean, and the halves that turn centres into corners.
+    Such decoding is DFL's weights 0, 1, 2..., or the 4x4 matrix that turns centres and sizes into corners.
     """
     if op.kind == "MatMul":
         return any(tensor.is_constant for tensor in op.inputs)
@@ -55,56 +53,60 @@ def inside(op: Op, graph: Graph) -> list[Op]:
 
 def body(graph: Graph) -> set[Op]:
     """The learned layers and all that they depend on."""
-    ops: set[Op] = set()
-    needed: set[Tensor] = set()
-    for op in reversed(graph.ops):
-        if is_learned(op) or not needed.isdisjoint(op.outputs):
-            ops.add(op)
-            needed.update(op.inputs)
-    return ops
+    return upstream(graph.ops, filter(is_learned, graph.ops))
+
+
+def upstream(ops: Sequence[Op], targets: Iterable[Op]) -> set[Op]:
+    """`targets`, and those of `ops` that they depend on."""
+    reached, read = set(targets), set[Tensor]()
+    for op in reversed(ops):
+        if op in reached or not read.isdisjoint(op.outputs):
+            reached.add(op)
+            read.update(op.inputs)
+    return reached
 
 
 def ends(graph: Graph) -> list[Tensor]:
-    """The last tensors of the tail: the graph's outputs, unless selection follows."""
+    """The last tensors of the tail: the graph's outputs, or the inputs of its post-processing."""
     network = body(graph)
     computed = {tensor for op in network for tensor in op.outputs}
-    fixed: set[Tensor] = set()
+    constant: set[Tensor] = set()
     read = []
     for op in graph.ops:
         if op in network:
             continue
-        live = [tensor for tensor in op.inputs if not tensor.is_constant and tensor not in fixed]
-        if op.type in _TAIL and not live:
-            fixed.update(op.outputs)
-        elif op.type in _TAIL and computed.issuperset(live) and all(map(holds_reals, op.outputs)):
+        variables = [tensor for tensor in op.inputs if not tensor.is_constant and tensor not in constant]
+        if op.type in _TAIL and not variables:
+            constant.update(op.outputs)
+        elif op.type in _TAIL and computed.issuperset(variables) and all(map(holds_reals, op.outputs)):
             computed.update(op.outputs)
         else:
-            read += live
+            read += variables
     producers = graph.producers()
     read = [_before_flattening(tensor, producers[tensor]) for tensor in read if tensor in computed]
     return [tensor for tensor in dict.fromkeys([*read, *graph.outputs]) if tensor in computed]
 
 
 def _before_flattening(end: Tensor, op: Op) -> Tensor:
-    """A table that is flattened for TopK no longer shows its rows."""
+    """Step back over a reshape that flattens the anchors for TopK."""
     ranks = [sum(size > 1 for size in tensor.shape) for tensor in (*op.inputs[:1], end)]
     return op.inputs[0] if op.type == "RESHAPE" and ranks == [2, 1] else end
 
 
 def tail(graph: Graph, outputs: list[Tensor]) -> Graph:
-    """The operators between the body and `outputs`. Its inputs are the maps that the body ends in."""
+    """The operators between the body and `outputs`. Its inputs are the body's last feature maps."""
     network = body(graph)
-    part = Graph([], outputs, [op for op in graph.ops if op not in network])
-    part.prune()
-    written = part.producers()
-    part.inputs = [tensor for tensor in part.tensors() if not tensor.is_constant and tensor not in written]
-    return part
+    subgraph = Graph([], outputs, [op for op in graph.ops if op not in network])
+    subgraph.prune()
+    written = subgraph.producers()
+    subgraph.inputs = [tensor for tensor in subgraph.tensors() if not tensor.is_constant and tensor not in written]
+    return subgraph
 
 
 def before_moves(graph: Graph, tensor: Tensor) -> Tensor:
     """The tensor whose values this one holds in another shape or type."""
     producers = graph.producers()
-    while (op := producers.get(tensor)) and op.type in MOVES | RETYPES and data_input(op).size == tensor.size:
+    while (op := producers.get(tensor)) and op.type in MOVES | CASTS and data_input(op).size == tensor.size:
         tensor = data_input(op)
     return tensor
 

@@ -13,18 +13,18 @@ from edgeport.heads.record import Size
 from edgeport.runtime import Runner
 
 
-def require_same_rows(ours: Rows, theirs: Rows, size: Size, tolerance: float, tried_on: str) -> None:
-    """Raises Unrecognised, naming the part that two decodings differ in. Positions count as a share of the input."""
+def require_same_rows(rows: Rows, expected: Rows, size: Size, tolerance: float, tried_on: str) -> None:
+    """Raise Unrecognised, naming the part, if two decodings differ. Positions are compared relative to their size."""
     edges = np.array(size[::-1] * 2)
-    boxes = [np.abs(ours.boxes - theirs.boxes), np.abs(np.clip(ours.boxes, 0, edges) - theirs.boxes)]
-    reach = max(size) + np.abs(ours.boxes[:, 2:] - ours.boxes[:, :2]).max(axis=1, keepdims=True)
+    boxes = [np.abs(rows.boxes - expected.boxes), np.abs(np.clip(rows.boxes, 0, edges) - expected.boxes)]
+    scale = max(size) + np.abs(rows.boxes[:, 2:] - rows.boxes[:, :2]).max(axis=1, keepdims=True)
     errors = {
-        "boxes": min((error / reach).max() for error in boxes),
-        "scores": np.abs(ours.scores - theirs.scores).max(),
+        "boxes": min((error / scale).max() for error in boxes),
+        "scores": np.abs(rows.scores - expected.scores).max(),
     }
-    if ours.extras is not None and theirs.extras is not None:
-        units = np.array([max(size), max(size), 1]) if ours.extras.ndim == 3 else 1 + np.abs(ours.extras).max()
-        errors["keypoints, angles or mask coefficients"] = (np.abs(ours.extras - theirs.extras) / units).max()
+    if rows.extras is not None and expected.extras is not None:
+        units = np.array([max(size), max(size), 1]) if rows.extras.ndim == 3 else 1 + np.abs(rows.extras).max()
+        errors["keypoints, angles or mask coefficients"] = (np.abs(rows.extras - expected.extras) / units).max()
     for part, error in errors.items():
         if not error <= tolerance:
             raise Unrecognised(
@@ -33,11 +33,11 @@ def require_same_rows(ours: Rows, theirs: Rows, size: Size, tolerance: float, tr
             )
 
 
-def has_detections(ours: Rows, detections: Array, size: Size, tolerance: float) -> bool:
-    """Whether each of an operator's detections is one of our rows, clipped to the picture or not."""
-    boxes = ours.boxes / np.tile(size[::-1], 2)
+def has_detections(rows: Rows, detections: Array, size: Size, tolerance: float) -> bool:
+    """Whether each of an operator's detections is among `rows`, clipped to the image or not."""
+    boxes = rows.boxes / np.tile(size[::-1], 2)
     for label, score, *box in detections.tolist():
-        near = boxes[np.abs(ours.scores[:, int(label)] - score) < tolerance]
+        near = boxes[np.abs(rows.scores[:, int(label)] - score) < tolerance]
         errors = np.abs(np.vstack([near, np.clip(near, 0, 1)]) - box).max(axis=1)
         if not errors.min(initial=np.inf) <= 3 * tolerance * (1 + np.ptp(box)):
             return False
@@ -58,7 +58,7 @@ def run_tflite_decoder(op: Op, values: Sequence[Array]) -> Array:
 
 
 def caffe_detections(op: Op, output: Array) -> Array:
-    """DetectionOutput's result in the same rows, without its padding."""
+    """DetectionOutput's result in the same format, without its padding."""
     rows = output.reshape(-1, 7)[:, 1:]
     rows, background = rows[rows[:, 1] > 0], op.options.get("background_label_id", 0)
     rows[:, 0] -= (rows[:, 0] > background) & (background >= 0)

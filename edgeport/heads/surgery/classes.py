@@ -8,20 +8,20 @@ import numpy as np
 
 from edgeport.errors import UsageError
 from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Quant, Tensor
+from edgeport.graph.ops import CONVERSIONS, op_types
 from edgeport.heads.record import Detector, Head, Level, View
 
 _LEAVE_OUT = "Leave out --classes."
-_CHANNELWISE = frozenset({
-    "AVERAGE_POOL_2D", "DEQUANTIZE", "LOG_SOFTMAX", "LOGISTIC", "MAX_POOL_2D", "MEAN", "QUANTIZE", "RELU", "RESHAPE",
-    "SOFTMAX",
-})  # fmt: skip
+_CHANNELWISE = CONVERSIONS | op_types(
+    "AVERAGE_POOL_2D", "LOG_SOFTMAX", "LOGISTIC", "MAX_POOL_2D", "MEAN", "RELU", "RESHAPE", "SOFTMAX"
+)
 
 
-def select_classes(graph: Graph, head: Head | None, wanted: Sequence[str | int]) -> tuple[Graph, Head]:
-    """Takes a raw graph, float or int8. Classes are names or numbers, and come out in the order given."""
+def select_classes(graph: Graph, head: Head | None, classes: Sequence[str | int]) -> tuple[Graph, Head]:
+    """Keep `classes`, given by name or number, in that order. The graph is raw, and float or int8."""
     if head is None:
         raise UsageError("--classes needs a detector or classifier that edgeport recognises.", _LEAVE_OUT)
-    kept = np.array(list(dict.fromkeys(_number(head.names, name) for name in wanted)), int)
+    kept = np.array(list(dict.fromkeys(_number(head.names, name) for name in classes)), int)
     if not len(kept):
         raise UsageError("--classes names no class.", "Give names or numbers, such as --classes person,car.")
     graph = graph.copy()
@@ -39,9 +39,9 @@ def select_classes(graph: Graph, head: Head | None, wanted: Sequence[str | int])
     return graph, replace(head, names=tuple(head.names[index] for index in kept), class_ids=tuple(ids))
 
 
-def _number(names: Sequence[str], wanted: str | int) -> int:
-    text, folded = str(wanted).strip(), [name.casefold() for name in names]
-    if isinstance(wanted, str) and text.casefold() in folded:
+def _number(names: Sequence[str], label: str | int) -> int:
+    text, folded = str(label).strip(), [name.casefold() for name in names]
+    if isinstance(label, str) and text.casefold() in folded:
         return names.index(text) if text in names else folded.index(text.casefold())
     if text.isdecimal() and int(text) < len(names):
         return int(text)
@@ -53,22 +53,22 @@ def _number(names: Sequence[str], wanted: str | int) -> int:
 
 
 def _narrow_level(graph: Graph, level: Level, kept: Array) -> Level:
-    """The class map keeps whatever else it holds, such as YOLOv5's boxes."""
+    """Drop classes from a level's layer. Its other channels, such as YOLOv5's boxes, stay."""
     number = level.classes.output
     channels = {part: view.positions(1, level.anchors)[0] for part, view in level.views() if view.output == number}
     channels["classes"] = channels["classes"][:, kept]
     order = np.hstack(list(channels.values()))
     graph.outputs[number] = _narrow(graph, graph.producers().get(graph.outputs[number]), order.ravel())
-    offsets = np.cumsum([0, *(found.shape[1] for found in channels.values())]).tolist()
+    offsets = np.cumsum([0, *(indices.shape[1] for indices in channels.values())]).tolist()
     views = {
-        part: View(number, found.shape[1], offset, order.size, order.shape[1] * (level.anchors > 1))
-        for (part, found), offset in zip(channels.items(), offsets, strict=False)
+        part: View(number, indices.shape[1], offset, order.size, order.shape[1] * (level.anchors > 1))
+        for (part, indices), offset in zip(channels.items(), offsets, strict=False)
     }
     return level.with_views(dict(level.views()) | views)
 
 
 def _narrow_classifier(graph: Graph, count: int, kept: Array) -> None:
-    """A softmax then spreads all probability over the classes that are left."""
+    """Drop classes from the last layer, and resize the operators after it."""
     if len(kept) < 2:
         raise UsageError("A classifier needs two classes or more to choose between.", "Name another in --classes.")
     producers, after = graph.producers(), []

@@ -3,21 +3,104 @@
 Decoded values lie between 0 and 1 and are quantized like probabilities, so scores lose nothing by sharing a tensor.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from edgeport.graph import Array, Graph, Quant, Tensor
+from edgeport.graph import Array, Builder, Graph, Quant, Tensor
+from edgeport.graph.schema import OpType
 from edgeport.heads.decode import apply
 from edgeport.heads.output_layout import OutputLayout
-from edgeport.heads.record import Detector, Extra, Level, Order, Part, View
-from edgeport.heads.surgery.builder import UNIT, PinnedBuilder, bounds, spanning
+from edgeport.heads.record import Detector, Extra, Function, Level, Order, Part, View
 from edgeport.heads.surgery.classes import can_narrow, narrowed
 
+_UNIT = Quant.of(1 / 256, -128)
+"""0 to 1: the fixed output scale of LOGISTIC and SOFTMAX."""
+
+# Vela's softmax needs about 16 bytes of SRAM for each value.
+_SOFTMAX_VALUES = 2**14
 _COEFFICIENT_RANGE = 8.0
 _SIDES_TO_SHIFT = np.array([[-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
 _SIDES_TO_SIZE = np.array([[1.0, 0, 1, 0], [0, 1, 0, 1]])
 _CENTRE_TO_CORNERS = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
+
+
+def _quant_for(low: float, high: float) -> Quant:
+    low, high = min(low, 0.0), max(high, 1e-6)
+    return Quant.of((high - low) / 255, round(-128 - 255 * low / (high - low)))
+
+
+def _real_range(tensor: Tensor) -> tuple[float, float] | None:
+    if tensor.quant is None:
+        return None
+    low, high = tensor.quant.dequantize(np.array([-128, 127])).tolist()
+    return low, high
+
+
+class FixedRangeBuilder(Builder):
+    """Builds operators with known output ranges, so that the same code can extend a float graph or an int8 one."""
+
+    def pointwise(self, x: Tensor, matrix: Array, quant: Quant | None, bias: ArrayLike = 0.0) -> Tensor:
+        """A 1x1 convolution with an [outputs, inputs] matrix."""
+        weights = matrix.astype(np.float32)[:, None, None, :]
+        biases = np.broadcast_to(np.asarray(bias, np.float32), len(matrix)).copy()
+        if x.is_float or x.quant is None:
+            return self.conv(x, weights, biases, quant=quant)
+        weight_quant = Quant.of(np.maximum(np.abs(matrix).max(axis=1), 1e-9) / 127)
+        bias_quant = Quant.of(np.array(weight_quant.scales) * x.quant.scale)
+        stored_bias = self.constant(bias_quant.quantize(biases, "int32"), bias_quant)
+        return self.conv(x, self.constant(weight_quant.quantize(weights), weight_quant), stored_bias, quant=quant)
+
+    def combine(
+        self, type: OpType, x: Tensor, values: Array, quant: Quant | None, constant_quant: Quant | None = None
+    ) -> Tensor:
+        """ADD or MUL with [cells, channels] constants."""
+        data = values.astype(np.float32).reshape(x.shape)
+        data = data[:, :1, :1].copy() if (data == data[:, :1, :1]).all() else data
+        constant_quant = constant_quant or _quant_for(float(data.min()), float(data.max()))
+        return self.op(
+            type, x, self.constant(data if x.is_float else constant_quant.quantize(data), constant_quant), quant=quant
+        )
+
+    def function(self, function: Function, x: Tensor, width: int = 1) -> Tensor:
+        """Apply one of the record's functions. A softmax runs over each group of `width` channels."""
+        if function == "none":
+            return x
+        if function == "softmax":
+            return self._softmax(x, width)
+        if function == "tanh":
+            return self.op("TANH", x, quant=Quant.of(1 / 128))
+        sigmoid = self.op("LOGISTIC", x, quant=_UNIT)
+        return sigmoid if function == "sigmoid" else self.op("MUL", sigmoid, sigmoid, quant=_UNIT)
+
+    def join(self, tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
+        """Concatenate, first requantizing the inputs to one scale as TFLM requires."""
+        if len(tensors) == 1:
+            return tensors[0]
+        ranges = [span for tensor in tensors if (span := _real_range(tensor))]
+        quant = tensors[0].quant if len(ranges) == len(tensors) else None
+        if not tensors[0].is_float and any(tensor.quant != quant for tensor in tensors):
+            quant = _quant_for(float(np.min(ranges)), float(np.max(ranges)))
+            tensors = [self.op("QUANTIZE", tensor, quant=quant) for tensor in tensors]
+        return self.concat(tensors, axis, quant=quant if all(t.quant == quant for t in tensors) else None)
+
+    def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        return x if x.shape == tuple(shape) else self.reshape(x, shape, quant=x.quant)
+
+    def _softmax(self, x: Tensor, width: int) -> Tensor:
+        """A softmax in slices of a few rows, so that it does not set peak SRAM."""
+        height = x.shape[1]
+        grouped = self.shaped(x, (1, height, x.size // height // width, width))
+        step = max(_SOFTMAX_VALUES * height // (x.size // width * max(width, 16)), 1)
+        pieces = [
+            self.softmax(
+                self.slice(grouped, 1, top, min(top + step, height)) if step < height else grouped, quant=_UNIT
+            )
+            for top in range(0, height, step)
+        ]
+        return self.shaped(self.join(pieces, 1), x.shape)
 
 
 def extra_as_decoded(extra: Extra, layout: OutputLayout) -> Extra:
@@ -29,25 +112,27 @@ def extra_as_decoded(extra: Extra, layout: OutputLayout) -> Extra:
     return Extra("keypoints", dimensions=extra.dimensions, order=layout.keypoint_order)
 
 
-def _pair(have: Order, want: Order) -> Array:
-    return np.array([0, 1] if have == want else [1, 0])
+def _pair(source: Order, target: Order) -> Array:
+    return np.array([0, 1] if source == target else [1, 0])
 
 
 class LevelDecoder:
     """Gives each part of a level as [1, height, width, anchors * count]."""
 
-    def __init__(self, build: PinnedBuilder, graph: Graph, head: Detector, level: Level, layout: OutputLayout) -> None:
+    def __init__(
+        self, build: FixedRangeBuilder, graph: Graph, head: Detector, level: Level, layout: OutputLayout
+    ) -> None:
         self._build, self._head, self._level, self._layout = build, head, level, layout
         self._maps, self._producers = graph.outputs, graph.producers()
         longest = max(head.size)
-        self._unit = Quant.of(longest / 256, -128) if layout.pixels else UNIT
-        self._reach = float(longest) if layout.pixels else 1.0
+        self._unit = Quant.of(longest / 256, -128) if layout.pixels else _UNIT
+        self._extent = float(longest) if layout.pixels else 1.0
         priors = level.placed_priors() / (1 if layout.pixels else np.tile(head.size[::-1], 3))
         self._points, self._gains, self._sizes = (priors[:, at + _pair("xy", layout.order)] for at in (0, 2, 4))
         self._pair = _pair(head.boxes.order, layout.order)
 
-    def part(self, part: Part, *, alone: bool) -> Tensor:
-        """Class scores `alone` have objectness multiplied in and no background."""
+    def part(self, part: Part, *, final_scores: bool) -> Tensor:
+        """With `final_scores`, class scores are multiplied by objectness and lose their background."""
         view, rule = getattr(self._level, part), self._head.scores
         self._build.sources = self._producers[self._maps[view.output]].sources
         if part in ("box", "extra"):
@@ -58,10 +143,10 @@ class LevelDecoder:
             return self._take(view)
         function = rule.classes if part == "classes" else rule.objectness
         scores = self._build.function(function, self._take(view), view.count)
-        return self._finish_scores(scores) if part == "classes" and alone else scores
+        return self._finish_scores(scores) if part == "classes" and final_scores else scores
 
     def _take(self, view: View, values: Array | None = None) -> Tensor:
-        """Some of each anchor's values, from a convolution of their own where the map holds others too."""
+        """Select some of each anchor's values, with a narrowed copy of the layer if it computes others too."""
         source = self._maps[view.output]
         channels = view.positions(1, self._level.anchors)[0][:, slice(None) if values is None else values].ravel()
         if np.array_equal(channels, np.arange(source.shape[3])):
@@ -69,7 +154,7 @@ class LevelDecoder:
         if can_narrow(self._producers[source]):
             self._build.ops.append(narrowed(self._producers[source], channels))
             return self._build.ops[-1].output
-        return self._build.mix(source, np.eye(source.shape[3])[channels], source.quant)
+        return self._build.pointwise(source, np.eye(source.shape[3])[channels], source.quant)
 
     def _by_anchor(self, x: Tensor) -> Tensor:
         anchors = self._level.anchors
@@ -82,22 +167,24 @@ class LevelDecoder:
         build, background = self._build, self._head.scores.background
         if background is not None:
             kept = np.delete(np.eye(self._level.classes.count), background, axis=0)
-            scores = self._by_cell(build.mix(self._by_anchor(scores), kept, UNIT))
+            scores = self._by_cell(build.pointwise(self._by_anchor(scores), kept, _UNIT))
         if self._level.objectness:
-            objectness = self._by_anchor(self.part("objectness", alone=False))
-            scores = self._by_cell(build.op("MUL", self._by_anchor(scores), objectness, quant=UNIT))
+            objectness = self._by_anchor(self.part("objectness", final_scores=False))
+            scores = self._by_cell(build.op("MUL", self._by_anchor(scores), objectness, quant=_UNIT))
         return scores
 
     def _box(self) -> Tensor:
         build = self._build
         shift, size = self._from_distances() if self._head.boxes.coding == "distances" else self._from_offsets()
         box = build.join([self._by_anchor(self._place(shift, self._points)), self._by_anchor(size)])
-        return self._by_cell(build.mix(box, _CENTRE_TO_CORNERS, self._unit) if self._layout.boxes == "corners" else box)
+        return self._by_cell(
+            build.pointwise(box, _CENTRE_TO_CORNERS, self._unit) if self._layout.boxes == "corners" else box
+        )
 
     def _place(self, shift: Tensor, points: Array) -> Tensor:
-        """The points are stored in the result's own steps, from their lowest, which may lie before the edge."""
-        steps = Quant.of(self._unit.scale, -128 - min(np.floor(points.min() / self._unit.scale), 0))
-        return self._build.combine("ADD", shift, points, self._unit, steps)
+        """Add the anchor points. They use the result's scale, with a zero point that allows negative ones."""
+        constant_quant = Quant.of(self._unit.scale, -128 - min(np.floor(points.min() / self._unit.scale), 0))
+        return self._build.combine("ADD", shift, points, self._unit, constant_quant)
 
     def _from_distances(self) -> tuple[Tensor, Tensor]:
         build, bins, anchors = self._build, self._head.boxes.bins, self._level.anchors
@@ -110,11 +197,11 @@ class LevelDecoder:
             return np.asarray(gains * np.kron(np.eye(anchors), np.kron(sides_to_pair[self._pair], weights)))
 
         # An anchor lies inside its box, so the box's centre is at most half the input away.
-        limit = min(float(gains.max()) * (bins - 1) / 2 if bins > 1 else np.inf, self._reach / 2)
-        shift = build.mix(sides, matrix(_SIDES_TO_SHIFT), spanning(-limit, limit))
+        limit = min(float(gains.max()) * (bins - 1) / 2 if bins > 1 else np.inf, self._extent / 2)
+        shift = build.pointwise(sides, matrix(_SIDES_TO_SHIFT), _quant_for(-limit, limit))
         if self._head.task == "obb":
-            shift = self._turn(shift, limit)
-        return shift, build.mix(sides, matrix(_SIDES_TO_SIZE), self._unit)
+            shift = self._rotate(shift, limit)
+        return shift, build.pointwise(sides, matrix(_SIDES_TO_SIZE), self._unit)
 
     def _from_offsets(self) -> tuple[Tensor, Tensor]:
         build, coder, view = self._build, self._head.boxes, self._level.box
@@ -122,18 +209,18 @@ class LevelDecoder:
         size = self._take(view, self._pair + 2)
         if coder.size != "exp":
             return shift, build.combine("MUL", build.function(coder.size, size), self._sizes, self._unit)
-        # The prior goes inside the exponential, whose one table then serves every anchor.
-        logs = np.log(np.maximum(self._sizes / self._reach, 1e-4))
+        # The prior goes inside the exponential, whose one lookup table then serves every anchor.
+        logs = np.log(np.maximum(self._sizes / self._extent, 1e-4))
         scaled = self._scaled(size, np.full_like(logs, coder.rate), np.inf)
-        size = build.op("EXP", build.combine("ADD", scaled, logs, spanning(-5.5, 0)), quant=UNIT)
+        size = build.op("EXP", build.combine("ADD", scaled, logs, _quant_for(-5.5, 0)), quant=_UNIT)
         if self._layout.pixels:
-            size = build.combine("MUL", size, np.full_like(logs, self._reach), self._unit)
+            size = build.combine("MUL", size, np.full_like(logs, self._extent), self._unit)
         return shift, size
 
     def _scaled(self, x: Tensor, gains: Array, limit: float | None = None) -> Tensor:
-        span, limit = bounds(x), limit or self._reach
+        span, limit = _real_range(x), limit or self._extent
         ends = None if span is None else np.clip(np.array(span) * np.abs(gains).max(), -limit, limit)
-        return self._build.combine("MUL", x, gains, None if ends is None else spanning(*ends.tolist()))
+        return self._build.combine("MUL", x, gains, None if ends is None else _quant_for(*ends.tolist()))
 
     def _extra(self, view: View) -> Tensor:
         build, extra = self._build, self._head.extra
@@ -141,11 +228,13 @@ class LevelDecoder:
         if extra.kind == "keypoints":
             return self._keypoints(view, extra)
         values = build.function(extra.function, self._take(view))
-        shown = extra_as_decoded(extra, self._layout)
+        decoded = extra_as_decoded(extra, self._layout)
         if extra.function == "sigmoid":
             return values
         identity = np.eye(values.shape[3])
-        return build.mix(values, identity * extra.scale / shown.scale, UNIT, (extra.shift - shown.shift) / shown.scale)
+        return build.pointwise(
+            values, identity * extra.scale / decoded.scale, _UNIT, (extra.shift - decoded.shift) / decoded.scale
+        )
 
     def _keypoints(self, view: View, extra: Extra) -> Tensor:
         build, firsts = self._build, np.arange(0, view.count, extra.dimensions)
@@ -158,26 +247,26 @@ class LevelDecoder:
         placed = self._place(shift, points + gains * extra.shift)
         if extra.dimensions == 2:
             return placed
-        seen = build.function(extra.function, self._take(view, firsts + 2))
-        woven = np.argsort(np.concatenate([(firsts[:, None] + [0, 1]).ravel(), firsts + 2]))
-        both = build.join([self._by_anchor(placed), self._by_anchor(seen)])
-        return self._by_cell(build.mix(both, np.eye(view.count)[woven], both.quant))
+        visibility = build.function(extra.function, self._take(view, firsts + 2))
+        interleaved = np.argsort(np.concatenate([(firsts[:, None] + [0, 1]).ravel(), firsts + 2]))
+        both = build.join([self._by_anchor(placed), self._by_anchor(visibility)])
+        return self._by_cell(build.pointwise(both, np.eye(view.count)[interleaved], both.quant))
 
-    def _turn(self, shift: Tensor, limit: float) -> Tensor:
-        """The NPU has no sine, so that and the cosine are sums of sigmoids of the angle, fitted here."""
+    def _rotate(self, shift: Tensor, limit: float) -> Tensor:
+        """Rotate by the box's angle. The NPU has no sine or cosine, so both are fitted as sums of sigmoids."""
         build, extra, view = self._build, self._head.extra, self._level.extra
         assert extra is not None and view is not None
-        shown, share = extra_as_decoded(extra, self._layout), np.linspace(0, 1, 256)
-        slope, offsets = 2 * shown.scale, np.linspace(-0.2, 1.2, 16)
+        decoded, share = extra_as_decoded(extra, self._layout), np.linspace(0, 1, 256)
+        slope, offsets = 2 * decoded.scale, np.linspace(-0.2, 1.2, 16)
         basis = np.c_[apply("sigmoid", slope * (share[:, None] - offsets)), np.ones(256)]
-        angles, aspect = shown.scale * share + shown.shift, self._gains[0, 0] / self._gains[0, 1]
+        angles, aspect = decoded.scale * share + decoded.shift, self._gains[0, 0] / self._gains[0, 1]
         sign = 1 if self._layout.order == "xy" else -1
-        wanted = np.c_[np.cos(angles), np.cos(angles), -sign * aspect * np.sin(angles), sign / aspect * np.sin(angles)]
-        # A little damping keeps the weights small, and with them the rounding that they multiply.
-        fit = np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(17), basis.T @ wanted).T
-        ramps = build.mix(self._extra(view), np.full((16, 1), slope), spanning(-6, 6), -slope * offsets)
-        most = float(np.abs(wanted).max())
-        factors = build.mix(build.function("sigmoid", ramps), fit[:, :16], spanning(-most, most), fit[:, 16])
-        operands = build.mix(shift, np.eye(2)[[0, 1, 1, 0]], shift.quant)
-        terms = build.op("MUL", operands, factors, quant=spanning(-limit, limit))
-        return build.mix(terms, np.hstack([np.eye(2), np.eye(2)]), spanning(-limit * 1.4, limit * 1.4))
+        targets = np.c_[np.cos(angles), np.cos(angles), -sign * aspect * np.sin(angles), sign / aspect * np.sin(angles)]
+        # Ridge regression keeps the weights small, so that they amplify rounding less.
+        fit = np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(17), basis.T @ targets).T
+        ramps = build.pointwise(self._extra(view), np.full((16, 1), slope), _quant_for(-6, 6), -slope * offsets)
+        most = float(np.abs(targets).max())
+        factors = build.pointwise(build.function("sigmoid", ramps), fit[:, :16], _quant_for(-most, most), fit[:, 16])
+        operands = build.pointwise(shift, np.eye(2)[[0, 1, 1, 0]], shift.quant)
+        terms = build.op("MUL", operands, factors, quant=_quant_for(-limit, limit))
+        return build.pointwise(terms, np.hstack([np.eye(2), np.eye(2)]), _quant_for(-limit * 1.4, limit * 1.4))

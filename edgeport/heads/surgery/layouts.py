@@ -10,8 +10,7 @@ from edgeport.errors import UsageError
 from edgeport.graph import Graph, Tensor
 from edgeport.heads.output_layout import OutputLayout, OutputSpec, head_for_layout, prototypes_in
 from edgeport.heads.record import Boxes, Detector, Head, Part, Scores, View
-from edgeport.heads.surgery.builder import PinnedBuilder
-from edgeport.heads.surgery.ingraph import LevelDecoder, extra_as_decoded
+from edgeport.heads.surgery.ingraph import FixedRangeBuilder, LevelDecoder, extra_as_decoded
 
 _STRIDES = (8, 16, 32)
 
@@ -22,7 +21,7 @@ class FirmwareLayout:
     outputs: Callable[[tuple[int, ...]], OutputLayout]
     """The outputs, given the numbers of the head's levels."""
     misfits: Callable[[Detector], Iterator[str]]
-    """What about a head the firmware cannot read. Each completes "The layout needs"."""
+    """The firmware's requirements that a head fails, each worded to follow "The layout needs"."""
 
 
 def _decoded(*specs: OutputSpec) -> OutputLayout:
@@ -39,13 +38,10 @@ def _himax(levels: tuple[int, ...]) -> OutputLayout:
     )
 
 
-def _map_name(part: Part, level: int) -> str:
-    return f"{'box' if part == 'box' else 'class'}_{_STRIDES[level]}"
-
-
 def _nuvoton(levels: tuple[int, ...]) -> OutputLayout:
     order: list[tuple[Part, int]] = [("box", 0), ("box", 1), ("classes", 0), ("classes", 2), ("classes", 1), ("box", 2)]
-    return OutputLayout(tuple(OutputSpec(_map_name(part, level), (part,), (level,)) for part, level in order))
+    names = {"box": "box", "classes": "class"}
+    return OutputLayout(tuple(OutputSpec(f"{names[part]}_{_STRIDES[at]}", (part,), (at,)) for part, at in order))
 
 
 def _any_detector(head: Detector) -> Iterator[str]:
@@ -115,13 +111,13 @@ def misfit(head: Head | None, name: str) -> str | None:
 
 
 def _lay_out(graph: Graph, head: Detector, layout: OutputLayout) -> tuple[Graph, Detector]:
-    build = PinnedBuilder()
+    build = FixedRangeBuilder()
     decoders = [LevelDecoder(build, graph, head, level, layout) for level in head.levels]
     widths = {part: view.count for part, view in head.levels[0].views()}
     if layout.boxes != "raw":
         widths["box"] = 4
-    alone = not any("objectness" in spec.parts for spec in layout.specs) and not layout.background
-    if alone:
+    final_scores = not any("objectness" in spec.parts for spec in layout.specs) and not layout.background
+    if final_scores:
         widths["classes"] = len(head.names)
     outputs, prototypes = [], None
     views: list[dict[Part, View]] = [{} for _ in head.levels]
@@ -131,7 +127,9 @@ def _lay_out(graph: Graph, head: Detector, layout: OutputLayout) -> tuple[Graph,
             outputs.append(build.transpose(maps, (0, 3, 1, 2)) if spec.channels_first else maps)
             prototypes = prototypes_in(number, maps, channels_first=spec.channels_first)
         else:
-            blocks = [[decoders[level].part(part, alone=alone) for part in spec.parts] for level in spec.levels]
+            blocks = [
+                [decoders[level].part(part, final_scores=final_scores) for part in spec.parts] for level in spec.levels
+            ]
             outputs.append(_build_output(build, spec, blocks, head, widths))
             for (level, part), positions in spec.positions(head.levels, widths).items():
                 view = View.spanning(number, positions)
@@ -145,7 +143,7 @@ def _lay_out(graph: Graph, head: Detector, layout: OutputLayout) -> tuple[Graph,
 
 
 def _build_output(
-    build: PinnedBuilder, spec: OutputSpec, blocks: list[list[Tensor]], head: Detector, widths: dict[Part, int]
+    build: FixedRangeBuilder, spec: OutputSpec, blocks: list[list[Tensor]], head: Detector, widths: dict[Part, int]
 ) -> Tensor:
     tables = []
     for index, parts in zip(spec.levels, blocks, strict=True):
@@ -155,11 +153,8 @@ def _build_output(
         table = build.join(parts)
         if spec.anchors_first:
             table = build.transpose(table, (0, 2, 1, 3), quant=table.quant)
-        tables.append(
-            build.shaped(
-                table, (1, cells, table.size // cells) if spec.axes == "grid" else (1, cells * anchors, table.shape[3])
-            )
-        )
+        rows = cells if spec.axes == "grid" else cells * anchors
+        tables.append(build.shaped(table, (1, rows, table.size // rows)))
     table = build.join(tables, 1)
     if spec.channels_first and min(table.shape[1:]) > 1:
         table = build.transpose(table, (0, 2, 1), quant=table.quant)
