@@ -1,5 +1,6 @@
 """Models with no known head: what is cut, what is left alone, and what is refused."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -147,7 +148,7 @@ def test_a_rewrite_that_changes_the_model_is_caught(tmp_path, monkeypatch, build
         last.inputs[2] = replace(last.inputs[2], data=last.inputs[2].data + 0.5)
         return graph
 
-    monkeypatch.setattr("edgeport.stages.cut.simplify", faulty)
+    monkeypatch.setattr(sys.modules[cut_network.__module__], "simplify", faulty)
     with pytest.raises(ImportMismatch, match="Simplifying"):
         network_of(build(), tmp_path)
 

@@ -25,18 +25,14 @@ def fit_decoded_head(tail: ProbedTail) -> HeadMatch:
     if any(table.lowest.shape[1] != finest.lowest.shape[1] for table in tables):
         raise Unrecognised("its levels hold different values")
     oriented = "extra" in columns and not dimensions and not mask_count
-    layout = OutputLayout(
-        order=_order(finest, columns["box"]), pixels=bool(finest.observed[0][:, columns["box"][0]].max() > 2)
-    )
+    in_pixels = bool(finest.observed[0][:, columns["box"][0]].max() > 2)
+    layout = OutputLayout(order=_order(finest, columns["box"]), pixels=in_pixels)
 
     def boxes_of(table: AnchorTable, rows: slice) -> tuple[Array, Array, Array | None]:
         logits = table.logits(_box_channels(table, columns["box"]))[:, rows]
         observed = table.observed[:, rows]
-        return (
-            logits,
-            _in_pixels(observed[..., columns["box"]], layout, size),
-            observed[..., columns["extra"]] if oriented else None,
-        )
+        angles = observed[..., columns["extra"]] if oriented else None
+        return logits, _in_pixels(observed[..., columns["box"]], layout, size), angles
 
     layout, coding = _choose_coding(*boxes_of(finest, slice(_TRIAL_ROWS)), layout, tolerance)
     levels = []
@@ -84,10 +80,9 @@ def _in_pixels(observed: Array, layout: OutputLayout, size: Size) -> Array:
 def _choose_coding(
     logits: Array, observed: Array, angles: Array | None, layout: OutputLayout, tolerance: float
 ) -> tuple[OutputLayout, Boxes]:
-    forms = (replace(layout, boxes="centre"), replace(layout, boxes="corners"))
-    trials = [
-        (layout, coding) for layout in forms for coding in _codings(logits, _centre_and_size(observed, layout)[1])
-    ]
+    """Try every known box coding, against both centres and corners, and keep the best fit."""
+    layouts = (replace(layout, boxes="centre"), replace(layout, boxes="corners"))
+    trials = [(each, coding) for each in layouts for coding in _codings(logits, _centre_and_size(observed, each)[1])]
     errors = np.nan_to_num([_fit_priors(logits, observed, angles, *trial)[1] for trial in trials], nan=np.inf)
     if min(errors) > 2 * tolerance:
         raise Unrecognised("its boxes are coded in a way that edgeport does not know")
@@ -158,13 +153,13 @@ def _keypoints(
 
 def _angle(table: AnchorTable, columns: Array) -> Extra:
     function: Function = "none" if table.function(columns) == "none" else "sigmoid"
-    shift, scale = _fit_line(
-        apply(function, table.logits(table.lowest[:, columns])).ravel(), table.observed[..., columns].ravel()
-    )
+    activated = apply(function, table.logits(table.lowest[:, columns]))
+    shift, scale = _fit_line(activated.ravel(), table.observed[..., columns].ravel())
     return Extra("angle", round(float(scale), 5), round(float(shift), 5) + 0.0, function)
 
 
 def _snap(value: float) -> float:
+    """The nearest multiple of 0.5, if it is close."""
     half = float(np.round(value * 2)) / 2
     return (half if abs(value - half) < 0.05 else round(value, 4)) + 0.0
 

@@ -28,6 +28,8 @@ _MOST_OUTPUTS = 16
 
 @dataclass(frozen=True)
 class Recognised:
+    """A verified head, and the tensors of the graph between which it does the decoding."""
+
     head: Detector
     """Decodes `maps`."""
     maps: list[Tensor]
@@ -36,8 +38,8 @@ class Recognised:
     """The tail's outputs, then any prototypes."""
     match: HeadMatch
     tolerance: float
-    """As in `ProbedTail`, like `decoder`."""
     decoder: Op | None
+    """This and `tolerance` are those of `ProbedTail`."""
     prototypes_first: bool
     """Whether `ends` has the prototypes with channels first."""
 
@@ -84,10 +86,10 @@ def recognise(graph: Graph, metadata: Mapping[str, str], source: Graph | None = 
     # Quantized constants are coarse: a stride of 8 is stored as 8.03.
     tolerance = 1e-2 if any(tensor.quant for tensor in source.tensors() if holds_reals(tensor)) else 1e-3
     decoder = next((op for op in source.ops if op.kind in (TFLITE_SSD, CAFFE_SSD)), None)
+    # Caffe stores four variances beside each prior's four coordinates.
+    prior_count = decoder.inputs[2].size // (4 if decoder.kind == TFLITE_SSD else 8) if decoder else None
     try:
-        tables = tabulate(
-            tail_graph, decoder.inputs[2].size // (4 if decoder.kind == TFLITE_SSD else 8) if decoder else None
-        )
+        tables = tabulate(tail_graph, prior_count)
         mask_count = prototypes.maps.shape[3] if prototypes else 0
         match = _match(ProbedTail(tables, size, mask_count, metadata, decoder, tolerance))
         head = replace(match.head, selection=read_nms_config(source))
@@ -129,10 +131,8 @@ def _verify(result: Recognised, tail_graph: Graph) -> None:
     rng = np.random.default_rng(1)
     maps = [rng.normal(0, 1.5, tensor.shape).astype(np.float32) for tensor in tail_graph.inputs]
     outputs = Runner(in_float(tail_graph, clipping=True), kernels="reference")(*maps)
-    rows = result.head.rows(maps)
-    require_same_rows(
-        rows, result.source_rows(outputs), result.head.size, 3 * result.tolerance, "on random feature maps"
-    )
+    rows, expected = result.head.rows(maps), result.source_rows(outputs)
+    require_same_rows(rows, expected, result.head.size, 3 * result.tolerance, "on random feature maps")
     if result.decoder and result.decoder.kind == TFLITE_SSD:
         detections = run_tflite_decoder(result.decoder, outputs)
         if not has_detections(rows, detections, result.head.size, result.tolerance):
