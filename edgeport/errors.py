@@ -1,4 +1,4 @@
-"""The one family of errors. A class's name gives its code, and its docstring is its `edgeport explain` page."""
+"""The errors that edgeport raises. A class's name gives its code, and its docstring is its `edgeport explain` page."""
 
 import inspect
 import re
@@ -26,8 +26,8 @@ class EdgeportError(Exception):
         super().__init__(f"{message} {fix}")
         self.message = message
         self.fix = fix
-        where = dict(ops or {}), tuple(layers)
-        self.findings = [Finding(message, fix, *where, tuple(details), tuple(rerun), code=self.code, severity="error")]
+        location = dict(ops or {}), tuple(layers), tuple(details)
+        self.findings = [Finding(message, fix, *location, tuple(rerun), code=self.code, severity="error")]
 
     def __init_subclass__(cls) -> None:
         cls.code = re.sub(r"(?<!^)(?=[A-Z])", "-", cls.__name__).lower()
@@ -136,7 +136,7 @@ class ImportMismatch(ModelError):
 class OverBudget(ModelError):
     """No weights that edgeport tried bring the compiled file under `--flash-budget`.
 
-    Coarser weights roughly halve a model before its accuracy goes. Biases, tables and commands do not shrink at all.
+    Coarser weights roughly halve a model before its accuracy goes. Biases, lookup tables and commands do not shrink.
     """
 
 
@@ -148,10 +148,10 @@ class VelaFailed(ModelError):
 
 
 class FusionFailed(ModelError):
-    """A fused activation's table could not be placed in the compiled model.
+    """A fused activation's lookup table could not be placed in the compiled model.
 
-    edgeport compiles a stand-in operator and then writes the real table over the stand-in's, and stops unless it
-    finds each one exactly once. `--no-fuse` avoids this, at a cost in cycles.
+    edgeport compiles a placeholder operator and then overwrites its table with the real one, and stops unless it
+    finds each table exactly once. `--no-fuse` avoids this, at a cost in cycles.
     """
 
 

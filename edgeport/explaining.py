@@ -1,10 +1,9 @@
 """The text of `edgeport explain` and of docs/findings.md, from the docstrings of rules and errors."""
 
 import difflib
-import importlib
-from pathlib import Path
 from typing import NamedTuple
 
+from edgeport import checks, evaluate, samples  # noqa: F401 (importing them registers their rules)
 from edgeport.errors import UsageError
 from edgeport.findings import PAGES, Severity
 
@@ -35,20 +34,14 @@ class Page(NamedTuple):
 
 def explain(code: str) -> Page:
     """The page for a finding's code."""
-    pages = {page.code: page for page in all_pages()}
-    wanted = code.strip("[]").lower().replace("_", "-")
-    if wanted not in pages:
-        guess = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(wanted, pages, 1))
+    key = code.strip("[]").lower().replace("_", "-")
+    if key not in PAGES:
+        guess = "".join(f"Did you mean {near}? " for near in difflib.get_close_matches(key, PAGES, 1))
         raise UsageError(f"No finding has the code {code!r}.", f"{guess}`edgeport explain` lists them all.")
-    return pages[wanted]
+    return Page(key, *PAGES[key])
 
 
 def all_pages() -> list[Page]:
-    """By code. A rule registers its page on import; to import every module would load the heavy front ends."""
-    package = Path(__file__).parent
-    for source in package.rglob("*.py"):
-        if b"\n@rule(" in source.read_bytes():
-            importlib.import_module(".".join(source.relative_to(package.parent).with_suffix("").parts))
     return [Page(code, *page) for code, page in sorted(PAGES.items())]
 
 

@@ -1,4 +1,4 @@
-"""What edgeport has to say about a model, as data with a stable code."""
+"""Findings (errors, warnings and notes with a stable code), and the registry of the rules that make them."""
 
 import functools
 import inspect
@@ -7,6 +7,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, ParamSpec
 
 Severity = Literal["error", "warning", "info"]
+Phase = Literal[
+    "structure", "parameters", "tensors", "target", "operators", "scales", "types", "scores", "history",
+    "tflm", "memory", "board", "placement", "vela", "vendor",
+]  # fmt: skip
+"""When a rule about a model runs. `checks/checker.py` describes each phase."""
 P = ParamSpec("P")
 
 PAGES: dict[str, tuple[Severity, str]] = {}
@@ -15,7 +20,7 @@ PAGES: dict[str, tuple[Severity, str]] = {}
 
 @dataclass(frozen=True)
 class Observation:
-    """One root cause: what it is and what follows from it, the fix, and where it is."""
+    """What a rule yields for one root cause: a message with its consequence, the fix, and the layers concerned."""
 
     message: str
     fix: str
@@ -26,7 +31,7 @@ class Observation:
     details: tuple[str, ...] = ()
     """Lines that only `--verbose` prints."""
     rerun: tuple[str, ...] = ()
-    """Options that apply the fix, as words. The terminal shows the user's own command with them; no file stores it."""
+    """Command-line arguments that apply the fix. The terminal adds them to the user's command; no file stores them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,23 +41,49 @@ class Finding(Observation):
     code: str
     severity: Severity
 
+    @property
+    def always_shown(self) -> bool:
+        """Whether the summary of a build prints it without `--verbose`."""
+        return self.severity != "info" or RULES[self.code].always_shown
+
     def to_json(self) -> dict[str, Any]:
         record = {"code": self.code, "severity": self.severity} | asdict(self)
         del record["rerun"]
         return record
 
 
-def rule(severity: Severity) -> Callable[[Callable[P, Iterable[Observation]]], Callable[P, list[Finding]]]:
-    """Make a rule of a function that yields observations. Its name is the code and its docstring the page."""
+@dataclass(frozen=True)
+class Rule:
+    run: Callable[..., list[Finding]]
+    phase: Phase | None
+    hidden_by: str | None
+    always_shown: bool
+
+
+RULES: dict[str, Rule] = {}
+"""Every rule by its code, in the order of definition."""
+
+
+def rule(
+    severity: Severity, *, phase: Phase | None = None, hidden_by: str | None = None, always_shown: bool = False
+) -> Callable[[Callable[P, Iterable[Observation]]], Callable[P, list[Finding]]]:
+    """Register a function that yields observations. Its name is the code, and its docstring the `explain` page.
+
+    With a `phase`, it takes a `Subject` and the checker runs it, unless the earlier rule with the code `hidden_by`
+    has found the root cause. Without one, a stage calls it with facts of its own. `always_shown` is for an info
+    finding that the user must see without `--verbose`, such as a guess.
+    """
 
     def register(observe: Callable[P, Iterable[Observation]]) -> Callable[P, list[Finding]]:
         code = observe.__name__.replace("_", "-")
-        PAGES[code] = (severity, inspect.getdoc(observe) or "")
 
         @functools.wraps(observe)
-        def apply(*args: P.args, **kwargs: P.kwargs) -> list[Finding]:
-            return [Finding(**vars(seen), code=code, severity=severity) for seen in observe(*args, **kwargs)]
+        def run(*args: P.args, **kwargs: P.kwargs) -> list[Finding]:
+            return [Finding(**vars(each), code=code, severity=severity) for each in observe(*args, **kwargs)]
 
-        return apply
+        RULES[code] = Rule(run, phase, hidden_by, always_shown)
+        # A rule that has the code of an error class shares that class's page.
+        PAGES.setdefault(code, (severity, inspect.getdoc(observe) or ""))
+        return run
 
     return register

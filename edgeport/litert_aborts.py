@@ -1,4 +1,4 @@
-"""The cases in which LiteRT's integer kernels are known to abort the process. They are refused first, by layer."""
+"""Raises an error that names the layer, before LiteRT's integer kernels can abort the process in a known case."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def check_scales(graph: Graph, reference_kernels: bool) -> None:
 
 
 def wide_softmaxes(graph: Graph) -> list[Op]:
-    """Those with enough classes for `check_logits` to fail."""
+    """The 8-bit SOFTMAX operators with enough classes for `check_logits` to fail."""
     softmaxes = [op for op in graph.ops if op.type == "SOFTMAX" and op.inputs[0].dtype in _EIGHT_BITS]
     return [op for op in softmaxes if op.inputs[0].shape[-1:] >= (_SOFTMAX_SUM,) and op.output.dtype in _EIGHT_BITS]
 

@@ -1,4 +1,7 @@
-"""What is wrong with a model, by root cause. A rule is one function; its name is its code, its docstring its page."""
+"""The rules that say what is wrong with a model. Each is one function under `@rule`, in any module of this package."""
+
+import importlib
+import pkgutil
 
 from edgeport.checks.checker import (
     CheckResult,
@@ -10,3 +13,6 @@ from edgeport.checks.checker import (
 )
 
 __all__ = ["CheckResult", "check_compiled", "check_file", "check_graph", "check_vendor_build", "require_no_errors"]
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)  # Registers its rules.

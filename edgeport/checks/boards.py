@@ -1,37 +1,25 @@
-"""Rules about a board's stock firmware. A model can be wholly on the NPU, and still not be one that it runs."""
+"""Rules about a board's stock firmware. It may be unable to run a model that is wholly on the NPU."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from edgeport.checks.subject import Subject, about
+from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject, about
 from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
-from edgeport.graph import Graph, Op, Shape
+from edgeport.graph import Graph, Shape
 from edgeport.graph.layout import image_shape
 from edgeport.hardware import StockFirmware
+from edgeport.heads import LAYOUTS, Classifier, Detector, Head, head_from_json, recognise_outputs
+from edgeport.heads.record import Level, View
 from edgeport.manifest import ModelMetadata
-from edgeport.npu import Compiled, Footprint, all_ops
+from edgeport.npu import Compiled, all_ops
 from edgeport.text import count, kib, listed, short
-
-if TYPE_CHECKING:
-    from edgeport.heads import Detector, Head
-    from edgeport.heads.record import Level
 
 _OWN_FIRMWARE = "build your own firmware with --firmware"
 
 
-def check_board(subject: Subject, footprint: Footprint) -> list[Finding]:
-    return [
-        *firmware_operator(subject, all_ops(footprint.graph)),
-        *firmware_type(subject),
-        *firmware_layout(subject),
-        *memory_overflow(subject, footprint),
-    ]
-
-
-@rule("error")
-def firmware_operator(subject: Subject, ops: Sequence[Op]) -> Iterator[Observation]:
+@rule("error", phase="board")
+def firmware_operator(subject: CompiledSubject) -> Iterator[Observation]:
     """The model leaves an operator on the CPU that the board's stock firmware does not have.
 
     TensorFlow Lite Micro runs only the operators that a firmware registers, and stock firmware registers few. On the
@@ -41,7 +29,7 @@ def firmware_operator(subject: Subject, ops: Sequence[Op]) -> Iterator[Observati
     the model needs. If you have added the operator to the vendor's firmware, list it under `[stock]` in a preset of
     your own.
     """
-    stock = subject.target.stock
+    stock, ops = subject.target.stock, all_ops(subject.footprint.graph)
     if missing := stock.lacks(op.kind for op in ops):
         command = "." if subject.built else f": {subject.command('compile', '--firmware')}"
         observation = about(
@@ -53,7 +41,7 @@ def firmware_operator(subject: Subject, ops: Sequence[Op]) -> Iterator[Observati
         yield replace(observation, rerun=("--firmware",) * subject.built)
 
 
-@rule("error")
+@rule("error", phase="board")
 def firmware_type(subject: Subject) -> Iterator[Observation]:
     """An input or output has a type that the board's stock firmware does not handle.
 
@@ -73,7 +61,7 @@ def firmware_type(subject: Subject) -> Iterator[Observation]:
         )
 
 
-@rule("warning")
+@rule("warning", phase="board")
 def firmware_layout(subject: Subject) -> Iterator[Observation]:
     """The board's stock firmware cannot read the model's outputs.
 
@@ -84,8 +72,6 @@ def firmware_layout(subject: Subject) -> Iterator[Observation]:
     For a detector, `--outputs` with the board's name lays the outputs out for it. That is the default of
     `edgeport convert`. Firmware of your own, such as the code that `--firmware` writes, can read any outputs.
     """
-    from edgeport.heads import Detector
-
     target = subject.target
     if target.layout is None:
         return
@@ -108,14 +94,15 @@ def stock_firmware_reads(findings: Iterable[Finding]) -> bool:
     return all(finding.code not in ("firmware-layout", "layout-not-used") for finding in findings)
 
 
-@rule("error")
-def memory_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observation]:
+@rule("error", phase="board")
+def memory_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     """The arena and the compiled file do not both fit in the one memory that the target has for them.
 
     On some boards the weights lie in the same RAM as the arena. Either can shrink: the arena with a smaller
     `--input-size` or `--optimise size`, the file with `--flash-budget`. `--memory-mode Shared_Sram` leaves the weights
     in flash, where the board has some, at a cost in cycles.
     """
+    footprint = subject.footprint
     limit, total = subject.target.total_limit, footprint.arena_bytes + footprint.flash_bytes
     if limit is not None and "total" in footprint.violations(subject.target.constraints):
         yield Observation(
@@ -126,8 +113,8 @@ def memory_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observat
         )
 
 
-@rule("info")
-def vendor_runs_vela(subject: Subject, fused: Compiled, unfused: Compiled) -> Iterator[Observation]:
+@rule("info", phase="vendor")
+def vendor_runs_vela(subject: VelaSubject) -> Iterator[Observation]:
     """The vendor's build takes the int8 file and runs Vela itself, so fused activations are lost.
 
     Fusion happens while edgeport compiles, and only `NAME_vela.tflite` has it. The figures in this finding are those
@@ -135,15 +122,15 @@ def vendor_runs_vela(subject: Subject, fused: Compiled, unfused: Compiled) -> It
 
     To keep fusion, deploy `NAME_vela.tflite` with the sources that `--firmware` writes.
     """
-    if fused.fused and unfused.fits(subject.target):
+    if subject.fused and subject.fused.fused and subject.footprint.fits(subject.target):
         yield Observation(
-            f"If the vendor's build for {subject.target.name} compiles the int8 file, {_lost(fused, unfused)} It fits.",
+            f"{_cost_of_plain_vela(subject, subject.fused)} It fits.",
             "To keep fusion, deploy the compiled file with the sources that --firmware writes.",
         )
 
 
-@rule("warning")
-def unfused_does_not_fit(subject: Subject, fused: Compiled, unfused: Compiled) -> Iterator[Observation]:
+@rule("warning", phase="vendor")
+def unfused_does_not_fit(subject: VelaSubject) -> Iterator[Observation]:
     """The model fits with fusion, but not as the vendor's build would compile it.
 
     That build takes the int8 file and runs Vela itself. An unfused SiLU keeps two copies of its tensor and stops Vela
@@ -152,38 +139,32 @@ def unfused_does_not_fit(subject: Subject, fused: Compiled, unfused: Compiled) -
     Deploy `NAME_vela.tflite` with the sources that `--firmware` writes. Or convert with `--no-fuse`, and edgeport will
     look for an input size at which the vendor's route fits.
     """
-    if fused.fits(subject.target) and not unfused.fits(subject.target):
+    if subject.fused and subject.fused.fits(subject.target) and not subject.footprint.fits(subject.target):
         yield Observation(
-            f"If the vendor's build for {subject.target.name} compiles the int8 file, {_lost(fused, unfused)} That "
-            "does not fit.",
+            f"{_cost_of_plain_vela(subject, subject.fused)} That does not fit.",
             "Deploy the compiled file with the sources that --firmware writes, or run again with --no-fuse to find an "
             "input size that fits without fusion.",
         )
 
 
-def check_vendor_build(subject: Subject, fused: Compiled, unfused: Compiled) -> list[Finding]:
-    """For a board whose vendor runs Vela: `unfused` is the same graph under plain Vela."""
-    return vendor_runs_vela(subject, fused, unfused) + unfused_does_not_fit(subject, fused, unfused)
-
-
-def _lost(fused: Compiled, unfused: Compiled) -> str:
+def _cost_of_plain_vela(subject: VelaSubject, fused: Compiled) -> str:
+    unfused = subject.footprint
     return (
+        f"If the vendor's build for {subject.target.name} compiles the int8 file, "
         f"it loses {count(len(fused.fused), 'fused table')}: {unfused.cycles:,} cycles in place of {fused.cycles:,}, "
         f"and an arena of {kib(unfused.arena_bytes)} in place of {kib(fused.arena_bytes)}."
     )
 
 
-def _head(graph: Graph) -> "Head | None":
-    from edgeport.heads import head_from_json, recognise_outputs
-
-    usage = ModelMetadata.from_metadata(graph.metadata)
+def _head(graph: Graph) -> Head | None:
+    metadata = ModelMetadata.from_metadata(graph.metadata)
     try:
-        return head_from_json(usage.head) if usage and usage.head else recognise_outputs(graph, {})
+        return head_from_json(metadata.head) if metadata and metadata.head else recognise_outputs(graph, {})
     except ModelError:
         return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
 
 
-def _detector_mismatch(graph: Graph, head: "Detector", layout: str) -> str | None:
+def _detector_mismatch(graph: Graph, head: Detector, layout: str) -> str | None:
     """How a detector differs from `layout`, as a clause about the firmware; None if it does not."""
     if head.layout == layout:
         return None
@@ -201,10 +182,8 @@ def _detector_mismatch(graph: Graph, head: "Detector", layout: str) -> str | Non
     return None
 
 
-def _other_mismatch(graph: Graph, head: "Head | None", stock: StockFirmware) -> str | None:
-    """The same for a model that is not known to be a detector."""
-    from edgeport.heads import LAYOUTS, Classifier
-
+def _other_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> str | None:
+    """Why the firmware cannot read a model that is not a recognised detector, as a clause; None if it can."""
     assert stock.layout is not None
     picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
     if "any" in stock.also_reads:
@@ -212,20 +191,19 @@ def _other_mismatch(graph: Graph, head: "Head | None", stock: StockFirmware) -> 
     if isinstance(head, Classifier) and picture and "classifier" in stock.also_reads:
         return None if head.function == "none" else "reads a classifier's probabilities, and this model gives logits"
     shapes = [tensor.shape for tensor in graph.outputs]
-    # A vendor's own file has no record of its head, and bare logits cannot be recognised: its shapes have to do.
+    # A vendor's file has no metadata about its head, and raw logits cannot be recognised, so go by the shapes.
     if picture and ModelMetadata.from_metadata(graph.metadata) is None:
         class_counts = {size - box for shape in shapes for size in shape for box in (0, 4)}
         if any(shapes == _layout_shapes(stock.layout, picture[:2], classes) for classes in class_counts):
             return None
-    given = "is a classifier" if head else f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
-    return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {given}"
+    actual = (
+        "is a classifier" if head else f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
+    )
+    return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {actual}"
 
 
-def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence["Level"] = ()) -> list[Shape]:
+def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence[Level] = ()) -> list[Shape]:
     """The output shapes of `layout`. Without `levels`, or where the layout fixes them, the levels are YOLOv8's."""
-    from edgeport.heads import LAYOUTS
-    from edgeport.heads.record import Level, View
-
     form = LAYOUTS[layout].form(tuple(range(len(levels) or 3)))
     if form.boxes == "raw" or not levels:
         unread = View(0, 0, 0, 0)

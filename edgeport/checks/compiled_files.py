@@ -9,7 +9,7 @@ from edgeport.npu import compiled_for, is_npu_op
 from edgeport.text import count, listed
 
 
-@rule("info")
+@rule("info", phase="history")
 def already_compiled(subject: Subject) -> Iterator[Observation]:
     """Vela has already compiled this file, for the NPU that the message names.
 
@@ -29,7 +29,7 @@ def already_compiled(subject: Subject) -> Iterator[Observation]:
         )
 
 
-@rule("error")
+@rule("error", phase="target")
 def wrong_npu(subject: Subject) -> Iterator[Observation]:
     """The file was compiled for another NPU than the target's, or its command stream is damaged.
 
@@ -51,7 +51,7 @@ def wrong_npu(subject: Subject) -> Iterator[Observation]:
         )
 
 
-@rule("warning")
+@rule("warning", phase="history", hidden_by="already-compiled")
 def stale_memory_plan(subject: Subject) -> Iterator[Observation]:
     """An uncompiled file already carries a memory plan, as `OfflineMemoryAllocation` metadata.
 

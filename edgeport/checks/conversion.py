@@ -1,4 +1,4 @@
-"""Rules about how a conversion went: its samples, its cut, its accuracy and its verification."""
+"""Rules that the stages call with facts of their own: about calibration, the cut, accuracy and verification."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ class Remedy:
 
     text: str
     flags: tuple[str, ...] = ()
-    """The options that were tried and help, as words."""
+    """The command-line arguments that were tried and found to help."""
 
 
 @rule("warning")
@@ -43,41 +43,31 @@ def generated_calibration(name: str) -> Iterator[Observation]:
 
 
 @rule("error")
-def collapsed_accuracy(ruin: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
+def collapsed_accuracy(reason: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
     """The quantized model no longer computes what the float model does.
 
     Every conversion runs both on the same samples. An output has collapsed if it is constant, if it loses most of the
-    float model's clear decisions, or if its error rivals its own variation. The message names the layers that add the
-    most error.
+    float model's confident predictions, or if its error is about as large as its signal. The message names the layers
+    that add the most error.
 
     edgeport tries the options that could help: a larger `--flash-budget`, `--effort default` in place of `fast`, and
     `--activations int16`. It names the first that does, with its cost. Where none does, the usual cause is samples
     that are unlike the real input, or post-processing inside the model, which `--cut-at` leaves out.
     """
-    yield Observation(
-        f"Accuracy has collapsed in the quantized model: {ruin}.{_blame(worst)}",
-        remedy.text,
-        layers=tuple(error.layer for error in worst),
-        rerun=remedy.flags,
-    )
+    yield _accuracy_loss(f"Accuracy has collapsed in the quantized model: {reason}.", worst, remedy)
 
 
 @rule("warning")
 def poor_agreement(summary: str, worst: Sequence[LayerError], remedy: Remedy) -> Iterator[Observation]:
     """The quantized model works, but agrees with the float model less than most do.
 
-    Under 75% of its decisions are the float model's, or under 90% of its sequences, such as lines of text. An output
+    Under 75% of its predictions are the float model's, or under 90% of its sequences, such as lines of text. An output
     that is a signal has a signal-to-noise ratio under 12 dB. edgeport tries a larger `--flash-budget`,
     `--effort default` in place of `fast`, and `--activations int16`, and names the first that helps, with its cost.
 
     For a classifier or a detector, `--data LABELLED` shows how much accuracy is lost.
     """
-    yield Observation(
-        f"The quantized model agrees poorly with float: {summary}.{_blame(worst)}",
-        remedy.text,
-        layers=tuple(error.layer for error in worst),
-        rerun=remedy.flags,
-    )
+    yield _accuracy_loss(f"The quantized model agrees poorly with float: {summary}.", worst, remedy)
 
 
 def with_likely_causes(
@@ -101,7 +91,7 @@ def with_likely_causes(
     return Remedy(" ".join(filter(None, (remedy.text, samples, cut))))
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def assumed_classifier(head: Head | None) -> Iterator[Observation]:
     """The model was taken for a classifier, though it ends in no softmax and names no classes.
 
@@ -116,7 +106,7 @@ def assumed_classifier(head: Head | None) -> Iterator[Observation]:
         )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def assumed_state(graph: Graph) -> Iterator[Observation]:
     """An output was taken for state that is fed back as an input, since the two have one shape.
 
@@ -131,18 +121,18 @@ def assumed_state(graph: Graph) -> Iterator[Observation]:
         )
 
 
-@rule("info")
-def assumed_no_state(unlike: Sequence[Pair]) -> Iterator[Observation]:
+@rule("info", always_shown=True)
+def assumed_no_state(rejected: Sequence[Pair]) -> Iterator[Observation]:
     """An input and an output have one shape, as a state's do, but were not paired.
 
     The samples of the input are unlike the values that the output takes, in their mean or their spread. If it is a
     state, and its samples were made up, record real ones from a run of the float model, and give `--state IN=OUT`.
     """
-    if unlike:
-        pairs = listed([f"`{state_in.name}` and `{state_out.name}`" for state_in, state_out in unlike])
+    if rejected:
+        pairs = listed([f"`{state_in.name}` and `{state_out.name}`" for state_in, state_out in rejected])
         yield Observation(
             f"{pairs} have one shape but unlike values, so the output is not fed back as the input.",
-            f"If it should be, give {_state_flags(unlike)}, and the same for any other pair.",
+            f"If it should be, give {_state_flags(rejected)}, and the same for any other pair.",
         )
 
 
@@ -168,11 +158,11 @@ def post_processing_cut(remainder: Remainder | None, name: str) -> Iterator[Obse
         )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def assumed_decoding(assumed: str) -> Iterator[Observation]:
     """The model does not decode its own boxes, so the decoding in `NAME.json` follows its family's convention.
 
-    The tensors themselves are proved against the source. Only how `edgeport run`, `edgeport eval` and the generated
+    The tensors themselves are verified against the source. Only how `edgeport run`, `edgeport eval` and the generated
     C read them is assumed.
     """
     if assumed:
@@ -182,7 +172,7 @@ def assumed_decoding(assumed: str) -> Iterator[Observation]:
         )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def layout_not_used(board: str, reason: str | None) -> Iterator[Observation]:
     """The board's stock firmware reads a layout that this model cannot be given, so its outputs are raw.
 
@@ -195,7 +185,7 @@ def layout_not_used(board: str, reason: str | None) -> Iterator[Observation]:
         )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def no_head_to_cut() -> Iterator[Observation]:
     """`--outputs raw` was asked for, and the model has no detection head that edgeport recognises.
 
@@ -208,7 +198,7 @@ def no_head_to_cut() -> Iterator[Observation]:
     )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def compiled_for_size(fastest_cycles: int, fastest_arena: int, cycles: int, arena: int) -> Iterator[Observation]:
     """The fastest schedule did not fit the arena, so the model was compiled to use less memory.
 
@@ -226,9 +216,9 @@ def verification_failed(summary: str, layer: str) -> Iterator[Observation]:
     """The compiled file does not compute what the int8 file computes.
 
     edgeport executes the NPU's command stream in its simulator and compares each layer with LiteRT's reference
-    kernels. Rounding that Vela is known to do differently passes; this did not. The cause is a fault in Vela, in table
-    fusion or in the simulator. `--no-fuse` rules fusion out, and another target or Vela release often avoids Vela's.
-    `--no-verify` skips the comparison, at your own risk.
+    kernels. Rounding that Vela is known to do differently passes; this did not. The cause is a bug in Vela, in lookup
+    table fusion or in the simulator. `--no-fuse` rules fusion out, and another target or Vela release often avoids a
+    bug in Vela. `--no-verify` skips the comparison, at your own risk.
     """
     yield Observation(
         f"The compiled model does not match the int8 model: {summary}.",
@@ -292,9 +282,11 @@ def _state_flags(pairs: Sequence[Pair]) -> str:
 def _follows_all_weights(graph: Graph, layer: str) -> bool:
     """Whether the model has layers with weights, and this one comes after the last of them."""
     weighted = [index for index, op in enumerate(graph.ops) if has_weights(op)]
-    places = [index for index, op in enumerate(graph.ops) if op.label == layer]
-    return bool(weighted and places) and places[0] > weighted[-1]
+    positions = [index for index, op in enumerate(graph.ops) if op.label == layer]
+    return bool(weighted and positions) and positions[0] > weighted[-1]
 
 
-def _blame(worst: Sequence[LayerError]) -> str:
-    return f" {worst[0].layer} adds the most error, {worst[0].own:.0%} of its signal." if worst else ""
+def _accuracy_loss(message: str, worst: Sequence[LayerError], remedy: Remedy) -> Observation:
+    if worst:
+        message += f" {worst[0].layer} adds the most error, {worst[0].own:.0%} of its signal."
+    return Observation(message, remedy.text, layers=tuple(error.layer for error in worst), rerun=remedy.flags)

@@ -1,28 +1,27 @@
-"""Rules about the target's memory. Vela compiles a model of any size without a word."""
+"""Rules about the target's memory. Vela itself never warns that a model is too large."""
 
 import math
 from collections.abc import Iterator
 
 from edgeport.checks.placement import describe
-from edgeport.checks.subject import Subject, about
+from edgeport.checks.subject import CompiledSubject, Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.graph.layout import image_shape
-from edgeport.npu import Footprint
 from edgeport.text import kib
 
 
-@rule("error")
-def arena_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observation]:
+@rule("error", phase="memory")
+def arena_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     """The model needs a larger tensor arena than the target's firmware has.
 
     The arena holds Vela's memory plan and TensorFlow Lite Micro's own records, so it is a little more than the figure
-    that Vela prints. Vela does not check it against any limit, and `--arena-cache-size` is only a wish. On the board,
+    that Vela prints. Vela does not check it against any limit, and `--arena-cache-size` is only a hint. On the board,
     `AllocateTensors` would fail.
 
     The need follows the input's area, so a smaller `--input-size` helps most. `--outputs raw` removes a detector's
     SOFTMAX, and `--optimise size` trades cycles for memory.
     """
-    limit = subject.target.arena_limit
+    limit, footprint = subject.target.arena_limit, subject.footprint
     if limit is None or "arena" not in footprint.violations(subject.target.constraints):
         return
     peak = footprint.peak
@@ -39,14 +38,14 @@ def arena_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observati
     )
 
 
-@rule("error")
-def flash_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observation]:
+@rule("error", phase="memory")
+def flash_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     """The compiled file is larger than the flash that the target has for a model.
 
-    Nearly all of the file is weights, so the input size makes little difference. Vela's coder spends fewer bits on
+    Nearly all of the file is weights, so the input size makes little difference. Vela's encoder spends fewer bits on
     coarser weights: `edgeport convert --flash-budget SIZE` coarsens the layers that suffer least until the file fits.
     """
-    limit = subject.target.flash_limit
+    limit, footprint = subject.target.flash_limit, subject.footprint
     if limit is not None and "flash" in footprint.violations(subject.target.constraints):
         yield Observation(
             f"The model does not fit: it takes {kib(footprint.flash_bytes)} of flash, and {subject.target.name} has "
@@ -56,7 +55,7 @@ def flash_overflow(subject: Subject, footprint: Footprint) -> Iterator[Observati
 
 
 def _size_that_fits(subject: Subject, share: float) -> str | None:
-    """Sides are multiples of 32, as most detectors need, unless that leaves nothing."""
+    """An input size with `share` of the area. Sides are multiples of 32, as most detectors need, or of 8 if small."""
     image = image_shape(subject.graph.inputs[0].shape) if subject.graph.inputs else None
     if image is None:
         return None

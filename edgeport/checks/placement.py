@@ -1,46 +1,46 @@
-"""Rules about what Vela put where. Placement always comes from Vela itself."""
+"""Rules about which operators Vela placed on the NPU and the CPU, and about what it made of them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from edgeport.checks.advice import off_the_cpu
+from edgeport.checks.advice import with_best_fix
 from edgeport.checks.custom_ops import CONTROL_FLOW, is_unknown_custom
-from edgeport.checks.precision import is_float_op, wrapping_ops
-from edgeport.checks.subject import Subject, about, kinds
+from edgeport.checks.precision import wrapping_ops
+from edgeport.checks.subject import CompiledSubject, VelaSubject, about, is_float_op, kinds, these_stay
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.manifest import ModelMetadata
-from edgeport.npu import Compiled, Layer, chain_name, is_npu_op
+from edgeport.npu import Layer, chain_name, is_npu_op
 from edgeport.rewrites import bias_clashes
 from edgeport.text import count, kib, listed, short
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
 
 
-@rule("warning")
-def float_island(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | None) -> Iterator[Observation]:
+@rule("warning", phase="placement")
+def float_island(subject: CompiledSubject) -> Iterator[Observation]:
     """Part of a quantized model computes in float.
 
     The converter had no int8 kernel for an operator, so it put a DEQUANTIZE before it and a QUANTIZE after it. All
     three run on the CPU, on tensors four times the size, and the NPU waits for them.
 
-    If they are elementwise, `edgeport compile` turns them into one table on the NPU. Otherwise replace the layer or, if
-    it is post-processing, cut it off with `--cut-at`.
+    If they are elementwise, `edgeport compile` turns them into one lookup table on the NPU. Otherwise replace the layer
+    or, if it is post-processing, cut it off with `--cut-at`.
     """
-    if ops := [layer.op for layer in _unexplained(subject, on_cpu) if _is_in_float_island(layer.op)]:
+    if ops := [layer.op for layer in _unreported_cpu_layers(subject) if _is_in_float_island(layer.op)]:
         causes = [op for op in ops if not op.is_a("QUANTIZE", "DEQUANTIZE")] or ops
-        seen = about(
+        observation = about(
             ops,
             f"The model drops to float for {kinds(causes)}. Float tensors are missing quantization parameters, so "
             f"this island of {count(len(ops), 'operator')} runs on the CPU. {_NOT_COUNTED}",
             "Replace that layer with ones that have int8 kernels.",
         )
-        yield off_the_cpu(seen, subject, ops, fused)
+        yield with_best_fix(observation, subject, ops)
 
 
-@rule("warning")
-def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | None) -> Iterator[Observation]:
+@rule("warning", phase="placement")
+def cpu_operator(subject: CompiledSubject) -> Iterator[Observation]:
     """Vela left operators on the CPU, for the reason that the message quotes.
 
     A Cortex-M takes many times longer than the NPU for the same layer, and the firmware must link its kernel. Vela
@@ -51,32 +51,31 @@ def cpu_operator(subject: Subject, on_cpu: Sequence[Layer], fused: Compiled | No
     has more operators.
     """
     causes: defaultdict[str, list[Layer]] = defaultdict(list)
-    for layer in _unexplained(subject, on_cpu):
+    for layer in _unreported_cpu_layers(subject):
         if not _is_in_float_island(layer.op):
             causes[layer.constraint].append(layer)
     for layers in causes.values():
         ops = [layer.op for layer in layers]
         reason = f' Vela\'s reason: "{layers[0].reason}".' if layers[0].reason else ""
-        seen = about(
+        observation = about(
             ops,
-            f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'} on the CPU with "
-            f"{subject.target.accelerator}.{reason} {_NOT_COUNTED}",
+            f"{these_stay(ops)} on the CPU with {subject.target.accelerator}.{reason} {_NOT_COUNTED}",
             "Change the layer to one that the NPU takes.",
             (f"{layer.op.kind} {layer.op.label}: {layer.reason}" for layer in layers if layer.reason),
         )
-        yield off_the_cpu(seen, subject, ops, fused)
+        yield with_best_fix(observation, subject, ops)
 
 
-@rule("warning")
-def table_after_transpose(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
-    """Vela miscompiles a LOGISTIC, a TANH or another table that follows a TRANSPOSE, on the Ethos-U55-32 and -64.
+@rule("warning", phase="vela")
+def table_after_transpose(subject: VelaSubject) -> Iterator[Observation]:
+    """Vela miscompiles a LOGISTIC, a TANH or another lookup table after a TRANSPOSE, on the Ethos-U55-32 and -64.
 
     Vela 5.2 merges the two into one pass and leaves no room for the table, so its command stream loads the table past
     the end of the NPU's 16 KiB of internal memory. Vela gives no warning. Larger NPUs always keep that room free.
 
     `edgeport compile` and `edgeport convert` keep the two apart, at the cost of one pass over that tensor.
     """
-    if ops := [layer.op for layer in compiled.layers if layer.miscompiled]:
+    if ops := [layer.op for layer in subject.footprint.layers if layer.miscompiled]:
         yield about(
             ops,
             f"Plain Vela merges {kinds(ops)} into the transpose before it and, on {subject.target.accelerator}, loads "
@@ -85,17 +84,17 @@ def table_after_transpose(subject: Subject, compiled: Compiled) -> Iterator[Obse
         )
 
 
-@rule("warning")
-def shared_weights(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
+@rule("warning", phase="vela")
+def shared_weights(subject: VelaSubject) -> Iterator[Observation]:
     """Vela can give a layer the biases of another that has the same weights and scales.
 
     Vela 5.2 reuses what it has encoded for the first such layer, biases included, and gives no warning. It happens
     where one set of weights serves several feature maps or time steps.
 
-    `edgeport compile` and `edgeport convert` change one scale of the layer in its last digits, which parts the two.
+    `edgeport compile` and `edgeport convert` change one scale of the layer in its last digits, so that they differ.
     """
     clashes = bias_clashes(subject.graph)
-    if ops := [layer.op for layer in compiled.layers if layer.on_npu and layer.op in clashes]:
+    if ops := [layer.op for layer in subject.footprint.layers if layer.on_npu and layer.op in clashes]:
         yield about(
             ops,
             f"Plain Vela can give {kinds(ops)} the biases of another layer with the same weights. That file cannot be "
@@ -104,17 +103,18 @@ def shared_weights(subject: Subject, compiled: Compiled) -> Iterator[Observation
         )
 
 
-@rule("info")
-def npu_islands(compiled: Graph) -> Iterator[Observation]:
+@rule("info", phase="placement")
+def npu_islands(subject: CompiledSubject) -> Iterator[Observation]:
     """Operators on the CPU split the NPU's work into several command streams.
 
     At each boundary the NPU stops, the driver wakes the CPU, and a whole tensor goes through memory. Vela cannot
     overlap or cascade layers across it. The operators named here are those in the middle of the model, so moving them
     to the NPU gains the most.
     """
-    islands = [index for index, op in enumerate(compiled.ops) if is_npu_op(op)]
+    ops = subject.footprint.graph.ops
+    islands = [index for index, op in enumerate(ops) if is_npu_op(op)]
     if len(islands) > 1:
-        between = [op for op in compiled.ops[islands[0] : islands[-1]] if not is_npu_op(op)]
+        between = [op for op in ops[islands[0] : islands[-1]] if not is_npu_op(op)]
         yield about(
             between,
             f"The NPU's work is split into {len(islands)} islands by {kinds(between) or 'Vela'} on the CPU. The NPU "
@@ -123,17 +123,18 @@ def npu_islands(compiled: Graph) -> Iterator[Observation]:
         )
 
 
-@rule("info")
-def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | None) -> Iterator[Observation]:
-    """An activation such as SiLU is spelt as several elementwise operators, each a pass over the whole tensor.
+@rule("info", phase="vela")
+def unfused_activation(subject: VelaSubject) -> Iterator[Observation]:
+    """An activation such as SiLU is written as several elementwise operators, each a pass over the whole tensor.
 
     Vela does not fuse them. They also keep each tensor whole in SRAM, where a single activation would let Vela work in
-    stripes. Any chain of elementwise operators on one 8-bit tensor is a table of 256 entries, which the NPU applies as
-    it writes the layer before.
+    stripes. Any chain of elementwise operators on one 8-bit tensor is a lookup table of 256 entries, which the NPU
+    applies as it writes the layer before.
 
     `edgeport compile` computes that table with the reference kernels, so results do not change. It leaves a chain
     alone under `--no-fuse`, or if LiteRT cannot run the chain for every input.
     """
+    compiled, fused = subject.footprint, subject.fused
     chains = [chain for chain in compiled.unfused if len(chain.ops) > 1]
     names = listed(f"{number} {name}" for name, number in Counter(map(chain_name, chains)).most_common())
     message = f"Unfused activations ({names}) take a pass over their tensor for each operator."
@@ -152,30 +153,30 @@ def unfused_activation(subject: Subject, compiled: Compiled, fused: Compiled | N
         yield about(ops, f"{message} Fusing each into one table would {saving}.", fix)
 
 
-@rule("info")
-def peak_sram(subject: Subject, compiled: Compiled) -> Iterator[Observation]:
+@rule("info", phase="vela")
+def peak_sram(subject: VelaSubject) -> Iterator[Observation]:
     """The operator at which the model needs the most SRAM.
 
     The peak is that operator's input and output, the tensors kept for later layers, and buffered weights. Only a change
     at the peak lowers the need. It is usually in the first layers, where a smaller `--input-size` helps, or at a
     SOFTMAX, whose 32-bit temporaries `--outputs raw` cuts off a detector. `--optimise size` trades cycles for SRAM.
     """
-    if peak := compiled.peak:
-        ways = ["--optimise size" if subject.built else subject.command("compile", "--optimise", "size")]
+    if peak := subject.footprint.peak:
+        remedies = ["--optimise size" if subject.built else subject.command("compile", "--optimise", "size")]
         if _takes_pictures(subject.graph):
-            ways += ["--outputs raw, if this is a detector"] * (peak.op.type == "SOFTMAX")
-            ways += ["converting with a smaller --input-size"]
+            remedies += ["--outputs raw, if this is a detector"] * (peak.op.type == "SOFTMAX")
+            remedies += ["converting with a smaller --input-size"]
         yield about(
             [peak.op],
             f"SRAM use peaks at {kib(peak.sram_bytes)}, in {describe(peak.op)}.",
-            f"Nothing, if that fits. To lower it, try {'; or '.join(ways)}.",
+            f"Nothing, if that fits. To lower it, try {'; or '.join(remedies)}.",
         )
 
 
 def _takes_pictures(graph: Graph) -> bool:
-    """As edgeport recorded it; in anyone else's file, an input with one channel may as well be a spectrogram."""
-    if usage := ModelMetadata.from_metadata(graph.metadata):
-        return usage.preprocessing is not None
+    """Without edgeport's metadata only a colour input counts, since one channel may as well be a spectrogram."""
+    if metadata := ModelMetadata.from_metadata(graph.metadata):
+        return metadata.preprocessing is not None
     return any((image := image_shape(tensor.shape)) and image.channels == 3 for tensor in graph.inputs)
 
 
@@ -183,12 +184,12 @@ def describe(op: Op) -> str:
     return f"{op.kind} {short(op.label)}" + (f" {list(op.output.shape)}" if op.outputs else "")
 
 
-def _unexplained(subject: Subject, on_cpu: Sequence[Layer]) -> list[Layer]:
-    """Leave out the operators that have a finding of their own."""
+def _unreported_cpu_layers(subject: CompiledSubject) -> list[Layer]:
+    """The layers on the CPU, but for those that another rule reports."""
     wrapping = set(wrapping_ops(subject))
     return [
         layer
-        for layer in on_cpu
+        for layer in subject.on_cpu
         if layer.op not in wrapping and layer.op.type not in CONTROL_FLOW and not is_unknown_custom(layer.op)
     ]
 

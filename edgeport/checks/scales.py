@@ -1,32 +1,76 @@
-"""Rules about scales and zero points that are absent, impossible, or not the ones that a kernel assumes."""
+"""Rules about quantization parameters that are missing, invalid, or not the ones that a kernel assumes."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.precision import WEIGHTED
-from edgeport.checks.subject import Subject, about, operands
+from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about, is_float_op, operands
 from edgeport.findings import Observation, rule
-from edgeport.graph import Op, Tensor, data_input
-from edgeport.graph.ops import POOLS, REDUCTIONS, RESIZES, UNARY
+from edgeport.graph import Op, Quant, Tensor, data_input
+from edgeport.graph.ops import COPIES, POOLS, REDUCTIONS, RESIZES, UNARY, moving, op_types, operator_of
+from edgeport.npu import find_chains, is_npu_op
 from edgeport.text import count, listed, short
 
-COPYING = RESIZES | {
-    "BATCH_TO_SPACE_ND", "BROADCAST_TO", "DEPTH_TO_SPACE", "EXPAND_DIMS", "GATHER", "GATHER_ND", "MIRROR_PAD",
-    "RESHAPE", "REVERSE_V2", "SLICE", "SPACE_TO_BATCH_ND", "SPACE_TO_DEPTH", "SPLIT", "SPLIT_V", "SQUEEZE",
-    "STRIDED_SLICE", "TILE", "TRANSPOSE", "UNPACK",
-}  # fmt: skip
-"""Operators that take their results from one tensor's stored values, whatever the scales say."""
-
-_ARITHMETIC = WEIGHTED | POOLS | UNARY - {"CAST"} | {"ADD", "DIV", "MEAN", "MUL", "PRELU", "SOFTMAX", "SUB", "SUM"}
-_PASSING = COPYING | REDUCTIONS | {"CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", "PAD", "PADV2"}
-_QUANTIZED_TYPES = ("int8", "uint8", "int16")
-_FIXED = {"int8": (1 / 256, -128), "uint8": (1 / 256, 0)}
+_KEEPS_SCALE = COPIES | RESIZES | op_types("MAX_POOL_2D")
+"""Operators that cannot requantize: they pass one tensor's stored values on, whatever the scales say."""
+_NEEDS_SCALES = (
+    HEAVY_LAYERS | POOLS | UNARY - {"CAST"} | op_types("ADD", "DIV", "MEAN", "MUL", "PRELU", "SOFTMAX", "SUB", "SUM")
+)
+_NEEDS_ALL_SCALES_OR_NONE = _KEEPS_SCALE | REDUCTIONS | moving("join") | op_types("MAXIMUM", "MINIMUM")
+"""These also work on plain integers."""
 _FROM_SOURCE = "Convert the model from its float source: `edgeport convert SOURCE --int8 --calib SAMPLES`"
 
 
-@rule("error")
+@rule("error", phase="parameters")
+def not_quantized(subject: Subject) -> Iterator[Observation]:
+    """The model computes in float, so nothing in it can run on the NPU.
+
+    An Ethos-U needs integer activations as well as integer weights, and each activation needs a scale and a zero point:
+    its quantization parameters. Three kinds of file lack them:
+
+    - float32 models;
+    - float16 models, whose weights are widened to float32 when they load;
+    - weights-only ("dynamic range" or "hybrid") models. Ultralytics names these `*_int8.tflite`.
+
+    Vela answers with a warning for each operator ("unsupported DataType Float32", or "missing quantization parameters"
+    on its legacy core), puts all of them on the CPU, estimates 0 cycles and exits 0.
+
+    `edgeport convert MODEL --int8 --calib SAMPLES` does post-training quantization: it calibrates the activations on
+    your samples and writes a full int8 model. A hundred samples like the product's real input are enough.
+    """
+    computing = [op for op in subject.ops if op.type in HEAVY_LAYERS or is_npu_op(op)]
+    if not computing and find_chains(subject.graph):
+        return  # Any float operators lie between integer tensors, and can become lookup tables.
+    computing = computing or [op for op in subject.ops if not op.is_a("QUANTIZE", "DEQUANTIZE", "CAST")] or subject.ops
+    if not any(map(is_float_op, computing)) or any(map(_is_integer_op, computing)):
+        return
+    weight_types = {
+        tensor.dtype
+        for op in subject.ops
+        for tensor in op.inputs
+        if tensor.is_constant and (tensor.is_float or tensor.quant)
+    }
+    if weight_types & {"int4", "int8", "uint8"}:
+        cause = "Only the weights are int8: the activations are float"
+    elif "float16" in weight_types:
+        cause = "This is a float16 model: the activations are float"
+    else:
+        cause = "This is a float32 model: weights and activations are float"
+    ops = [op for op in subject.ops if not _is_integer_op(op)]
+    yield about(
+        ops,
+        f"{cause}, so they are missing quantization parameters. The NPU computes only in integers, so "
+        f"{'all ' * (len(ops) == len(subject.ops) > 1)}{count(len(ops), 'operator')} would fall back to the CPU.",
+        f"Quantize it on your own samples: {subject.command('convert', '--int8', '--calib', 'SAMPLES')}",
+        (
+            f"{op.kind} lacks parameters for: {', '.join(t.name for t in operands(op) if t.is_float) or '-'}"
+            for op in ops
+        ),
+    )
+
+
+@rule("error", phase="parameters", hidden_by="not-quantized")
 def missing_scale(subject: Subject) -> Iterator[Observation]:
     """Integer tensors are missing their quantization parameters.
 
@@ -38,11 +82,10 @@ def missing_scale(subject: Subject) -> Iterator[Observation]:
     """
     lacking: dict[Op, list[Tensor]] = {}
     for op in subject.ops:
-        integers = [tensor for tensor in operands(op) if tensor.dtype in _QUANTIZED_TYPES]
-        # Moving plain integers about needs no scale.
-        needed = op.type in _ARITHMETIC or (op.type in _PASSING and any(tensor.quant for tensor in integers))
-        if needed and (bare := [tensor for tensor in integers if tensor.quant is None]):
-            lacking[op] = bare
+        integers = [tensor for tensor in operands(op) if tensor.dtype in QUANTIZED_TYPES]
+        needed = op.type in _NEEDS_SCALES or (op.type in _NEEDS_ALL_SCALES_OR_NONE and any(t.quant for t in integers))
+        if needed and (unscaled := [tensor for tensor in integers if tensor.quant is None]):
+            lacking[op] = unscaled
     if lacking:
         names = [short(tensor.name) for tensors in lacking.values() for tensor in tensors]
         yield about(
@@ -54,7 +97,7 @@ def missing_scale(subject: Subject) -> Iterator[Observation]:
         )
 
 
-@rule("error")
+@rule("error", phase="parameters", hidden_by="not-quantized")
 def invalid_scale(subject: Subject) -> Iterator[Observation]:
     """A scale is zero, negative, NaN or infinite, or the parameters do not fit their tensor.
 
@@ -76,38 +119,39 @@ def invalid_scale(subject: Subject) -> Iterator[Observation]:
         )
 
 
-@rule("error")
+@rule("error", phase="scales")
 def wrong_fixed_scale(subject: Subject) -> Iterator[Observation]:
-    """A SOFTMAX or LOGISTIC has an output scale other than the one that TFLite prescribes.
+    """A SOFTMAX, LOGISTIC, LOG_SOFTMAX or L2_NORMALIZATION has an output scale other than the one TFLite prescribes.
 
-    In int8 both write probabilities with scale 1/256 and zero point -128. If the file declares anything else, a runtime
-    either refuses it or writes those values all the same, and then whoever reads them by the declared scale gets
-    probabilities that do not add up to 1.
+    In int8 the first two write with scale 1/256 and zero point -128, LOG_SOFTMAX with 1/16 and 127, and
+    L2_NORMALIZATION with 1/128 and 0. If the file declares anything else, a runtime either refuses it or writes those
+    values all the same, and whoever dequantizes them with the declared scale gets wrong numbers.
 
     Convert the model from its float source.
     """
-    wrong = [op for op in subject.ops if op.is_a("SOFTMAX", "LOGISTIC") and not has_scale(op.output, _FIXED)]
-    if wrong and (quant := wrong[0].output.quant):
-        zero_point = _FIXED[wrong[0].output.dtype][1]
+    # LiteRT and Vela honour any scale on a TANH. Only TensorFlow Lite Micro does not, which `tflm_problem` reports.
+    wrong = [op for op in subject.ops if op.type != "TANH" and overriding_scale(op)]
+    if wrong and (declared := wrong[0].output.quant) and (fixed := overriding_scale(wrong[0])):
+        values = "probabilities" if wrong[0].is_a("SOFTMAX", "LOGISTIC") else "values"
         yield about(
             wrong,
-            f"{wrong[0].kind} {short(wrong[0].label)} declares output scale {quant.scale:.4g} and zero point "
-            f"{quant.zero_point}, but its kernel always writes with 1/256 and {zero_point}. The probabilities would be "
-            "read wrongly, or the runtime would refuse the model.",
+            f"{wrong[0].kind} {short(wrong[0].label)} declares output scale {declared.scale:.4g} and zero point "
+            f"{declared.zero_point}, but its kernel always writes with 1/{1 / fixed.scale:.0f} and {fixed.zero_point}. "
+            f"The {values} would be read wrongly, or the runtime would refuse the model.",
             _FROM_SOURCE,
         )
 
 
-@rule("error")
+@rule("error", phase="scales")
 def ignored_rescale(subject: Subject) -> Iterator[Observation]:
     """An operator that only moves values has different scales on its input and its output.
 
     RESIZE_NEAREST_NEIGHBOR, RESHAPE, TRANSPOSE, PAD, MAX_POOL_2D and their like copy stored values. The CPU kernels
     ignore the change of scale, and so does Vela for most of them, so every later layer sees wrong numbers.
 
-    Give both tensors the same parameters and rescale with a QUANTIZE, or convert the model from its float source.
+    Give both tensors the same parameters and requantize with a QUANTIZE, or convert the model from its float source.
     """
-    ops = [op for op in subject.ops if op.type in COPYING | {"MAX_POOL_2D", "PAD", "PADV2"} and changes_scale(op)]
+    ops = [op for op in subject.ops if op.type in _KEEPS_SCALE and changes_scale(op)]
     lines = [f"{op.kind} {short(op.label)} goes from {_scale(data_input(op))} to {_scale(op.output)}" for op in ops]
     if ops:
         yield about(
@@ -118,25 +162,31 @@ def ignored_rescale(subject: Subject) -> Iterator[Observation]:
         )
 
 
-def has_scale(tensor: Tensor, fixed: dict[str, tuple[float, int]]) -> bool:
-    """Whether a tensor has the parameters that `fixed` gives for its type, if it gives any."""
-    if tensor.quant is None or tensor.dtype not in fixed:
-        return True
-    scale, zero_point = fixed[tensor.dtype]
-    return math.isclose(tensor.quant.scale, scale, rel_tol=1e-3) and tensor.quant.zero_point == zero_point
+def overriding_scale(op: Op) -> Quant | None:
+    """The fixed parameters that an operator's 8-bit kernel writes with, if its output declares others."""
+    fixed = operator_of(op).fixed_scales.get("int8")
+    if not (fixed and op.outputs and (declared := op.output.quant) and op.output.dtype in ("int8", "uint8")):
+        return None
+    zero_point = fixed.zero_point + (128 if op.output.dtype == "uint8" else 0)
+    same = math.isclose(declared.scale, fixed.scale, rel_tol=1e-3) and declared.zero_point == zero_point
+    return None if same else Quant.of(fixed.scale, zero_point)
 
 
 def changes_scale(op: Op) -> bool:
-    """Whether some stored value means another number, by over a step, in an output than in the input."""
-    if not op.inputs or (x := data_input(op)).quant is None or x.dtype not in _QUANTIZED_TYPES:
+    """Whether an output's parameters differ from the input's enough to shift some value by over one step."""
+    if not op.inputs or (x := data_input(op)).quant is None or x.dtype not in QUANTIZED_TYPES:
         return False
-    ends = np.array([np.iinfo(x.dtype).min, np.iinfo(x.dtype).max])
-    real = (ends - x.quant.zero_point) * x.quant.scale
+    extremes = np.array([np.iinfo(x.dtype).min, np.iinfo(x.dtype).max])
+    real = (extremes - x.quant.zero_point) * x.quant.scale
     return len(x.quant.scales) == 1 and any(
-        np.abs((ends - y.quant.zero_point) * y.quant.scale - real).max() > 1.001 * y.quant.scale
+        np.abs((extremes - y.quant.zero_point) * y.quant.scale - real).max() > 1.001 * y.quant.scale
         for y in op.outputs
         if y.quant and y.dtype == x.dtype
     )
+
+
+def _is_integer_op(op: Op) -> bool:
+    return not is_float_op(op) and any(t.dtype in QUANTIZED_TYPES and not t.is_constant for t in operands(op))
 
 
 def _scale(tensor: Tensor) -> str:
@@ -146,7 +196,7 @@ def _scale(tensor: Tensor) -> str:
 def _parameter_problem(tensor: Tensor) -> str | None:
     quant = tensor.quant
     # Kernels work out a bias's scale for themselves.
-    if quant is None or tensor.dtype not in (*_QUANTIZED_TYPES, "int4"):
+    if quant is None or tensor.dtype not in (*QUANTIZED_TYPES, "int4"):
         return None
     if (bad := next((scale for scale in quant.scales if not 0 < scale < math.inf), None)) is not None:
         return f"a scale of {bad:g}"

@@ -1,25 +1,24 @@
-"""Rules about confidence scores that quantization has ruined. They go by structure, so they work on anyone's file."""
+"""Rules about confidence scores that quantization has ruined. They need only the graph, not a recognised head."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.precision import WEIGHTED
-from edgeport.checks.scales import COPYING
-from edgeport.checks.subject import Subject, about
+from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
+from edgeport.graph.ops import CONVERSIONS, COPIES, RESIZES, moving
 from edgeport.text import listed, short
 
 _FEWEST_SCORE_STEPS = 32
 _CONFIDENT = 0.7
-_JOINING = {"CONCATENATION", "PACK"}
-_KEEPING = COPYING | _JOINING | {"QUANTIZE", "DEQUANTIZE"}
-"""Operators whose results are real values of their inputs."""
+_JOINING = moving("join")
+_KEEPS_VALUES = COPIES - {"PAD", "PADV2"} | RESIZES | _JOINING | CONVERSIONS
+"""Operators whose outputs hold only real values that their inputs hold."""
 
 
-@rule("warning")
+@rule("warning", phase="scores")
 def shared_score_scale(subject: Subject) -> Iterator[Observation]:
     """Boxes in pixels and scores from 0 to 1 share one tensor, and so one scale.
 
@@ -30,15 +29,15 @@ def shared_score_scale(subject: Subject) -> Iterator[Observation]:
     boxes by the image size before they are joined to the scores.
     """
     scores: set[Tensor] = set()
-    after_the_last_layer = _after_the_last_layer(subject)
+    post_processing = _post_processing_tensors(subject)
     for op in subject.graph.ops:
         if op.is_a("LOGISTIC", "SOFTMAX"):
             scores.update(op.outputs)
-        elif op.type in _KEEPING and not scores.isdisjoint(op.inputs):
+        elif op.type in _KEEPS_VALUES and not scores.isdisjoint(op.inputs):
             quant = None if not op.outputs or op.output.is_float else op.output.quant
             if op.type not in _JOINING or quant is None or quant.scale * _FEWEST_SCORE_STEPS <= 1:
                 scores.update(op.outputs)
-            elif op.output in after_the_last_layer:
+            elif op.output in post_processing:
                 values = "can only be 0" if quant.scale > 2 else f"can only be 0, {quant.scale:.3g}, and so on"
                 yield about(
                     [op],
@@ -49,7 +48,7 @@ def shared_score_scale(subject: Subject) -> Iterator[Observation]:
                 )
 
 
-@rule("warning")
+@rule("warning", phase="scores")
 def low_logit_range(subject: Subject) -> Iterator[Observation]:
     """A tensor of class logits cannot hold a value that would be a confident score.
 
@@ -60,17 +59,19 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
     the samples have none.
     """
     graph = subject.graph
-    finals = _sources(subject, graph.outputs)
-    producers = [subject.producers[tensor] for tensor in finals if tensor in subject.producers]
-    logits = _sources(subject, [op.inputs[0] for op in producers if op.type == "LOGISTIC"])
-    # Without a LOGISTIC, the sign of logits is a map from a bare convolution whose range lies almost all below 0.
-    logits += [op.output for op in producers if _is_bare_map(op) and _is_mostly_negative(op.output)]
-    ceilings = {
-        tensor: _range(tensor)[1] for tensor in logits if _range(tensor)[1] < math.log(_CONFIDENT / (1 - _CONFIDENT))
-    }
+    final_tensors = _origins(subject, graph.outputs)
+    producers = [subject.producers[tensor] for tensor in final_tensors if tensor in subject.producers]
+    logits = _origins(subject, [op.inputs[0] for op in producers if op.type == "LOGISTIC"])
+    # Without a LOGISTIC, logits are recognised as a convolution with no activation and an almost all negative range.
+    logits += [op.output for op in producers if _is_linear_feature_map(op) and _is_mostly_negative(op.output)]
+    confident_logit = math.log(_CONFIDENT / (1 - _CONFIDENT))
+    ceilings = {tensor: ceiling for tensor in logits if (ceiling := _real_range(tensor)[1]) < confident_logit}
     # Name a range where it arises, not again at each operator that copies it.
     copies = {
-        t for op in graph.ops if op.type in _KEEPING and not ceilings.keys().isdisjoint(op.inputs) for t in op.outputs
+        t
+        for op in graph.ops
+        if op.type in _KEEPS_VALUES and not ceilings.keys().isdisjoint(op.inputs)
+        for t in op.outputs
     }
     ceilings = {tensor: ceiling for tensor, ceiling in ceilings.items() if tensor not in copies}
     if ceilings:
@@ -85,35 +86,35 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
         )
 
 
-def _sources(subject: Subject, tensors: list[Tensor]) -> list[Tensor]:
-    """`tensors`, and all that they took their values from unchanged."""
-    found = dict.fromkeys(tensors)
+def _origins(subject: Subject, copies: list[Tensor]) -> list[Tensor]:
+    """`copies`, and every tensor from which they took their values unchanged."""
+    tensors = dict.fromkeys(copies)
     for op in reversed(subject.graph.ops):
-        if op.type in _KEEPING and op.inputs and not found.keys().isdisjoint(op.outputs):
-            found.update(dict.fromkeys(op.inputs if op.type in _JOINING else [data_input(op)]))
-    return [tensor for tensor in found if not tensor.is_constant]
+        if op.type in _KEEPS_VALUES and op.inputs and not tensors.keys().isdisjoint(op.outputs):
+            tensors.update(dict.fromkeys(op.inputs if op.type in _JOINING else [data_input(op)]))
+    return [tensor for tensor in tensors if not tensor.is_constant]
 
 
-def _after_the_last_layer(subject: Subject) -> set[Tensor]:
+def _post_processing_tensors(subject: Subject) -> set[Tensor]:
     """The tensors that reach an output without passing any weights."""
-    found = set(subject.graph.outputs)
+    tensors = set(subject.graph.outputs)
     for op in reversed(subject.graph.ops):
-        if op.type not in WEIGHTED and not found.isdisjoint(op.outputs):
-            found.update(op.inputs)
-    return found
+        if op.type not in HEAVY_LAYERS and not tensors.isdisjoint(op.outputs):
+            tensors.update(op.inputs)
+    return tensors
 
 
-def _is_bare_map(op: Op) -> bool:
+def _is_linear_feature_map(op: Op) -> bool:
     return op.type == "CONV_2D" and op.activation == "NONE" and math.prod(op.output.shape[1:3]) > 1
 
 
 def _is_mostly_negative(tensor: Tensor) -> bool:
-    low, high = _range(tensor)
+    low, high = _real_range(tensor)
     return -low > 8 * high
 
 
-def _range(tensor: Tensor) -> tuple[float, float]:
-    if tensor.quant is None or tensor.dtype not in ("int8", "uint8", "int16"):
+def _real_range(tensor: Tensor) -> tuple[float, float]:
+    if tensor.quant is None or tensor.dtype not in QUANTIZED_TYPES:
         return -math.inf, math.inf
     limits, quant = np.iinfo(tensor.dtype), tensor.quant
     return (limits.min - quant.zero_point) * quant.scale, (limits.max - quant.zero_point) * quant.scale

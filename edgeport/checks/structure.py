@@ -1,38 +1,31 @@
-"""Rules for graphs that contradict themselves, or whose shapes are not known."""
+"""Rules about malformed graphs, dynamic or wrong shapes, and weights that are not finite."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from edgeport.checks.subject import Subject, about
-from edgeport.findings import Observation, rule
-from edgeport.graph import ABSENT, Op, Shape
-from edgeport.graph.layout import image_shape
-from edgeport.graph.ops import BROADCASTING, CONVOLUTIONS, POOLS, REDUCTIONS, RESIZES, UNARY, output_shapes
-from edgeport.npu import MEMORY_INPUTS, is_npu_op
-from edgeport.text import count, short
+import numpy as np
 
-_FEWEST_INPUTS = {
-    **dict.fromkeys((*UNARY, *POOLS, "CONCATENATION", "PACK", "RESHAPE", "SOFTMAX", "SQUEEZE", "UNPACK"), 1),
-    **dict.fromkeys((*BROADCASTING, *REDUCTIONS, *RESIZES, *CONVOLUTIONS, "FULLY_CONNECTED", "BATCH_MATMUL"), 2),
-    **dict.fromkeys(("ARG_MAX", "EXPAND_DIMS", "GATHER", "MIRROR_PAD", "PAD", "PADV2", "SPLIT", "TRANSPOSE"), 2),
-    **dict.fromkeys(("SELECT", "SELECT_V2", "SLICE", "SPLIT_V", "TRANSPOSE_CONV"), 3),
-    "STRIDED_SLICE": 4,
-}
+from edgeport.checks.subject import HEAVY_LAYERS, Subject, about
+from edgeport.findings import Observation, rule
+from edgeport.graph import ABSENT, Array, Op, Shape, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.graph.ops import operator_of, output_shapes
+from edgeport.npu import MEMORY_INPUTS, is_npu_op
+from edgeport.text import count, listed, short
+
 _EXPORT_AGAIN = "Export or download the model again; if a script edited the file, the fault is in that script."
 
 
-@rule("error")
+@rule("error", phase="structure")
 def malformed_graph(subject: Subject) -> Iterator[Observation]:
-    """The file is a valid flatbuffer, but its graph does not hold together.
+    """The file is a valid flatbuffer, but its graph is inconsistent.
 
     An operator lacks an operand, reads a tensor that nothing has written, or writes one that is already written.
-    Vela and the runtimes trust the graph, so they would crash or compute rubbish. This comes from a damaged file or
+    Vela and the runtimes trust the graph, so they would crash or compute garbage. This comes from a damaged file or
     from a script that edited it. Export the model again.
     """
-    broken = [op for op in subject.ops if not _has_operands(op)]
-    if broken:
-        message = f"{broken[0].kind} {short(broken[0].label)} lacks an input or an output."
-        yield about(broken, message, _EXPORT_AGAIN)
+    if broken := [op for op in subject.ops if not _has_operands(op)]:
+        yield about(broken, f"{broken[0].kind} {short(broken[0].label)} lacks an input or an output.", _EXPORT_AGAIN)
         return
     if not subject.graph.ops or not subject.graph.outputs:
         yield Observation("The model has no operators or no outputs, so it computes nothing.", _EXPORT_AGAIN)
@@ -46,7 +39,7 @@ def malformed_graph(subject: Subject) -> Iterator[Observation]:
         yield Observation(f"The graph is inconsistent: {error}.", _EXPORT_AGAIN)
 
 
-@rule("error")
+@rule("error", phase="tensors")
 def dynamic_shape(subject: Subject) -> Iterator[Observation]:
     """An input has a dynamic height, width or length.
 
@@ -55,27 +48,24 @@ def dynamic_shape(subject: Subject) -> Iterator[Observation]:
 
     Convert the model with `--input-size`, or export it with a fixed input shape.
     """
-    dynamic = [tensor for tensor in subject.graph.inputs if -1 in (tensor.signature or ())[1:]]
-    if dynamic:
-        first = dynamic[0]
-        ops = [op for op in subject.graph.ops if any(-1 in (t.signature or ())[1:] for t in (*op.inputs, *op.outputs))]
-        sizes = [str(first.shape[0]), *("N" if size < 0 else str(size) for size in (first.signature or ())[1:])]
+    if first := next(filter(_is_dynamic, subject.graph.inputs), None):
+        ops = [op for op in subject.graph.ops if any(map(_is_dynamic, (*op.inputs, *op.outputs)))]
+        signature = first.signature or ()
+        sizes = [str(first.shape[0]), *("N" if size < 0 else str(size) for size in signature[1:])]
         samples = ("--calib", "SAMPLES") if first.is_float else ()
         command = subject.command("convert", "--input-shape", f"{first.name}={'x'.join(sizes)}", *samples)
         fix = f"Put a number for each N: {command}"
-        if len(first.shape) == 4 and image_shape(
-            tuple(1 if i == 0 else 8 if n < 0 else n for i, n in enumerate(first.signature or ()))
-        ):
+        if len(first.shape) == 4 and image_shape((1, *(8 if size < 0 else size for size in signature[1:]))):
             fix = f"Choose the size: {subject.command('convert', '--input-size', 'HxW', *samples)}"
         yield about(
             ops,
-            f"Input {short(first.name)} has the dynamic shape {list(first.signature or ())}. The NPU needs fixed "
+            f"Input {short(first.name)} has the dynamic shape {list(signature)}. The NPU needs fixed "
             f"sizes, so Vela would leave {count(len(ops), 'operator')} on the CPU.",
             fix,
         )
 
 
-@rule("error")
+@rule("error", phase="tensors", hidden_by="dynamic-shape")
 def wrong_shape(subject: Subject) -> Iterator[Observation]:
     """A tensor's declared shape is not the one that its operator produces.
 
@@ -96,8 +86,29 @@ def wrong_shape(subject: Subject) -> Iterator[Observation]:
         )
 
 
+@rule("error", phase="tensors")
+def non_finite_weights(subject: Subject) -> Iterator[Observation]:
+    """Its page is that of `errors.NonFiniteWeights`. Padding and masks use infinity, so that counts only in weights."""
+    if ops := [op for op in subject.ops if any(_is_non_finite(op, tensor.data) for tensor in op.inputs)]:
+        yield about(
+            ops,
+            f"The weights of {listed((short(op.label) for op in ops), most=2)} hold NaN or infinite values.",
+            "Export a checkpoint from before the training diverged.",
+        )
+
+
+def _is_non_finite(op: Op, data: Array | None) -> bool:
+    if data is None or data.dtype.kind != "f":
+        return False
+    return bool(np.any(~np.isfinite(data) if op.type in HEAVY_LAYERS else np.isnan(data)))
+
+
+def _is_dynamic(tensor: Tensor) -> bool:
+    return -1 in (tensor.signature or ())[1:]
+
+
 def _has_operands(op: Op) -> bool:
-    fewest = MEMORY_INPUTS if is_npu_op(op) else _FEWEST_INPUTS.get(op.type, 0)
+    fewest = MEMORY_INPUTS if is_npu_op(op) else operator_of(op).inputs
     if not fewest:
         return ABSENT not in op.outputs
     return len(op.inputs) >= fewest and bool(op.outputs) and ABSENT not in (*op.inputs[:fewest], *op.outputs)
@@ -108,10 +119,10 @@ def _shape_problem(op: Op) -> str | None:
         return None
     try:
         expected = output_shapes(op)
-        fitting = _operands_fit(op)
+        compatible = _operands_fit(op)
     except (ArithmeticError, IndexError, KeyError, TypeError, ValueError):
-        fitting = False
-    if not fitting:
+        compatible = False
+    if not compatible:
         return f"cannot take inputs of shapes {', '.join(str(list(t.shape)) for t in op.inputs)} with its options"
     if len(expected) != len(op.outputs):
         return f"produces {count(len(expected), 'output')}, and the file declares {len(op.outputs)}"
@@ -122,8 +133,8 @@ def _shape_problem(op: Op) -> str | None:
 
 
 def _has_known_shape(op: Op) -> bool:
-    """Whether `output_shapes` covers this operator: sizes given at run time, and a few options, it does not."""
-    if op.type not in _FEWEST_INPUTS.keys() - {"EXPAND_DIMS", "PACK", "SELECT", "SQUEEZE", "UNPACK"}:
+    """Whether `output_shapes` applies. It does not cover sizes computed at run time, nor a few options."""
+    if not (operator_of(op).shape and operator_of(op).inputs) or op.type == "SELECT":
         return False
     if any(op.options.get(option) for option in ("ellipsis_mask", "new_axis_mask", "offset", "batch_dims")):
         return False
@@ -133,7 +144,7 @@ def _has_known_shape(op: Op) -> bool:
     computed_sizes = any(t.dtype in ("int32", "int64") and not t.is_constant for t in op.inputs)
     # Converters leave the shape empty where they do not know it.
     unknown = any(not t.shape and not t.is_constant for t in tensors)
-    return not (computed_sizes or unknown or any(-1 in (t.signature or ())[1:] for t in tensors))
+    return not (computed_sizes or unknown or any(map(_is_dynamic, tensors)))
 
 
 def _operands_fit(op: Op) -> bool:
@@ -145,10 +156,10 @@ def _operands_fit(op: Op) -> bool:
         return len({t.shape[:axis] + t.shape[axis + 1 :] for t in op.inputs}) == 1
     if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"):
         weights, biases = op.inputs[1], [t for t in op.inputs[2:3] if t is not ABSENT]
-        whole = weights.shape[3] if op.type == "DEPTHWISE_CONV_2D" else x.shape[3] if op.type == "CONV_2D" else x.size
-        part = x.shape[3] if op.type == "DEPTHWISE_CONV_2D" else weights.shape[-1]
+        total = weights.shape[3] if op.type == "DEPTHWISE_CONV_2D" else x.shape[3] if op.type == "CONV_2D" else x.size
+        divisor = x.shape[3] if op.type == "DEPTHWISE_CONV_2D" else weights.shape[-1]
         channels = weights.shape[3 if op.type == "DEPTHWISE_CONV_2D" else 0]
-        return whole % part == 0 and all(bias.size == channels for bias in biases)
+        return total % divisor == 0 and all(bias.size == channels for bias in biases)
     return True
 
 

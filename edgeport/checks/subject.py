@@ -1,16 +1,21 @@
-"""What a rule is given, and the words that rules share."""
+"""The model that a rule is given, and the helpers that rules share."""
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from edgeport.findings import Observation
 from edgeport.graph import ABSENT, Graph, Op, Tensor
+from edgeport.graph.ops import WEIGHTED, of_family, op_types
 from edgeport.hardware import Target
-from edgeport.npu import Compiled, all_ops
-from edgeport.text import listed
+from edgeport.npu import Compiled, Footprint, Layer, all_ops, is_npu_op
+from edgeport.text import count, listed
+
+HEAVY_LAYERS = WEIGHTED | of_family("recurrent") | op_types("BATCH_MATMUL")
+"""The operators that multiply by weights, or by a second matrix. What follows the last of them is post-processing."""
+QUANTIZED_TYPES = ("int8", "uint8", "int16")
 
 
 @dataclass(frozen=True)
@@ -22,30 +27,48 @@ class Subject:
     path: str
     built: bool = False
     """Whether `convert` or `compile` made this graph, so that their rewrites have been tried already."""
+    fused: Compiled | None = None
+    """The model compiled with activation fusion, where it is compared with plain Vela's result."""
     rewritten: Compiled | None = None
     """For `check`: the model after `compile`'s rewrites, where plain Vela leaves operators on the CPU."""
 
     @property
     def is_tflite(self) -> bool:
-        """Whether the user's file is one, as opposed to a source that only `convert` takes."""
+        """Whether the user's file is a TFLite model, as opposed to a source that only `convert` takes."""
         return self.path.lower().endswith((".tflite", ".lite"))
 
     @cached_property
     def ops(self) -> list[Op]:
-        """Those of every subgraph."""
+        """The operators of every subgraph."""
         return all_ops(self.graph)
 
     @cached_property
     def producers(self) -> dict[Tensor, Op]:
         return self.graph.producers()
 
-    @cached_property
-    def consumers(self) -> Mapping[Tensor, list[Op]]:
-        return self.graph.consumers()
-
     def command(self, verb: str, *options: str) -> str:
         """A command line for this model and target, to be pasted into a shell."""
         return f"`{shlex.join(['edgeport', verb, self.path, *options, *self.target.options])}`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompiledSubject(Subject):
+    """A model whose placement and memory use are known, from Vela or from a file that was compiled already."""
+
+    footprint: Footprint
+
+    @cached_property
+    def on_cpu(self) -> list[Layer]:
+        if isinstance(self.footprint, Compiled):
+            return self.footprint.refusals
+        return [Layer(op, on_npu=False) for op in self.graph.ops if not is_npu_op(op)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VelaSubject(CompiledSubject):
+    """A model that Vela has just compiled, so that there are estimates for each layer."""
+
+    footprint: Compiled
 
 
 def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()) -> Observation:
@@ -59,6 +82,15 @@ def operands(op: Op) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys((*op.inputs, *op.outputs)) if tensor is not ABSENT]
 
 
+def is_float_op(op: Op) -> bool:
+    return any(tensor.is_float and not tensor.is_constant for tensor in operands(op))
+
+
 def kinds(ops: Iterable[Op]) -> str:
-    """Such as "PAD and FLOOR"."""
+    """The operators' types, such as "PAD and FLOOR"."""
     return listed(op.kind for op in ops)
+
+
+def these_stay(ops: Sequence[Op]) -> str:
+    """Such as "2 operators (PAD and FLOOR) stay"."""
+    return f"{count(len(ops), 'operator')} ({kinds(ops)}) {'stays' if len(ops) == 1 else 'stay'}"

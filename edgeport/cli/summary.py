@@ -17,13 +17,11 @@ from edgeport.npu import chain_name
 from edgeport.text import count, kib
 
 _OUTPUTS_SHOWN = 3
-_ALWAYS_SHOWN = ("assumed-", "compiled-for-size", "int8-in-int16", "layout-not-used", "no-head-to-cut")
-"""How the codes begin of the info findings that need no --verbose. A guess is always said aloud."""
 
 
 def print_summary(build: Build, config: Path | None, verbose: bool) -> None:
     screen = console()
-    shown = [f for f in build.findings if verbose or f.severity != "info" or f.code.startswith(_ALWAYS_SHOWN)]
+    shown = [f for f in build.findings if verbose or f.always_shown]
     print_findings(screen, shown, verbose)
     settings = f", with the options in {config}" if config else ""
     screen.print(printable(f"{build.source} is compiled for {build.target.name}{settings}"), style="bold green")

@@ -10,7 +10,7 @@ from edgeport.graph import Array
 from edgeport.samples.files import Skipped
 from edgeport.samples.pictures import narrow_bit_depths
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
-from edgeport.text import first_few
+from edgeport.text import count, first_few
 
 _ENOUGH_SAMPLES = 8
 _ENOUGH_CONTRAST = 72
@@ -23,10 +23,10 @@ def skipped_samples(skipped: Sequence[Skipped]) -> Iterator[Observation]:
     The others were used. Such files are usually downloads or copies that were cut short. `--verbose` lists them all.
     """
     if skipped:
-        count = "1 file was" if len(skipped) == 1 else f"{len(skipped)} files were"
+        files_were = "1 file was" if len(skipped) == 1 else f"{len(skipped)} files were"
         names = first_few([file.path.name for file in skipped])
         details = tuple(f"{file.path.name} {file.reason}" for file in skipped)
-        yield Observation(f"{count} unreadable, and skipped: {names}.", "Replace or remove them.", details=details)
+        yield Observation(f"{files_were} unreadable, and skipped: {names}.", "Replace or remove them.", details=details)
 
 
 @rule("warning")
@@ -72,30 +72,31 @@ def suspect_preprocessing(used: Scaling, evidence: Scaling | None) -> Iterator[O
 
 
 @rule("warning")
-def rescaled_samples(seen: tuple[float, float], wanted: Scaling, read_as: Scaling | None) -> Iterator[Observation]:
+def rescaled_samples(bounds: tuple[float, float], expected: Scaling, read_as: Scaling | None) -> Iterator[Observation]:
     """Float samples are not in the range that the model takes.
 
     Float arrays should hold the model's own input values. If they are plainly pictures in another scaling, such as
     0..255 for a model that takes 0..1, edgeport rescales them. Otherwise it clips them.
     """
+    low, high = bounds
     action = f"read as pictures in {read_as}, and rescaled" if read_as else "clipped to that"
     yield Observation(
-        f"The samples lie in {seen[0]:.3g}..{seen[1]:.3g} and the model takes {wanted}, so they were {action}.",
+        f"The samples lie in {low:.3g}..{high:.3g} and the model takes {expected}, so they were {action}.",
         "Save pictures as uint8, or correct --mean and --std.",
     )
 
 
 @rule("warning")
-def clipped_samples(name: str, values: Array, kept: Array) -> Iterator[Observation]:
+def clipped_samples(name: str, values: Array, clipped: Array) -> Iterator[Observation]:
     """The samples lie far outside what the model's quantized input can hold.
 
     Arrays of the input's own integer type are fed as they are. Any others are real values, which are quantized with
     the input's scale and zero point, so they must be scaled as they were in training.
     """
-    if np.linalg.norm(kept - values) > 0.3 * np.linalg.norm(values):
+    if np.linalg.norm(clipped - values) > 0.3 * np.linalg.norm(values):
         yield Observation(
             f"The samples for `{name}` lie in {values.min():.3g}..{values.max():.3g}, "
-            f"and that input makes {kept.min():.3g}..{kept.max():.3g} of them.",
+            f"and that input makes {clipped.min():.3g}..{clipped.max():.3g} of them.",
             "Scale the samples as training did.",
         )
 
@@ -107,15 +108,15 @@ def unlikely_picture(inputs: str, from_arrays: bool = False) -> Iterator[Observa
     A model of sound or sensor data accepts a grey picture of the right size, but its ranges and its answers then mean
     nothing. Such a model needs its own features, as a `.npy` or `.npz` file. `--input-kind` says which it takes.
     """
-    given = "its samples are read as pixels" if from_arrays else "it is given pictures"
+    feeding = "its samples are read as pixels" if from_arrays else "it is given pictures"
     fix = "Add --input-kind data to feed them unscaled" if from_arrays else "Give its real input values as a .npy file"
     yield Observation(
-        f"The model takes {inputs}, which looks like features of sound or sensor data, yet {given}.",
+        f"The model takes {inputs}, which looks like features of sound or sensor data, yet {feeding}.",
         f"{fix} or, if it does take pictures, confirm that with --input-kind picture.",
     )
 
 
-@rule("info")
+@rule("info", always_shown=True)
 def assumed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Observation]:
     """Nothing proves whether the input is a picture or other data, so edgeport guessed.
 
@@ -142,8 +143,8 @@ def assumed_input_kind(inputs: str, picture: bool, basis: str) -> Iterator[Obser
 def unusable_samples(names: Sequence[str], total: int, fault: str) -> Iterator[Observation]:
     """A few calibration samples would spoil the int8 ranges, and were left out.
 
-    A blank picture shows the model nothing. A wild reading, such as -9999 for a missing value, stretches the input's
-    range until all real values round to the same few steps. The other samples were used, so such a reading is clipped
+    A blank picture shows the model nothing. An outlier, such as -9999 for a missing value, stretches the input's
+    range until all real values round to the same few steps. The other samples were used, so such a value is clipped
     on the device. `--keep-samples` calibrates on all of them. `--verbose` lists those that were left out.
     """
     if names:
@@ -190,18 +191,17 @@ def dark_pictures(bit_depths: Mapping[Path, int]) -> Iterator[Observation]:
 
 
 @rule("warning")
-def poor_samples(count: int, varied: bool) -> Iterator[Observation]:
+def poor_samples(total: int, varied: bool) -> Iterator[Observation]:
     """The calibration samples are too few, or all the same.
 
-    Each tensor's int8 range is set from what the samples make of it, and whatever falls outside is clipped on the
+    Each tensor's int8 range is set from its values on the samples, and whatever falls outside is clipped on the
     device. A hundred samples from the real sensor, with the things that the model should find, are plenty.
     """
     fix = "Give about 100 real, varied samples with --calib."
-    if count > 1 and not varied:
-        yield Observation(f"All {count} calibration samples are the same, so real inputs may be clipped.", fix)
-    elif count < _ENOUGH_SAMPLES:
-        samples = "1 sample" if count == 1 else f"{count} samples"
-        yield Observation(f"Calibration has only {samples}, so real inputs may be clipped.", fix)
+    if total > 1 and not varied:
+        yield Observation(f"All {total} calibration samples are the same, so real inputs may be clipped.", fix)
+    elif total < _ENOUGH_SAMPLES:
+        yield Observation(f"Calibration has only {count(total, 'sample')}, so real inputs may be clipped.", fix)
 
 
 @rule("warning")
@@ -240,5 +240,5 @@ def unmatched_classes(
 
 
 def about_pictures(readable: Iterable[Path], skipped: Sequence[Skipped]) -> list[Finding]:
-    """What is wrong with the files that `eval` and `run` read."""
+    """Warnings about the image files that `eval` and `run` read."""
     return skipped_samples(skipped) + dark_pictures(narrow_bit_depths(readable))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
 from edgeport.checks import check_graph
 from edgeport.graph import ABSENT, Quant, Tensor, read_tflite, write_tflite
@@ -100,6 +101,24 @@ def test_impossible_parameters(quant):
     graph = two_layers()
     graph.ops[0].output.quant = quant
     assert "first" in only(graph, "invalid-scale").message
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(("type", "steps", "zero_point"), [("LOG_SOFTMAX", 16, 127), ("L2_NORMALIZATION", 128, 0)])
+def test_a_fixed_scale_is_wrong_where_litert_refuses_it(type, steps, zero_point, dtype):
+    zero_point += 128 * (dtype == "uint8")
+    nets = {scale: Net(dtype=dtype) for scale in (1 / steps, 0.1)}
+    good, bad = (n.graph(n.op(type, n.x, quant=q(scale, zero_point))) for scale, n in nets.items())
+    Interpreter(model_content=write_tflite(good)).allocate_tensors()
+    assert "wrong-fixed-scale" not in [finding.code for finding in findings(good)]
+    with pytest.raises(RuntimeError):
+        Interpreter(model_content=write_tflite(bad)).allocate_tensors()
+    assert f"always writes with 1/{steps} and {zero_point}." in findings(bad)[0].message
+
+
+def test_a_tanh_may_have_any_scale_on_the_npu():
+    n = Net()
+    assert findings(n.graph(n.op("TANH", n.x, quant=q(0.004, 3)))) == []
 
 
 def test_a_softmax_that_would_sum_to_23():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from tflite_micro.python.tflite_micro import runtime
 
-from edgeport.checks.tflm import KERNEL_TYPES, tflm_problem
+from edgeport.checks.tflm import tflm_problem
 from edgeport.graph import write_tflite
-from edgeport.graph.ops import BROADCASTING, POOLS, REDUCTIONS, RESIZES, UNARY
+from edgeport.graph.ops import BROADCASTING, OPERATORS, POOLS, REDUCTIONS, RESIZES, UNARY
 from tests.npu.models import Net, q
 
 SHAPE = (1, 4, 4, 4)
@@ -79,7 +79,7 @@ def runs_in_tflm(n):
 
 
 def test_every_kernel_in_the_table_is_tried():
-    assert KERNEL_TYPES.keys() <= BUILDERS.keys()
+    assert {name for name, record in OPERATORS.items() if record.tflm} <= BUILDERS.keys()
 
 
 @pytest.mark.parametrize("type", sorted(name for name in BUILDERS if not name.startswith("LOGICAL")))

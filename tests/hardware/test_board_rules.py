@@ -6,7 +6,7 @@ import pytest
 
 import edgeport
 from edgeport.api import check
-from edgeport.checks import boards
+from edgeport.checks import boards, check_vendor_build
 from edgeport.checks.subject import Subject
 from edgeport.graph import write_tflite
 from edgeport.hardware import find_target
@@ -77,8 +77,8 @@ def test_the_vendors_build_is_judged_without_fusion():
     net = Net((1, 48, 48, 8))
     graph, board = net.graph(net.layer(net.swish(net.layer(net.x, 64)))), find_target("openmv-ae3")
     fused, unfused = (compile_graph(graph, board, fuse=fuse, optimise="size") for fuse in (True, False))
-    [roomy] = boards.check_vendor_build(Subject(graph, board, "m"), fused, unfused)
+    [roomy] = check_vendor_build(graph, fused, unfused, board)
     assert roomy.severity == "info" and f"{unfused.cycles:,} cycles in place of {fused.cycles:,}" in roomy.message
     small = replace(board, arena_limit=fused.arena_bytes)
-    [tight] = boards.check_vendor_build(Subject(graph, small, "m"), fused, unfused)
+    [tight] = check_vendor_build(graph, fused, unfused, small)
     assert tight.code == "unfused-does-not-fit"
