@@ -196,22 +196,21 @@ def _other_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> st
         class_counts = {size - box for shape in shapes for size in shape for box in (0, 4)}
         if any(shapes == _layout_shapes(stock.layout, picture[:2], classes) for classes in class_counts):
             return None
-    actual = (
-        "is a classifier" if head else f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
-    )
+    unknown = f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
+    actual = "is a classifier" if head else unknown
     return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {actual}"
 
 
 def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence[Level] = ()) -> list[Shape]:
     """The output shapes of `layout`. Without `levels`, or where the layout fixes them, the levels are YOLOv8's."""
-    form = LAYOUTS[layout].form(tuple(range(len(levels) or 3)))
-    if form.boxes == "raw" or not levels:
-        unread = View(0, 0, 0, 0)
+    outputs = LAYOUTS[layout].outputs(tuple(range(len(levels) or 3)))
+    if outputs.boxes == "raw" or not levels:
+        unused = View(0, 0, 0, 0)
         levels = [
-            Level((size[0] // step, size[1] // step), (step, step), 1, (), unread, unread) for step in (8, 16, 32)
+            Level((size[0] // step, size[1] // step), (step, step), 1, (), unused, unused) for step in (8, 16, 32)
         ]
-    box = 64 if form.boxes == "raw" else 4
-    return [sheet.shape(levels, {"box": box, "classes": classes}) for sheet in form.sheets]
+    box = 64 if outputs.boxes == "raw" else 4  # Raw boxes are DFL logits: 16 bins for each side.
+    return [spec.shape(levels, {"box": box, "classes": classes}) for spec in outputs.specs]
 
 
 def _shapes(shapes: Sequence[Shape]) -> str:
