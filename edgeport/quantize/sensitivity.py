@@ -1,4 +1,4 @@
-"""How much coarser weights in each layer harm the model's outputs."""
+"""Each layer's sensitivity: how much coarser weights there raise the error at the model's outputs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.progress import Progress
 from edgeport.quantize.calibration import Samples, spaced_samples
+from edgeport.quantize.objective import error_costs, last_layers, output_error
 from edgeport.quantize.operators import only_moves
 from edgeport.quantize.quantizer import Quantizer
 from edgeport.quantize.weights import WeightLayer
@@ -17,7 +18,7 @@ _SAMPLES = 16
 _SMALLEST_SHARE = 0.002
 """A layer with less of the model's weights than this has nothing to save."""
 _PROBE_STEP = 0.7
-"""In units of a channel's mean weight: coarse enough to show, and near where budgets end up."""
+"""In units of a channel's mean absolute weight: coarse enough to measure, and near where budgets end up."""
 
 
 def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) -> dict[str, Array]:
@@ -28,47 +29,32 @@ def sensitivities(quantizer: Quantizer, samples: Samples, progress: Progress) ->
     graph = quantizer.graph
     total = sum(layer.matrix.size for layer in quantizer.layers)
     layers = [x for x in quantizer.layers if x.matrix.size >= _SMALLEST_SHARE * total and not only_moves(x.ops[0])]
-    chosen = list(spaced_samples(samples, _SAMPLES))
-    wanted = _outputs(graph, chosen)
-    found = {}
+    if not layers:
+        return {}
+    batch = list(spaced_samples(samples, _SAMPLES))
+    tensors = last_layers(graph, {op for layer in layers for op in layer.ops})
+    expected = _results(graph, tensors, batch)
+    costs = error_costs(tensors, expected)
+    by_layer = {}
     for layer in layers:
         steps = np.maximum(layer.spread, 1e-12) * _PROBE_STEP
-        error = _distance(graph.outputs, wanted, _outputs(_with_steps(graph, layer, steps), chosen))
-        found[layer.name] = max(error, 1e-12) / steps**2
-        progress("Weighing layers", len(found), len(layers))
-    return found
+        error = output_error(costs, expected, _results(_with_steps(graph, layer, steps), tensors, batch))
+        by_layer[layer.name] = max(error, 1e-12) / steps**2
+        progress("Weighing layers", len(by_layer), len(layers))
+    return by_layer
 
 
 def _with_steps(graph: Graph, layer: WeightLayer, steps: Array) -> Graph:
     rounded = layer.quantize(steps)
     weights = replace(layer.tensor, data=rounded.quant.dequantize(rounded.values))
-    twins = {}
+    replacements = {}
     for op in layer.ops:
         bias = Tensor("bias", op.output.shape[-1:], data=rounded.biases[op].astype(np.float32))
-        twins[op] = replace(op, inputs=[op.inputs[0], weights, *op.inputs[2:3] * (op.type == "TRANSPOSE_CONV"), bias])
-    return replace(graph, ops=[twins.get(op, op) for op in graph.ops])
+        data = op.inputs[2:3] if op.is_a("TRANSPOSE_CONV") else []
+        replacements[op] = replace(op, inputs=[op.inputs[0], weights, *data, bias])
+    return replace(graph, ops=[replacements.get(op, op) for op in graph.ops])
 
 
-def _outputs(graph: Graph, samples: Samples) -> list[Array]:
-    runner = Runner(graph)
+def _results(graph: Graph, tensors: Sequence[Tensor], samples: Samples) -> list[Array]:
+    runner = Runner(graph, tensors)
     return [np.array(values, np.float32) for values in zip(*(runner(*sample) for sample in samples), strict=True)]
-
-
-def _distance(tensors: Sequence[Tensor], wanted: Sequence[Array], got: Sequence[Array]) -> float:
-    """Squared error against each output's own variation. A detector's outputs count where it sees something."""
-    interest: dict[tuple[int, ...], Array] = {}
-    for tensor, values in zip(tensors, wanted, strict=True):
-        if tensor.is_score:
-            score = 1 / (1 + np.exp(-np.maximum(values.max(axis=-1, keepdims=True), -30)))
-            interest[values.shape[:-1]] = np.maximum(interest.get(values.shape[:-1], 0), score)
-    mass = sum(float(score.sum()) for score in interest.values())
-    distance = 0.0
-    for tensor, theirs, ours in zip(tensors, wanted, got, strict=True):
-        error = (ours - theirs) ** 2
-        if tensor.is_score:
-            distance += float((error / (1 + np.exp(-np.maximum(theirs, -30)))).sum()) / mass
-        elif (score := interest.get(theirs.shape[:-1])) is not None:
-            distance += float((error * score).sum()) / mass / theirs.shape[-1]
-        else:
-            distance += float(error.mean()) / max(float(theirs.var()), 1e-12)
-    return distance
