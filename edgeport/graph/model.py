@@ -71,8 +71,8 @@ class Tensor:
     dtype: str = "float32"
     data: Array | None = None
     quant: Quant | None = None
-    logit_range: tuple[float, float] | None = None
-    """For a head's score logits, (low, high): quantization may clip values below `low`, and must reach `high`."""
+    span: tuple[float, float] | None = None
+    """Holds `logit_range`. The constructor was released with this keyword."""
     signature: Shape | None = None
     """The shape with -1 for each dynamic dimension, where a file gave one."""
     arena_offset: int | None = None
@@ -94,13 +94,13 @@ class Tensor:
         return self.logit_range is not None
 
     @property
-    def span(self) -> tuple[float, float] | None:
-        """The name that `logit_range` was released with."""
-        return self.logit_range
+    def logit_range(self) -> tuple[float, float] | None:
+        """For a head's score logits, (low, high): quantization may clip values below `low`, and must reach `high`."""
+        return self.span
 
-    @span.setter
-    def span(self, logit_range: tuple[float, float] | None) -> None:
-        self.logit_range = logit_range
+    @logit_range.setter
+    def logit_range(self, bounds: tuple[float, float] | None) -> None:
+        self.span = bounds
 
     @property
     def is_float(self) -> bool:

@@ -96,7 +96,7 @@ def _rewire(graph: Graph, norm: _Normalisation, old: Tensor) -> Tensor:
     tensor, channel, mean, std = norm
     zero = int(np.clip(np.floor(mean.mean() + 0.5), 0, 255))
     scale = 1 / np.abs(std).mean()
-    x = y = replace(old, quant=Quant.of(scale, zero - 128), logit_range=None)
+    x = y = replace(old, quant=Quant.of(scale, zero - 128), span=None)
     build = Builder((old.name,))
     if np.abs(zero - mean).max() > 1e-3:
         y = build.op("ADD", y, (zero - mean[np.argsort(channel)]) * scale)
