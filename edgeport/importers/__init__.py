@@ -1,4 +1,4 @@
-"""Front ends: each reads one kind of model into a `Source`. They are imported late, since each brings a runtime."""
+"""The front ends: each reads one model format into a `Source`. They are imported lazily, since each loads a runtime."""
 
 import os
 from pathlib import Path
@@ -31,8 +31,7 @@ def load(model: object, options: ImportOptions | None = None) -> Source:
         raise UnreadableModel(f"{path} does not exist.", f"Give the path of {_KINDS}.")
     if options.frontend == "onnx2tf" and suffix != ".onnx":
         raise UsageError(f"onnx2tf reads ONNX models, and {path.name} is not one.", "Leave --frontend out.")
-    if path.name == "saved_model.pb":
-        return _keras(path.parent, options)
+    path = path.parent if path.name == "saved_model.pb" else path
     if path.is_dir() or suffix in (".keras", ".h5", ".hdf5"):
         return _keras(path, options)
     if options.frontend == "onnx2tf":

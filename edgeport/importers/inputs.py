@@ -1,7 +1,8 @@
-"""Give each of a model's inputs one static shape, from what it declares and what the user asked for."""
+"""Give each model input one static shape, from its declaration and the user's options, and enforce size limits."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
@@ -21,10 +22,16 @@ def static_shapes(declared: Mapping[str, Shape | None], options: ImportOptions) 
         raise UsageError("The model has no input left to feed.", "Leave at least one input out of --fix-input.")
     shapes = [_static_shape(name, shape, options) for name, shape in declared.items()]
     for name, shape in zip(declared, shapes, strict=True):
-        limits.require_within(
-            f"The number of values in input {name}", prod(shape), limits.TENSOR_ELEMENTS, "Use a smaller input."
-        )
+        require_tensor_size(f"input {name}", shape)
     return shapes
+
+
+def require_file_size(path: Path, fix: str = "Check that it is the model.") -> None:
+    limits.require_within(f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, fix)
+
+
+def require_tensor_size(name: str, shape: Sequence[int], fix: str = "Use a smaller input.") -> None:
+    limits.require_within(f"The number of values in {name}", prod(shape), limits.TENSOR_ELEMENTS, fix)
 
 
 def with_fixed_inputs(ports: Sequence[Tensor], values: Sequence[Array], options: ImportOptions) -> list[Array]:
@@ -34,18 +41,20 @@ def with_fixed_inputs(ports: Sequence[Tensor], values: Sequence[Array], options:
 
 
 def _static_shape(name: str, declared: Shape | None, options: ImportOptions) -> Shape:
-    given = options.input_shape.get(name)
+    requested = options.input_shape.get(name)
     if declared is None:
-        if given is None:
+        if requested is None:
             raise UsageError(f"Input {name} has no shape.", f"Give it with --input-shape {name}=1x2x3.")
-        return given
-    if given is not None:
-        if len(given) != len(declared) or any(old not in (-1, new) for old, new in zip(declared, given, strict=True)):
+        return requested
+    if requested is not None:
+        if len(requested) != len(declared) or any(
+            old not in (-1, new) for old, new in zip(declared, requested, strict=True)
+        ):
             raise UsageError(
-                f"Input {name} is {_text(declared, '?')}, and cannot take the shape {_text(given, '?')}.",
+                f"Input {name} is {_text(declared, '?')}, and cannot take the shape {_text(requested, '?')}.",
                 "--input-shape sets only the dimensions that the model leaves open; --input-size resizes an image.",
             )
-        return given
+        return requested
 
     spatial = _spatial_axes(declared)
     chosen = {0: 1} | dict(zip(spatial, options.input_size or (), strict=False))

@@ -16,7 +16,7 @@ from edgeport.errors import MissingExtra, ModelError
 from edgeport.files import scratch_folder
 from edgeport.graph import Array, Builder, Graph, Tensor
 from edgeport.graph.read import load_tflite
-from edgeport.importers.onnx import prepare_model
+from edgeport.importers.onnx.load import load_model
 from edgeport.importers.onnx.opaque import computed_type
 from edgeport.importers.onnx.proto import metadata, numpy_type, static_shape
 from edgeport.importers.onnx.reference import OnnxReference
@@ -31,7 +31,7 @@ _LOG_LINES = 12
 def import_with_onnx2tf(path: Path, options: ImportOptions) -> Source:
     """Only the outputs can be compared: onnx2tf keeps inner tensors' names and changes their layout."""
     command = _command()
-    model = prepare_model(path, options)
+    model = load_model(path, options)
     reference = OnnxReference(model, {}, {})
     inputs = {v.name: np.ones(static_shape(v), numpy_type(v.type.tensor_type.elem_type)) for v in model.graph.input}
     names = [value.name for value in model.graph.output]
@@ -58,12 +58,12 @@ def _command() -> list[str]:
 
 
 def _ports(role: str, arrays: Mapping[str, Array]) -> dict[str, str]:
-    """Names that onnx2tf has no cause to rewrite."""
+    """Plain names for inputs or outputs, which onnx2tf will not rewrite."""
     return {name: f"edgeport_{role}_{index}" for index, name in enumerate(arrays)}
 
 
 def _with_flat_ports(model: ModelProto, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> ModelProto:
-    """onnx2tf transposes the inputs and outputs that it takes for pictures. A vector has only one layout."""
+    """Flatten all inputs and outputs to vectors, since onnx2tf transposes those that look like pictures."""
     flat = ModelProto()
     flat.CopyFrom(model)
     graph = flat.graph

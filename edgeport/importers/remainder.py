@@ -1,4 +1,4 @@
-"""What a cut leaves behind, and the error for what it cannot remove."""
+"""The part of a model that follows a cut, and the error for unsupported operators that a cut cannot remove."""
 
 import shlex
 from collections import Counter
@@ -11,8 +11,10 @@ from edgeport.graph import OPAQUE, Graph, Op, OpType, Tensor, write_tflite
 from edgeport.graph.schema import OPERATOR_CODES
 from edgeport.heads.match.tail import body
 from edgeport.importers.source import Source
+from edgeport.importers.verify import after_opaque
+from edgeport.text import first_few
 
-_LISTED_NODES = 3
+_CAUSES: dict[OpType, str] = {"CONCATENATION": "a concatenation of very different ranges", "EXP": "Exp box decoding"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Remainder:
 def remainder_of(
     source: Source, outputs: list[Tensor], causes: Sequence[Op], unrecognised: str = ""
 ) -> Remainder | None:
-    """None if `outputs` leave nothing out."""
+    """The part of the source after `outputs`; None if they are the source's own outputs."""
     graph, cut = source.graph, set(outputs)
     if cut.issuperset(graph.outputs):
         return None
@@ -57,12 +59,12 @@ def remainder_of(
         content, suffix = source.remainder(names), ".onnx"
     else:
         content, suffix = _as_tflite(rest), ".tflite"
-    described = tuple(f"{_describe(op)} ({op.label})" for op in causes)
+    described = tuple(f"{_CAUSES.get(op.type, op.kind)} ({op.label})" for op in causes)
     return Remainder(content, suffix, names, dict(Counter(op.kind for op in rest.ops)), described, unrecognised)
 
 
 def require_supported(graph: Graph, outputs: Sequence[Tensor]) -> None:
-    """Name every opaque operator that `outputs` need, but for those that are so only because of another."""
+    """Raise if `outputs` need an opaque (unconverted) operator. The error names only the root causes."""
     needed = replace(graph, outputs=list(outputs))
     needed.prune()
     opaque = [op for op in needed.ops if op.type == OPAQUE]
@@ -72,7 +74,7 @@ def require_supported(graph: Graph, outputs: Sequence[Tensor]) -> None:
     nodes: dict[tuple[str, str], list[str]] = {}
     for op in causes:
         nodes.setdefault((op.kind, op.options["reason"]), []).append(op.label)
-    listed = "; ".join(f"{kind} at {_some(labels)} ({reason})" for (kind, reason), labels in nodes.items())
+    listed = "; ".join(f"{kind} at {first_few(labels)} ({reason})" for (kind, reason), labels in nodes.items())
     raise UnsupportedOperator(
         f"The model has {len(causes)} operator{'s' * (len(causes) > 1)} that edgeport cannot convert: {listed}.",
         f"{_cut_advice(needed, opaque)} replace them in the model or, for ONNX, try --frontend onnx2tf.",
@@ -83,10 +85,7 @@ def require_supported(graph: Graph, outputs: Sequence[Tensor]) -> None:
 
 
 def _cut_advice(graph: Graph, opaque: list[Op]) -> str:
-    blocked = {tensor for op in opaque for tensor in op.outputs}
-    for op in graph.ops:
-        if not blocked.isdisjoint(op.inputs):
-            blocked.update(op.outputs)
+    blocked = after_opaque(graph)
     computed = graph.producers().keys() - blocked
     read = [tensor for op in graph.ops if not blocked.isdisjoint(op.outputs) for tensor in op.inputs]
     last = [tensor.name for tensor in dict.fromkeys([*graph.outputs, *read]) if tensor in computed]
@@ -96,19 +95,8 @@ def _cut_advice(graph: Graph, opaque: list[Op]) -> str:
     return "To convert only what comes before them, use --cut-at TENSOR. Otherwise"
 
 
-def _some(labels: list[str]) -> str:
-    more = len(labels) - _LISTED_NODES
-    return ", ".join(labels[:_LISTED_NODES]) + (f" and {more} more" if more > 0 else "")
-
-
-def _describe(op: Op) -> str:
-    return {"CONCATENATION": "a concatenation of very different ranges", "EXP": "Exp box decoding"}.get(
-        op.type, op.kind
-    )
-
-
 def _as_tflite(graph: Graph) -> bytes | None:
-    """An opaque operator from a TFLite file still has all that it came with."""
+    """Serialize with opaque TFLite operators restored; None if one came from another format."""
     ops = []
     for op in graph.ops:
         if op.type != OPAQUE:

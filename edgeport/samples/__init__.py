@@ -5,7 +5,7 @@ from edgeport.samples.calibration import Calibration, calibration
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
-from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, kind_doubts, picture_shape
+from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, input_kind_findings, picture_shape
 
 Intake, Overrides = InputSpec, PreprocessingOptions  # Their released names.
 
@@ -22,8 +22,8 @@ __all__ = [
     "fit",
     "from_arrays",
     "from_pictures",
+    "input_kind_findings",
     "input_values",
-    "kind_doubts",
     "picture_shape",
     "read_picture",
     "spread",

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 from typing import IO
@@ -44,12 +45,17 @@ class Stored:
         if self.fortran_order:
             return list(self.whole().reshape(count, -1))
         length = prod(self.shape) // count * self.dtype.itemsize
-        stream = _Stream(self) if self.member else None
+
+        @cache  # The member stays open, so that reading its rows in order inflates it once.
+        def stream() -> IO[bytes]:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.open(str(self.member))
 
         def read(index: int) -> Array:
             with _reading(self.path):
-                if stream:
-                    content = stream.read(self.start + index * length, length)
+                if self.member:
+                    stream().seek(self.start + index * length)
+                    content = stream().read(length)
                 else:
                     content = np.fromfile(self.path, np.uint8, length, offset=self.start + index * length).tobytes()
                 if len(content) < length:
@@ -57,25 +63,6 @@ class Stored:
                 return np.frombuffer(content, self.dtype)
 
         return Lazy(range(count), read)
-
-
-class _Stream:
-    """Keeps a member open, so that reading its rows in order inflates it once."""
-
-    def __init__(self, stored: Stored) -> None:
-        self._stored = stored
-        self._stream: IO[bytes] | None = None
-
-    def read(self, position: int, length: int) -> bytes:
-        if self._stream is None:
-            with zipfile.ZipFile(self._stored.path) as archive:
-                self._stream = archive.open(str(self._stored.member))
-        self._stream.seek(position)
-        return self._stream.read(length)
-
-    def __del__(self) -> None:
-        if self._stream:
-            self._stream.close()
 
 
 def list_arrays(path: Path) -> dict[str, Stored]:
@@ -122,14 +109,14 @@ def _samples_of(path: Path, arrays: Mapping[str, Stored], inputs: Sequence[Tenso
 
 
 def _choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input: bool) -> Stored:
-    """The array for an input: by its name, else the one that can be meant."""
+    """The array for an input: by the input's name, else by a usual name such as `x`, else the only candidate."""
     # TensorFlow's converter turns "audio" into "serving_default_audio:0".
     for name in (tensor.name, tensor.name.removeprefix("serving_default_").partition(":")[0]):
         if name in arrays:
             return arrays[name]
     fitting = [stored for stored in arrays.values() if _arrangement(stored.shape, tensor.shape) is not None]
     if only_input:
-        usual = [stored for wanted in _INPUT_NAMES for name, stored in arrays.items() if name.lower() == wanted]
+        usual = [stored for usual_name in _INPUT_NAMES for name, stored in arrays.items() if name.lower() == usual_name]
         if usual or len(fitting) == 1 or len(arrays) == 1:
             return (usual or fitting or list(arrays.values()))[0]
     held = ", ".join(f"`{name}` {list(stored.shape)}" for name, stored in arrays.items()) or "nothing"
@@ -145,10 +132,10 @@ def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
     if not prod(stored.shape):
         raise BadSamples(f"{stored} is empty: its shape is {list(stored.shape)}.", "Save at least one sample.")
     if (arrangement := _arrangement(stored.shape, tensor.shape)) is None:
-        wanted = ", ".join(map(str, ("N", *(tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape))))
+        expected_shape = ", ".join(map(str, ("N", *(tensor.shape[1:] if tensor.shape[:1] == (1,) else tensor.shape))))
         raise BadSamples(
             f"{stored} has shape {list(stored.shape)}, but the input `{tensor.name}` takes {list(tensor.shape)}.",
-            f"Save N samples as [{wanted}]"
+            f"Save N samples as [{expected_shape}]"
             + (", channels first or last, or give a folder of pictures." if image_shape(tensor.shape) else "."),
         )
     rows = stored.rows(prod(stored.shape) // tensor.size)
@@ -162,14 +149,14 @@ def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
     return Lazy(range(len(rows)), read)
 
 
-def _arrangement(stored: Shape, wanted: Shape) -> Shape | None:
-    """The input's axes in the order that a file has them; None if it holds no such samples. Axes of 1 are optional."""
-    orders = [tuple(range(len(wanted)))]
-    if picture := image_shape(wanted):
+def _arrangement(stored: Shape, input_shape: Shape) -> Shape | None:
+    """The order in which a file stores the input's axes; None if its shape does not fit. Axes of 1 are optional."""
+    orders = [tuple(range(len(input_shape)))]
+    if picture := image_shape(input_shape):
         orders.append((0, 2, 3, 1) if picture.channels_first else (0, 3, 1, 2))
     sizes = [size for size in stored if size != 1]
     for order in orders:
-        sample = [wanted[axis] for axis in order if wanted[axis] != 1]
+        sample = [input_shape[axis] for axis in order if input_shape[axis] != 1]
         if sample in (sizes, sizes[1:] if stored[:1] != (1,) else None):
             return order
     return None

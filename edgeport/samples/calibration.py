@@ -1,4 +1,4 @@
-"""Find the samples that a conversion calibrates on."""
+"""Find and read the calibration samples for post-training quantization."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from edgeport.samples import arrays, checks, data_yaml, pictures, screening, syn
 from edgeport.samples.files import find_files, readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, T, spread
-from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, kind_doubts, picture_shape
+from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, input_kind_findings, picture_shape
 
 DEFAULT_FOLDER = Path("calib")
 SYNTHETIC = "synthetic"
@@ -86,25 +86,27 @@ def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
             "Give about 100 real inputs with --calib FILE.npy. If it does take pictures, add --input-kind picture.",
         )
     generated = Lazy(range(synthetic.COUNT), lambda seed: synthetic.generated_picture(seed, side))
-    found = from_pictures(spread(generated, limit), input_spec)
-    return Calibration(found.samples, found.preprocessing, kind_doubts(input_spec) + found.findings)
+    sample_set = from_pictures(spread(generated, limit), input_spec)
+    return Calibration(
+        sample_set.samples, sample_set.preprocessing, input_kind_findings(input_spec) + sample_set.findings
+    )
 
 
 def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
     if files[0].suffix.lower() in arrays.SUFFIXES:
-        found = _read_arrays(origin, files, input_spec, limit)
+        sample_set = _read_arrays(origin, files, input_spec, limit)
     else:
-        found = _read_pictures(spread(files, limit), input_spec)
-    first = found.samples[0]
-    varied = any(not all(map(np.array_equal, first, sample)) for sample in found.samples[1:])
-    findings = [*found.findings, *checks.poor_samples(len(found.samples), varied)]
-    return Calibration(found.samples, found.preprocessing, findings, origin)
+        sample_set = _read_pictures(spread(files, limit), input_spec)
+    first = sample_set.samples[0]
+    varied = any(not all(map(np.array_equal, first, sample)) for sample in sample_set.samples[1:])
+    findings = [*sample_set.findings, *checks.poor_samples(len(sample_set.samples), varied)]
+    return Calibration(sample_set.samples, sample_set.preprocessing, findings, origin)
 
 
 def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
-    enough = 2 * max(picture_shape(input_spec)[:2])
+    min_side = 2 * max(picture_shape(input_spec)[:2])
     readable, skipped = readable_pictures(files)
-    loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, enough))
+    loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, min_side))
     findings = checks.skipped_samples(skipped)
     if _needs_screening(input_spec):
         names = [file.name for file in readable]
@@ -113,8 +115,8 @@ def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
             raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
         blank, faint = screening.blank_pictures(loaded, names)
         loaded, findings = _without(loaded, blank), findings + dark + faint + _left_out(blank, names)
-    found = from_pictures(loaded, input_spec)
-    return replace(found, findings=findings + found.findings)
+    sample_set = from_pictures(loaded, input_spec)
+    return replace(sample_set, findings=findings + sample_set.findings)
 
 
 def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> SampleSet:
@@ -131,19 +133,19 @@ def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, lim
     if not _needs_screening(input_spec):
         return from_arrays(stored, input_spec)
     is_bytes = input_spec.shape is not None and stored[0][0].dtype.itemsize == 1
-    wild = screening.Unusable() if is_bytes else screening.wild_readings(stored, inputs, names)
-    findings, names, stored = _left_out(wild, names), _without(names, wild), _without(stored, wild)
-    found = from_arrays(stored, input_spec)
-    if (pixels := as_pictures(found, input_spec)) is None:
+    outliers = screening.Unusable() if is_bytes else screening.outliers(stored, inputs, names)
+    findings, names, stored = _left_out(outliers, names), _without(names, outliers), _without(stored, outliers)
+    sample_set = from_arrays(stored, input_spec)
+    if (pixels := as_pictures(sample_set, input_spec)) is None:
         screening.require_not_truncated(stored, inputs, names)
-        return replace(found, findings=findings + found.findings)
+        return replace(sample_set, findings=findings + sample_set.findings)
     blank, faint = screening.blank_pictures(pixels, names)
-    findings += faint + _left_out(blank, names) + found.findings
-    return SampleSet(_without(found.samples, blank), found.preprocessing, findings)
+    findings += faint + _left_out(blank, names) + sample_set.findings
+    return SampleSet(_without(sample_set.samples, blank), sample_set.preprocessing, findings)
 
 
 def _needs_screening(input_spec: InputSpec) -> bool:
-    """A model that is quantized already takes no ranges from its samples."""
+    """A model that is already quantized takes no ranges from its samples, so bad ones do no harm."""
     quantized = any(tensor.quant and not tensor.is_constant for tensor in input_spec.graph.tensors())
     return not quantized and not input_spec.options.keep_samples
 

@@ -53,8 +53,8 @@ class DataYaml:
         """The pictures of the first of `splits` that is on this computer."""
         listed = {split: self.fields[split] for split in splits if self.fields.get(split)}
         for places in map(self.places, listed):
-            if all(places) and (found := [path for place in places if place for path in _pictures_at(place)]):
-                return found
+            if all(places) and (paths := [path for place in places if place for path in _pictures_at(place)]):
+                return paths
         if not listed:
             raise BadSamples(f"{self.path} has no `{splits[0]}:` entry.", "Add one that names a folder of pictures.")
         tried = ", ".join(f"`{split}: {entries}`" for split, entries in listed.items())

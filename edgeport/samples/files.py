@@ -1,4 +1,4 @@
-"""Find sample files in folders as people keep them."""
+"""Find sample files in folders, skipping clutter and unreadable pictures."""
 
 import os
 from collections.abc import Collection, Sequence
@@ -35,7 +35,7 @@ def is_clutter(name: str) -> bool:
 
 def find_files(folder: Path, suffixes: Collection[str], recursive: bool = True) -> list[Path]:
     """Files with one of the lower-case `suffixes`, in any letter case, in an order that no platform changes."""
-    found: list[Path] = []
+    paths: list[Path] = []
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
@@ -43,8 +43,8 @@ def find_files(folder: Path, suffixes: Collection[str], recursive: bool = True) 
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if recursive and not is_clutter(name))
-        found += (Path(parent, name) for name in names if not is_clutter(name))
-    return sorted((path for path in found if path.suffix.lower() in suffixes), key=lambda path: path.parts)
+        paths += (Path(parent, name) for name in names if not is_clutter(name))
+    return sorted((path for path in paths if path.suffix.lower() in suffixes), key=lambda path: path.parts)
 
 
 def readable_pictures(paths: Sequence[Path]) -> tuple[dict[Path, tuple[int, int]], list[Skipped]]:

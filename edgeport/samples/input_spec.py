@@ -1,4 +1,4 @@
-"""What a model takes, from what the user, the exporter and the model itself say."""
+"""Infer whether a model takes pictures, and their preprocessing, from the options, the metadata and the weights."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -94,7 +94,7 @@ class InputSpec:
 
     @cached_property
     def stated(self) -> Scaling | None:
-        """The scaling, if anything says what it is."""
+        """The scaling according to the options, the metadata, the input's quantization or the head's family."""
         if self.options.std:
             return Scaling(self.options.mean or (0.0,), self.options.std)
         if self.options.mean:
@@ -120,9 +120,9 @@ class InputSpec:
     def guess(self) -> Scaling:
         return self.evidence or UNIT
 
-    def preprocessing(self, seen: Scaling | None = None) -> Preprocessing:
-        """`seen` is the scaling that float samples came in. It counts for more than a guess."""
-        scaling = self.stated or seen or self.guess
+    def preprocessing(self, sample_scaling: Scaling | None = None) -> Preprocessing:
+        """`sample_scaling` was inferred from float samples. It ranks below a stated scaling, and above a guess."""
+        scaling = self.stated or sample_scaling or self.guess
         usual = self._recorded or Preprocessing(
             bgr=self._usual_bgr and scaling != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
         )
@@ -146,14 +146,12 @@ class InputSpec:
             )
         if not (options.mean or options.std or options.bgr):
             return
-        if options.input_kind == "data":
-            raise UsageError(
-                "--mean, --std and --bgr are for pictures, and --input-kind data says that the input is none.",
-                "Leave them out, and give samples that are already scaled.",
-            )
         if self.shape is None:
+            reason = f"the model takes {self.describe_inputs()}"
+            if options.input_kind == "data":
+                reason = "--input-kind data says that the input is none"
             raise UsageError(
-                f"--mean, --std and --bgr are for pictures, and the model takes {self.describe_inputs()}.",
+                f"--mean, --std and --bgr are for pictures, and {reason}.",
                 "Leave them out, and give samples that are already scaled.",
             )
         if self._recorded and self._recorded.built_in:

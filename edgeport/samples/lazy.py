@@ -1,4 +1,4 @@
-"""A sequence that holds no items, so that memory does not grow with the number of samples."""
+"""A lazy sequence, so that memory does not grow with the number of samples."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload

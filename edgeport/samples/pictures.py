@@ -1,4 +1,4 @@
-"""From a picture's file to a model's input."""
+"""Decode pictures, resize or letterbox them, and normalise them to a model's input values."""
 
 import re
 import warnings
@@ -133,13 +133,13 @@ def _resample(picture: Array, width: int, height: int) -> Array:
 
 
 def _taps(source: int, length: int) -> tuple[Array, Array, Array]:
-    """For each of `length` pixels, the two source pixels about its centre, and the second's weight of 2 * length."""
+    """For each of `length` output pixels: its two source pixels, and the second's weight out of 2 * length."""
     first, weight = np.divmod(np.maximum((2 * np.arange(length) + 1) * source - length, 0), 2 * length)
     return first, np.minimum(first + 1, source - 1), weight
 
 
 def _to_eight_bits(values: Array) -> Array:
-    """Pillow would clip 16-bit and float pictures at 255, and not scale them."""
+    """Scale a 16-bit or float picture to 0..255. Pillow would clip it instead."""
     full_scale = 65535 if values.dtype.kind != "f" or values.max() > 255 else 255 if values.max() > 1 else 1
     return np.asarray(np.clip(np.rint(np.nan_to_num(values) * (255 / full_scale)), 0, 255), np.uint8)
 

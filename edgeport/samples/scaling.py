@@ -90,7 +90,7 @@ def from_metadata(metadata: Mapping[str, str], channels: int) -> Scaling | None:
 
 
 def from_quantization(graph: Graph, channels: int) -> Scaling | None:
-    """What a quantized input says: it was calibrated so that black to white fills its range."""
+    """The scaling that a quantized input implies, if its range was calibrated to span black to white."""
     tensor = graph.inputs[0]
     converted = [op.output for op in graph.ops if op.type == "QUANTIZE" and op.inputs[0] is tensor]
     tensor = converted[0] if converted and not tensor.quant else tensor
@@ -108,6 +108,7 @@ def from_quantization(graph: Graph, channels: int) -> Scaling | None:
 
 
 def _filling(quant: Quant, lowest: float) -> Scaling:
+    """The scaling that maps pixels 0..255 onto the 256 quantized levels, with black at `lowest`."""
     return Scaling((float(round(-lowest / quant.scale)),), (float(np.float32(1 / quant.scale)),))
 
 
@@ -166,16 +167,16 @@ def require_pixel_units(mean: Numbers | None, std: Numbers | None) -> None:
     meant_mean, meant_std = _in_pixel_units(mean, std)
     if (meant_mean, meant_std) == (mean, std):
         return
-    given, meant = _options(mean, std), _options(meant_mean, meant_std)
+    as_typed, meant = _options(mean, std), _options(meant_mean, meant_std)
     raise ScalingUnits(
-        f"{given} is not in pixel units: the model is fed (pixel - mean) / std, with pixels in 0..255 and not 0..1.",
+        f"{as_typed} is not in pixel units: the model is fed (pixel - mean) / std, with pixels in 0..255 and not 0..1.",
         f"Use {meant}. If training did apply these numbers to 0..255 pixels, insist with --force-scaling.",
         rerun=meant.split(),
     )
 
 
 def _in_pixel_units(mean: Numbers | None, std: Numbers | None) -> tuple[Numbers | None, Numbers | None]:
-    """What the numbers stand for; they come back unchanged if they are in pixel units already."""
+    """The mean and std that were probably meant, in pixel units. Valid ones come back unchanged."""
     small_mean = mean is not None and 0 < max(map(abs, mean)) < 1
     if mean and small_mean:
         mean = tuple(255 * number for number in mean)

@@ -1,4 +1,4 @@
-"""Find the samples that cannot calibrate: blank pictures, fractions cast to integers, and wild readings.
+"""Find the samples that cannot calibrate: blank pictures, fractions cast to integers, and outliers.
 
 Each screen raises `BadSamples` if the set as a whole is unusable, and otherwise returns the few to leave out.
 """
@@ -27,9 +27,9 @@ _DETAIL = 48
 """A step this large, and far outside the noise, is a detail however few pixels it has."""
 
 _FEWEST_COMPARED = 8
-_WILD = 16
+_OUTLIER_RATIO = 16
 """A reading this many times beyond all others would take 4 of the input's 8 bits."""
-_ALWAYS_WILD = 1000
+_CERTAIN_RATIO = 1000
 _LEFT_OUT_ONE_IN = 20
 
 
@@ -76,7 +76,7 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
 
 
 def _contrast(picture: Array) -> float:
-    """The grey levels that a picture spans in its most varied channel, without its noise."""
+    """The range of grey levels in a picture's most varied channel, with sensor noise averaged away."""
     planes = np.ascontiguousarray(picture.transpose(2, 0, 1))
     span, deviation = float(np.ptp(planes, axis=(1, 2)).max()), float(planes.std((1, 2), np.float32).max())
     if deviation > _NOISE or span > max(_DETAIL, 12 * deviation):
@@ -88,7 +88,7 @@ def _contrast(picture: Array) -> float:
 
 
 def require_not_truncated(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Sequence[str]) -> None:
-    """A cast of 0..1 data to uint8 leaves zeros, with a 1 only where a value was exactly 1."""
+    """Refuse 0..1 data that was cast to uint8, which leaves zeros and a few ones."""
     if len(inputs) > 1 or not inputs[0].is_float or samples[0][0].dtype != np.uint8:
         return
     if all(sample[0].max() <= 1 for sample in samples) and np.mean([sample[0].mean() for sample in samples]) < 0.1:
@@ -98,22 +98,22 @@ def require_not_truncated(samples: Sequence[Sample], inputs: Sequence[Tensor], n
         )
 
 
-def wild_readings(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Sequence[str]) -> Unusable:
+def outliers(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Sequence[str]) -> Unusable:
     """Samples with a value so far beyond all others that it alone would set an input's scale."""
-    wild: dict[int, float] = {}
+    outlying: dict[int, float] = {}
     faults = []
     for position, tensor in enumerate(inputs):
         if tensor.is_float and len(samples) >= _FEWEST_COMPARED:
-            readings, bound = _beyond_the_rest(samples, position)
+            readings, bound = _outlying_values(samples, position)
             if readings:
-                wild |= readings
+                outlying |= readings
                 worst = max(readings.values(), key=abs)
                 faults.append(f"a reading of {worst:g} in `{tensor.name}`, where the others stay within ±{bound:.3g}")
-    indices, fault = sorted(wild), " and ".join(faults)
-    if len(wild) > len(samples) // _LEFT_OUT_ONE_IN:
+    indices, fault = sorted(outlying), " and ".join(faults)
+    if len(outlying) > len(samples) // _LEFT_OUT_ONE_IN:
         named = [names[index] for index in indices]
         raise BadSamples(
-            f"{len(wild)} of {len(samples)} calibration samples would set the int8 scale alone, with {fault}: "
+            f"{len(outlying)} of {len(samples)} calibration samples would set the int8 scale alone, with {fault}: "
             f"{first_few(named)}.",
             f"Remove them, or fill in missing readings as the device will. {_INSIST}",
             details=named,
@@ -121,10 +121,10 @@ def wild_readings(samples: Sequence[Sample], inputs: Sequence[Tensor], names: Se
     return Unusable(indices, fault)
 
 
-def _beyond_the_rest(samples: Sequence[Sample], position: int) -> tuple[dict[int, float], float]:
-    """The wild reading of each sample that has one, and the largest magnitude in the other samples.
+def _outlying_values(samples: Sequence[Sample], position: int) -> tuple[dict[int, float], float]:
+    """The outlier of each sample that has one, and the largest magnitude in the other samples.
 
-    What marks a wild reading is an empty gap below it. A loud sound or a rare event has values of all sizes, and the
+    An outlier has an empty gap below it. A loud sound or a rare event has values of all sizes, and the
     heavier the tail of the other samples is, the wider the gap has to be.
     """
 
@@ -135,16 +135,16 @@ def _beyond_the_rest(samples: Sequence[Sample], position: int) -> tuple[dict[int
     order = np.argsort(-peaks, kind="stable").tolist()
     for count in range(len(samples) * 3 // 4, 0, -1):
         suspects, least, bound = order[:count], peaks[order[count - 1]], float(peaks[order[count]])
-        if bound == 0 or least < _WILD * bound:
+        if bound == 0 or least < _OUTLIER_RATIO * bound:
             continue
-        tail = bound / max(float(np.median(usual[order[count:]])), bound / _ALWAYS_WILD)
+        tail = bound / max(float(np.median(usual[order[count:]])), bound / _CERTAIN_RATIO)
         beyond = {index: np.unique(row[np.abs(row) > 2 * bound]) for index in suspects for row in [values(index)]}
         distinct = np.unique(np.concatenate(list(beyond.values())))
         gap = np.abs(distinct).min() / bound
         # A marker for missing values is the same number, however often it occurs.
-        lone_or_marker = (count == 1 or len(distinct) <= 2) and gap >= max(_WILD, tail)
-        glitches = gap >= _ALWAYS_WILD and len(distinct) <= 2 * count
-        other_units = count == 1 and least >= _ALWAYS_WILD * bound and tail < _WILD
+        lone_or_marker = (count == 1 or len(distinct) <= 2) and gap >= max(_OUTLIER_RATIO, tail)
+        glitches = gap >= _CERTAIN_RATIO and len(distinct) <= 2 * count
+        other_units = count == 1 and least >= _CERTAIN_RATIO * bound and tail < _OUTLIER_RATIO
         if lone_or_marker or glitches or other_units:
-            return {index: float(max(found, key=abs)) for index, found in beyond.items()}, bound
+            return {index: float(max(extreme, key=abs)) for index, extreme in beyond.items()}, bound
     return {}, 0.0

@@ -55,11 +55,11 @@ def from_pictures(pictures: Sequence[Array], input_spec: InputSpec) -> SampleSet
     shape, preprocessing = picture_shape(input_spec), input_spec.preprocessing()
     samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
     unlikely = [] if input_spec.takes_pictures else checks.unlikely_picture(input_spec.describe_inputs())
-    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_doubts(input_spec, None)])
+    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_findings(input_spec, None)])
 
 
 def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
-    """uint8 arrays are pixels. Float ones are the model's own values: pixels again if they are plainly pictures."""
+    """uint8 arrays are pixels. Float arrays are input values, and are converted back to pixels if they are pictures."""
     if input_spec.shape is None:
         return _as_values(arrays, input_spec)
     order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
@@ -72,52 +72,54 @@ def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
         stored_as = _MINUS_128 if values[0].dtype == np.int8 else RAW
         if stored_as.pixels(extremes).max() <= 255:
             pixels = Lazy(values, _to_pixels(stored_as, bgr=False))
-            return SampleSet(pixels, input_spec.preprocessing(), unlikely + _scaling_doubts(input_spec, None))
+            return SampleSet(pixels, input_spec.preprocessing(), unlikely + _scaling_findings(input_spec, None))
 
-    seen, stated = _recognise(extremes, values), input_spec.stated
-    if stated is None and seen is None:
+    inferred, stated = _infer_scaling(extremes, values), input_spec.stated
+    if stated is None and inferred is None:
         if input_spec.options.input_kind:
             raise BadSamples(
                 f"The samples lie in {extremes.min():.3g}..{extremes.max():.3g}, which is no usual scaling of pixels.",
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
             )
-        found = _as_values(arrays, input_spec)
+        sample_set = _as_values(arrays, input_spec)
         guessed = checks.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
-        return replace(found, findings=found.findings + guessed)
+        return replace(sample_set, findings=sample_set.findings + guessed)
     if stated is None:
-        assert seen is not None
-        read_as, findings = seen, _scaling_doubts(input_spec, seen)
-        if not input_spec.known_picture and not _gives_whole_pixels(seen, values):
-            findings += checks.assumed_input_kind(inputs, True, f"its shape and samples in {seen}")
-    elif _holds(stated, extremes) and not (seen and _coverage(seen, extremes) > 1.8 * _coverage(stated, extremes)):
-        read_as, findings = stated, _scaling_doubts(input_spec, None)
+        assert inferred is not None
+        read_as, findings = inferred, _scaling_findings(input_spec, inferred)
+        if not input_spec.known_picture and not _gives_whole_pixels(inferred, values):
+            findings += checks.assumed_input_kind(inputs, True, f"its shape and samples in {inferred}")
+    elif _in_pixel_range(stated, extremes) and not (
+        inferred and _coverage(inferred, extremes) > 1.8 * _coverage(stated, extremes)
+    ):
+        read_as, findings = stated, _scaling_findings(input_spec, None)
     else:
-        read_as = seen or stated
-        if seen is None and input_spec.graph.inputs[0].is_float:
+        read_as = inferred or stated
+        if inferred is None and input_spec.graph.inputs[0].is_float:
             _require_mostly_within(stated, extremes, values)
-        findings = checks.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, seen)
-    preprocessing = input_spec.preprocessing(seen)
+        findings = checks.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, inferred)
+    preprocessing = input_spec.preprocessing(inferred)
     return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
 
 
-def as_pictures(found: SampleSet, input_spec: InputSpec) -> Sequence[Array] | None:
+def as_pictures(sample_set: SampleSet, input_spec: InputSpec) -> Sequence[Array] | None:
     """Array samples as pixels [height, width, channels]; None if they are other data.
 
     Blank float pictures show no scaling and so stay values. A known picture model's likely scaling then reads them.
     """
-    if found.preprocessing:
-        return Lazy(found.samples, lambda sample: sample[0][0])
+    if sample_set.preprocessing:
+        return Lazy(sample_set.samples, lambda sample: sample[0][0])
     if input_spec.shape is None or not input_spec.known_picture:
         return None
     order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
-    values = Lazy(found.samples, lambda sample: sample[0].transpose(order))
-    if not _holds(input_spec.guess, _extremes(values)):
+    values = Lazy(sample_set.samples, lambda sample: sample[0].transpose(order))
+    if not _in_pixel_range(input_spec.guess, _extremes(values)):
         return None
     return Lazy(Lazy(values, _to_pixels(input_spec.guess, bgr=False)), lambda sample: sample[0][0])
 
 
-def kind_doubts(input_spec: InputSpec) -> list[Finding]:
-    """For a run with no real samples to show what the input is."""
+def input_kind_findings(input_spec: InputSpec) -> list[Finding]:
+    """Warn that the input's kind (picture or data) is a guess, in a run with no real samples to confirm it."""
     if input_spec.shape is None or input_spec.known_picture:
         return []
     short, long = sorted(input_spec.shape[:2])
@@ -142,9 +144,9 @@ def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     return SampleSet(samples, None, findings)
 
 
-def _scaling_doubts(input_spec: InputSpec, seen: Scaling | None) -> list[Finding]:
-    if used := input_spec.stated or seen:
-        chosen_by_user = seen or input_spec.options.std
+def _scaling_findings(input_spec: InputSpec, inferred: Scaling | None) -> list[Finding]:
+    if used := input_spec.stated or inferred:
+        chosen_by_user = inferred or input_spec.options.std
         return checks.suspect_preprocessing(used, input_spec.evidence) if chosen_by_user else []
     shape = picture_shape(input_spec)
     imagenet = is_imagenet_classifier(input_spec.graph, shape)
@@ -154,7 +156,7 @@ def _scaling_doubts(input_spec: InputSpec, seen: Scaling | None) -> list[Finding
 
 
 def _require_mostly_within(stated: Scaling, extremes: Array, values: Sequence[Array]) -> None:
-    """Clipping trims the overshoot of resized pictures, but it would destroy values that are not pictures at all."""
+    """Refuse samples that converting to 0..255 pixels would largely clip. A resize's overshoot is allowed."""
     pixels = (stated.pixels(value) for value in spread(values, _INSPECTED))
     if np.mean([np.mean((sample < -1.5) | (sample > 256.5)) for sample in pixels]) > _MOST_CLIPPED:
         raise BadSamples(
@@ -181,7 +183,7 @@ def _extremes(values: Sequence[Array]) -> Array:
     return np.array([low, high], np.float64)
 
 
-def _holds(scaling: Scaling, extremes: Array) -> bool:
+def _in_pixel_range(scaling: Scaling, extremes: Array) -> bool:
     pixels = scaling.pixels(extremes)
     return bool(pixels.min() > -1.5 and pixels.max() < 256.5)
 
@@ -199,14 +201,16 @@ def _gives_whole_pixels(scaling: Scaling, values: Sequence[Array]) -> bool:
 def _are_scaled_pixels(extremes: Array, values: Sequence[Array]) -> bool:
     """Whether the values are bytes scaled to 0..1 or -1..1, which features of sound or sensors hardly ever are."""
     return min(values[0].shape[1:3]) >= 16 and any(
-        _holds(scaling, extremes) and _coverage(scaling, extremes) > 0.1 and _gives_whole_pixels(scaling, values)
+        _in_pixel_range(scaling, extremes)
+        and _coverage(scaling, extremes) > 0.1
+        and _gives_whole_pixels(scaling, values)
         for scaling in (UNIT, SIGNED)
     )
 
 
-def _recognise(extremes: Array, values: Sequence[Array]) -> Scaling | None:
-    """The scaling that made these values out of pictures, if one plainly did."""
-    holding = [scaling for scaling in usual_scalings(extremes.shape[1]) if _holds(scaling, extremes)]
+def _infer_scaling(extremes: Array, values: Sequence[Array]) -> Scaling | None:
+    """The mean and std that turned 0..255 pixels into these values; None if no scaling clearly fits."""
+    holding = [scaling for scaling in usual_scalings(extremes.shape[1]) if _in_pixel_range(scaling, extremes)]
     candidates = [scaling for scaling in holding if _coverage(scaling, extremes) > 0.1]
     if (spans := extremes[1] - extremes[0]).all():
         # A data set's own mean and deviation, such as MNIST's or CIFAR-10's, if it has both black and white.

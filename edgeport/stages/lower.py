@@ -18,7 +18,7 @@ from edgeport.npu import without_memory_plan
 from edgeport.quantize import Samples, needs_samples
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner
-from edgeport.samples import Calibration, InputSpec, Lazy, calibration, input_values, kind_doubts
+from edgeport.samples import Calibration, InputSpec, Lazy, calibration, input_kind_findings, input_values
 
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
@@ -113,7 +113,7 @@ def _keep_quantization(model: Model, job: Job) -> Model:
         )
     spec, sample_set = InputSpec(model.graph, model.source_metadata, options, model.family), None
     if options.calib is None:
-        model = model.with_findings(kind_doubts(spec))
+        model = model.with_findings(input_kind_findings(spec))
     else:
         sample_set = calibration(options.calib, job.name, model.graph, model.source_metadata, options, model.family)
     takes_pictures = bool(sample_set.preprocessing) if sample_set else spec.takes_pictures

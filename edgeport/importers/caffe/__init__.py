@@ -10,13 +10,12 @@ from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import Array, Tensor
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.caffe.deploy import Net, deployed
 from edgeport.importers.caffe.layers import MissingWeights
-from edgeport.importers.caffe.prototxt import Message, parse
+from edgeport.importers.caffe.prototxt import Message, Net, deployed, parse
 from edgeport.importers.caffe.reference import opencv, run_in_opencv
 from edgeport.importers.caffe.translate import translate
 from edgeport.importers.caffe.weights import read_weights
-from edgeport.importers.inputs import static_shapes
+from edgeport.importers.inputs import require_file_size, static_shapes
 from edgeport.importers.source import Source
 from edgeport.importers.verify import require_finite_weights
 from edgeport.options import ImportOptions
@@ -45,8 +44,8 @@ def import_caffe(path: Path, options: ImportOptions) -> Source:
     opencv()
 
     def reference(values: Sequence[Array], names: Sequence[str]) -> list[Array]:
-        wanted = [translation.origins[name] for name in names]
-        return run_in_opencv(net.layers, content, dict(zip(inputs, values, strict=True)), wanted) if names else []
+        tops = [translation.origins[name] for name in names]
+        return run_in_opencv(net.layers, content, dict(zip(inputs, values, strict=True)), tops) if names else []
 
     names = frozenset(translation.origins)
     return Source(translation.graph, reference, names, "OpenCV", _preprocessing(net.transform), translation.constants)
@@ -54,9 +53,7 @@ def import_caffe(path: Path, options: ImportOptions) -> Source:
 
 def _read(path: Path) -> bytes:
     try:
-        limits.require_within(
-            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
-        )
+        require_file_size(path)
         return path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"{path} cannot be read: {error.strerror}.", "Check the path.") from error
@@ -86,8 +83,8 @@ def _read_net(path: Path) -> Net:
 
 
 def _weights_beside(path: Path) -> Path:
-    found = sorted(file for file in path.parent.iterdir() if file.suffix.lower() == ".caffemodel")
-    visible = [file for file in found if not file.name.startswith(".")]
+    files = sorted(file for file in path.parent.iterdir() if file.suffix.lower() == ".caffemodel")
+    visible = [file for file in files if not file.name.startswith(".")]
     candidates = [file for file in visible if file.stem.lower() == path.stem.lower()] or visible
     if len(candidates) != 1:
         problem = f"Several weights files lie beside {path.name}" if candidates else f"{path.name} has no weights"
@@ -96,7 +93,7 @@ def _weights_beside(path: Path) -> Path:
 
 
 def _preprocessing(transform: Message) -> dict[str, str]:
-    """A data layer gives BGR pixels, less a mean and times a scale."""
+    """A data layer's (pixel - mean) * scale, as `mean` and `std` metadata."""
     if not transform or "mean_file" in transform:
         return {}
     return {"mean": str(transform.all("mean_value") or [0]), "std": str([1 / (transform.one("scale") or 1)])}

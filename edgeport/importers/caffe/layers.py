@@ -1,17 +1,18 @@
-"""Convert Caffe's layers, with one function for each type. Default values are Caffe's."""
+"""Convert Caffe's layers and SSD's additions, with one function for each type. Default values are Caffe's."""
 
 from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from itertools import pairwise
-from math import log, prod
+from math import isclose, log, prod, sqrt
+from typing import Any
 
 import numpy as np
 
-from edgeport.graph import Array, OpType, Tensor
-from edgeport.importers.caffe.prototxt import Message
+from edgeport.graph import Array, OpType, Shape, Tensor
+from edgeport.importers.caffe.prototxt import DETECTION_DEFAULTS, Message
 from edgeport.importers.onnx.operators import activations, arithmetic, convolution, normalization, pooling
-from edgeport.importers.onnx.registry import History, Node, Unsupported
+from edgeport.importers.onnx.registry import Context, Node, Unsupported
 
 _OPSET = 13
 
@@ -23,15 +24,15 @@ _ELTWISE: dict[str, OpType] = {"SUM": "ADD", "PROD": "MUL", "MAX": "MAXIMUM"}
 
 
 class MissingWeights(Exception):
-    """The .caffemodel is not this network's."""
+    """The .caffemodel lacks weights that a layer needs, or has them in another size."""
 
 
 class LayerBuilder(Node):
-    """Caffe's layout and most of its layers are ONNX's too, so they are built by the same functions."""
+    """Builds the operators of one Caffe layer. It is an ONNX `Node`, so that the ONNX converters can be reused."""
 
     def __init__(self, message: Message, blobs: list[Array]) -> None:
         name = message.one("name") or message.one("top", "")
-        super().__init__(name, message.one("type", ""), _OPSET, (), message.all("top"), History(Counter()))
+        super().__init__(name, message.one("type", ""), _OPSET, (), message.all("top"), Context(Counter()))
         self.blobs = blobs
         self.settings = Message()
         """The fields of its `*_param`, of which a layer has one that matters."""
@@ -259,3 +260,45 @@ def _along(x: Tensor, axis: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
 
 def _per_channel(b: LayerBuilder, x: Tensor, shared: bool) -> Array:
     return b.blob(0, *_along(x, 1, (1 if shared else x.shape[1],)))
+
+
+@layer("PriorBox")
+def _prior_box(b: LayerBuilder, features: Tensor, image: Tensor) -> Tensor:
+    """SSD's anchors as a constant [1, 2, 4 * boxes]: corners as fractions of the picture, then their variances."""
+    settings = b.settings
+    (rows, columns), whole = features.shape[2:], settings.one("img_size")
+    height, width = settings.one("img_h", whole or image.shape[2]), settings.one("img_w", whole or image.shape[3])
+    down, across = b.pair("step", 0)
+    offset = settings.one("offset", 0.5)
+    x, y = np.meshgrid(
+        (np.arange(columns) + offset) * (across or width / columns),
+        (np.arange(rows) + offset) * (down or height / rows),
+    )
+    centres, halves = np.stack([x, y], -1)[:, :, None], np.array(_box_sizes(b)) / 2
+    corners = np.concatenate([centres - halves, centres + halves], -1) / [width, height, width, height]
+    corners = corners.clip(0, 1) if settings.one("clip") else corners
+    variances = np.broadcast_to(settings.all("variance") or [0.1], corners.shape)
+    return b.constant(np.stack([corners, variances]).reshape(1, 2, -1))
+
+
+def _box_sizes(b: LayerBuilder) -> list[tuple[float, float]]:
+    """Each anchor's (width, height). For each `min_size`: its square, the larger square, then the other ratios."""
+    if widths := b.settings.all("width"):
+        return list(zip(widths, b.settings.all("height"), strict=True))
+    ratios = [1.0]
+    for ratio in b.settings.all("aspect_ratio"):
+        if not any(isclose(ratio, known, abs_tol=1e-6) for known in ratios):
+            ratios += [ratio, 1 / ratio] if b.settings.one("flip", True) else [ratio]
+    sizes = []
+    for index, least in enumerate(b.settings.all("min_size")):
+        sizes.append((least, least))
+        sizes += [(sqrt(least * most),) * 2 for most in b.settings.all("max_size")[index : index + 1]]
+        sizes += [(least * sqrt(ratio), least / sqrt(ratio)) for ratio in ratios[1:]]
+    return sizes
+
+
+def detection_output(b: LayerBuilder, priors: Tensor) -> tuple[dict[str, Any], Shape]:
+    """DetectionOutput's settings and the largest shape of its result."""
+    options = {field: b.settings.one(field) for field in DETECTION_DEFAULTS if field != "nms_param"}
+    options |= {field: values[-1] for field, values in b.settings.part("nms_param").items()}
+    return options, (1, 1, options["keep_top_k"] if options["keep_top_k"] > 0 else priors.shape[-1] // 4, 7)

@@ -22,11 +22,11 @@ def opencv() -> Any:
 
 
 def run_in_opencv(
-    layers: Sequence[Message], weights: bytes, inputs: dict[Tensor, Array], wanted: Sequence[tuple[int, int]]
+    layers: Sequence[Message], weights: bytes, inputs: dict[Tensor, Array], outputs: Sequence[tuple[int, int]]
 ) -> list[Array]:
-    """OpenCV gets only the layers that `wanted` needs, so that it is not stopped by a later one that it lacks."""
+    """Compute `outputs`, each a (layer number, top number). Later layers are left out, since OpenCV may lack them."""
     cv2 = opencv()
-    numbers = {number for number, _ in wanted}
+    numbers = {number for number, _ in outputs}
     needed: set[str] = set()
     kept: list[Message] = []
     for number, layer in reversed(list(enumerate(layers))):
@@ -42,7 +42,7 @@ def run_in_opencv(
         net.enableWinograd(False)
         for tensor, value in inputs.items():
             net.setInput(np.asarray(value, np.float32).reshape(tensor.shape), tensor.name)
-        results = net.forwardAndRetrieve([layers[number].one("name") for number, _ in wanted])
+        results = net.forwardAndRetrieve([layers[number].one("name") for number, _ in outputs])
     except cv2.error as error:
         cause = " ".join(str(error.err).split()).rstrip(".")
         raise CannotRun(
@@ -51,11 +51,11 @@ def run_in_opencv(
         ) from error
     finally:
         cv2.utils.logging.setLogLevel(level)
-    return [np.asarray(tops[top]) for tops, (_, top) in zip(results, wanted, strict=True)]
+    return [np.asarray(tops[top]) for tops, (_, top) in zip(results, outputs, strict=True)]
 
 
 def _spelled_for_opencv(layer: Message) -> list[Message]:
-    """OpenCV has no Bias layer, scales the wrong bottom of an Axpy, and does not read an LRN's `k`."""
+    """Equivalent layers for OpenCV, which lacks Bias, scales the wrong bottom of Axpy, and ignores LRN's `k`."""
     inner = [f"{layer.one('name')}#inner"]
     if layer.one("type") == "Axpy":
         gate, x, shortcut = layer.all("bottom")

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 from edgeport.errors import UnreadableModel
 from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
-from edgeport.importers.caffe import ssd
-from edgeport.importers.caffe.layers import LAYERS, LayerBuilder
+from edgeport.importers.caffe.layers import LAYERS, LayerBuilder, detection_output
 from edgeport.importers.caffe.prototxt import Message
 from edgeport.importers.onnx.registry import Unsupported
 
@@ -78,7 +77,7 @@ def _opaque(b: LayerBuilder, bottoms: list[Tensor], reason: str, unsized: set[Te
         OPAQUE, bottoms, [Tensor(name, ()) for name in b.output_names], {"kind": b.kind, "reason": reason}, b.sources
     )
     if b.kind == "DetectionOutput" and len(bottoms) == 3 and unsized.isdisjoint(bottoms):
-        options, op.output.shape = ssd.detection_output(b, bottoms[2])
+        options, op.output.shape = detection_output(b, bottoms[2])
         op.options |= options | {"reason": "the number of its results depends on the data"}
     else:
         op.options["follows"] = not unsized.isdisjoint(bottoms)

@@ -34,7 +34,7 @@ def import_keras(model: object, options: ImportOptions) -> Source:
         if staged.loader != "saved_model":
             _require(staged.loader)
             _refuse_state(staged)
-            _settle_code(path, staged, session, options.allow_code)
+            _check_custom_code(path, staged, session, options.allow_code)
         file = _convert(path, staged, session, options)
         source = import_graph(file, replace(options, input_shape={}), other_reference=True)
     except BaseException:
@@ -75,7 +75,7 @@ def _refuse_state(staged: Staged) -> None:
         )
 
 
-def _settle_code(path: Path, staged: Staged, session: Session, allow_code: bool) -> None:
+def _check_custom_code(path: Path, staged: Staged, session: Session, allow_code: bool) -> None:
     """Refuse, before anything is loaded, a model that needs code which may not run or is not there."""
     if not allow_code and (layers := [config.label(item) for item in config.stored_code(staged.architecture)]):
         raise UnsupportedOperator(

@@ -1,4 +1,4 @@
-"""Read a Keras architecture as plain data: find what would run code, and take out what only training needs."""
+"""Inspect a Keras architecture as JSON: find what would run code, and remove what only training needs."""
 
 import re
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def is_foreign(item: Config) -> bool:
 
 
 def for_inference(node: Any) -> Any:
-    """A copy that loads with fewer obstacles, and computes the same in inference, in float32."""
+    """A float32 copy without training-only settings, which often fail to load. Inference is unchanged."""
     if isinstance(node, list):
         return [for_inference(child) for child in node]
     if not isinstance(node, dict):

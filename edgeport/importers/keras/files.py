@@ -14,6 +14,7 @@ from typing import Any, Literal
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.sniff import not_a_model
+from edgeport.importers.inputs import require_file_size
 from edgeport.importers.keras.config import Config, for_inference, mark_operations
 
 Loader = Literal["keras", "tf_keras", "saved_model"]
@@ -31,13 +32,11 @@ class Staged:
 
 
 def stage(path: Path, folder: Path) -> Staged:
-    """Any copy goes in `folder`. The version that wrote a file picks its loader."""
+    """Prepare a model for loading, with any copy in `folder`. The Keras version that saved it picks the loader."""
     try:
         if path.is_dir():
             return _from_folder(path, folder)
-        limits.require_within(
-            f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, "Check that it is the model."
-        )
+        require_file_size(path)
         with path.open("rb") as file:
             start = file.read(256)
         if start.startswith(b"\x89HDF"):
@@ -122,7 +121,7 @@ def _architecture_beside(path: Path, file: Any) -> bytes:
 
 
 def _nest_weights(file: Any) -> None:
-    """A whole model's file has, in one group, what a weights file has at its top."""
+    """Move a weights-only file's groups under `model_weights`, where a whole model's file has them."""
     names = list(file)
     group = file.create_group("model_weights")
     group.attrs.update(file.attrs)
@@ -139,7 +138,7 @@ def _loader(version: Any) -> Loader:
 
 
 def save_live(model: Any, folder: Path) -> Path:
-    """One that has code of its own is traced to a SavedModel here, where that code is at hand."""
+    """Save a `keras.Model`. One with custom code is traced to a SavedModel, since only this process has that code."""
     if not hasattr(model, "_flatten_layers"):
         raise UsageError(f"A {type(model).__name__} is neither a path nor a keras.Model.", "Give one of those.")
     if not model.built:

@@ -1,4 +1,4 @@
-"""Give a converted file the names by which its author knows the model."""
+"""Restore the Keras names of inputs, outputs and layers in the TFLite file that TensorFlow wrote."""
 
 import re
 from collections import Counter
@@ -34,11 +34,11 @@ def name_after_keras(file: Graph, inputs: Sequence[str], outputs: Sequence[str],
 
 
 def _layers(names: Sequence[str], layers: Sequence[str]) -> tuple[str, ...]:
-    """A fused tensor lists the nodes that went into it, last first, among constants that it shares with others."""
-    found = []
+    """The Keras layers behind tensors. A fused tensor's name lists its nodes, last first, and shared constants."""
+    sources = []
     for node in (node for name in names for node in name.split(";")):
         if marks := _MARK.findall(node):
-            found.append(layers[int(marks[-1])])
+            sources.append(layers[int(marks[-1])])
         elif scopes := [scope for scope in node.split("/")[:-1] if not _CALL.match(scope)]:
-            found.append(scopes[min(1, len(scopes) - 1)])  # In a SavedModel: the model's scope, then the layer's.
-    return tuple(dict.fromkeys(reversed(found)))
+            sources.append(scopes[min(1, len(scopes) - 1)])  # In a SavedModel: the model's scope, then the layer's.
+    return tuple(dict.fromkeys(reversed(sources)))

@@ -44,12 +44,7 @@ class Worker:
         own = {name: self.custom.get(name.rpartition(">")[2]) for name in names}
         self.custom |= {name: item for name in names if (item := own[name] or hidden.get(name))}
         known = {*layers, *_classes(loader, "ops"), *dir(keras.layers), *dir(keras.activations), *self.custom}
-        known |= {
-            "DTypePolicy",
-            "FloatDTypePolicy",
-            "Policy",
-            "TensorShape",
-        }
+        known |= {"DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape"}
         return [name for name in names if name not in known and name.removeprefix("Keras>") not in known]
 
     def load(self, loader: str, path: str, allow_code: bool) -> dict[str, Any]:
@@ -148,7 +143,7 @@ def _classes(loader: str, *packages: str) -> dict[str, Any]:
 
 
 def _marked(call: Callable[..., Any], number: int) -> Callable[..., Any]:
-    """Put a layer's number in the names of its nodes. Its name would not do: TensorFlow adds suffixes to those."""
+    """Wrap a layer's `call` in a name scope with its number. TensorFlow would add suffixes to its name."""
 
     def marked(*arguments: Any, **keywords: Any) -> Any:
         with tf.name_scope(f"layer.{number}."):

@@ -1,4 +1,4 @@
-"""If, Loop and Scan, where constants decide what they do. Their bodies are then translated in line."""
+"""Inline If, and unroll Loop and Scan, where the condition or the trip count is constant."""
 
 from collections.abc import Callable, Sequence
 
@@ -23,7 +23,7 @@ def branch(b: Node, node: NodeProto, inputs: _Inputs, call: Call) -> list[Tensor
 
 
 def loop(b: Node, node: NodeProto, inputs: _Inputs, call: Call) -> list[Tensor]:
-    """As tf2onnx exports the recurrent layers that it does not recognise."""
+    """Unroll a Loop. tf2onnx exports recurrent layers that it does not recognise as one."""
     count, condition, carried = inputs[0], inputs[1], [tensor for tensor in inputs[2:] if tensor]
     length = _decided(count, _OPEN_LOOP) if count else np.inf
     proceed = condition or b.constant(True)

@@ -1,27 +1,50 @@
-"""Read an ONNX file into one self-contained float32 graph with its functions inlined, or say what is wrong with it."""
+"""Read an ONNX file into one self-contained float32 graph with static inputs, or say what is wrong with the file."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, external_data_helper, helper, inliner, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    TensorProto,
+    ValueInfoProto,
+    external_data_helper,
+    helper,
+    inliner,
+    numpy_helper,
+)
 
 from edgeport import limits
-from edgeport.errors import UnreadableModel
+from edgeport.errors import UnreadableModel, UsageError
+from edgeport.graph import Shape
 from edgeport.graph.sniff import not_a_model
+from edgeport.importers.inputs import require_file_size, static_shapes
 from edgeport.importers.onnx.operators import REFUSALS
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, OLDEST_OPSET, all_graphs, opset, sort_nodes
+from edgeport.importers.onnx.proto import (
+    DEFAULT_DOMAINS,
+    OLDEST_OPSET,
+    all_graphs,
+    dimensions,
+    metadata,
+    numpy_type,
+    opset,
+    sort_nodes,
+)
 from edgeport.importers.onnx.registry import OPERATORS
+from edgeport.options import ImportOptions
 
 _AGAIN = "Download or export the model again."
 _SMALLER = "Use a smaller model."
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
-def load_model(path: Path) -> ModelProto:
+def load_model(path: Path, options: ImportOptions) -> ModelProto:
     """External weights are read in, local functions inlined, nodes sorted, and every float type made float32."""
     model = _parse(path)
     if not all(isinstance(name, str) for name in _names(model)):  # Protobuf hands over invalid text as bytes.
@@ -40,12 +63,13 @@ def load_model(path: Path) -> ModelProto:
             _use_float32(graph)
     except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise UnreadableModel(f"{path.name} is damaged: {error}.", _AGAIN) from error
+    _settle_inputs(model, options)
     return model
 
 
 def _parse(path: Path) -> ModelProto:
     try:
-        limits.require_within(f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, _SMALLER)
+        require_file_size(path, _SMALLER)
         content = path.read_bytes()
     except OSError as error:
         raise UnreadableModel(f"Cannot read {path}: {error.strerror}.", "Give the path of an .onnx file.") from error
@@ -132,7 +156,7 @@ def _use_float32(graph: GraphProto) -> None:
 
 
 def expand_functions(model: ModelProto) -> ModelProto:
-    """Replace each such operator by its definition. Where ONNX cannot, the node stays, and will become opaque."""
+    """Inline ONNX's definition of each operator that has no converter, such as Attention. Others become opaque."""
     kinds = {node.op_type for graph in all_graphs(model.graph) for node in graph.node if node.domain in DEFAULT_DOMAINS}
     defined = [
         ("", kind) for kind in sorted(kinds - OPERATORS.keys() - REFUSALS.keys()) if _has_definition(kind, opset(model))
@@ -157,3 +181,80 @@ def _has_definition(kind: str, version: int) -> bool:
         return False
     schema: Any = onnx.defs.get_schema(kind, version)
     return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def _settle_inputs(model: ModelProto, options: ImportOptions) -> None:
+    """Give each input a static shape, and turn those in `--fix-input` into initializers."""
+    graph = model.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    fed = [value for value in graph.input if value.name not in weights]
+    for value in fed:
+        if value.type.tensor_type.elem_type not in set(helper.get_all_tensor_dtypes()) - {TensorProto.STRING}:
+            raise UsageError(f"Input {value.name} is not a tensor of numbers.", "Export the model with tensor inputs.")
+    symbols = _settled_symbols(fed, options)
+    shapes = static_shapes(
+        {value.name: _declared(value, symbols) for value in fed},
+        replace(options, input_size=options.input_size or _exported_size(model)),
+    )
+    settled = []
+    for value, shape in zip(fed, shapes, strict=True):
+        if value.name in options.fix_input:
+            graph.initializer.append(_filled(value, shape, options.fix_input[value.name]))
+        else:
+            settled.append(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
+    graph.ClearField("input")
+    graph.input.extend(settled)
+    # Before version 4 every weight had to be listed as an input.
+    model.ir_version = max(model.ir_version, 4)
+    # Recorded shapes go stale when an export is made dynamic by editing its inputs.
+    for nested in all_graphs(graph):
+        nested.ClearField("value_info")
+
+
+def _exported_size(model: ModelProto) -> tuple[int, int] | None:
+    recorded = metadata(model).get("imgsz", "")
+    sizes = [int(number) for number in re.findall(r"[1-9]\d*", recorded)]
+    return (sizes[0], sizes[-1]) if sizes else None
+
+
+def _symbols(value: ValueInfoProto) -> list[str]:
+    return [size.dim_param if size.dim_param.isidentifier() else "" for size in value.type.tensor_type.shape.dim]
+
+
+def _settled_symbols(inputs: Sequence[ValueInfoProto], options: ImportOptions) -> dict[str, int]:
+    """The size of each named dimension. A name has one size in all inputs, so a state's batch axis is found too."""
+    sizes: dict[str, int] = {}
+    for value in inputs:
+        symbols = _symbols(value)
+        batches = [symbol for symbol in symbols if "batch" in symbol.lower()]
+        sizes |= dict.fromkeys(batches or symbols[:1], 1)
+    for value in inputs:
+        sizes |= dict(zip(_symbols(value), options.input_shape.get(value.name, ()), strict=False))
+    sizes.pop("", None)
+    for value in inputs:
+        first = "".join(_symbols(value)[:1])
+        if first and first not in sizes:
+            example = "x".join(str(size).replace("-1", "N") for size in _declared(value, sizes) or ())
+            raise UsageError(
+                f"The first dimension of input {value.name}, {first}, is open and is not its batch.",
+                f"Choose it with --input-shape {value.name}={example}, with a number for each N.",
+            )
+    return sizes
+
+
+def _declared(value: ValueInfoProto, symbols: dict[str, int]) -> Shape | None:
+    shape = dimensions(value)
+    if shape is None:
+        return None
+    return tuple(size or symbols.get(name, -1) for size, name in zip(shape, _symbols(value), strict=True))
+
+
+def _filled(value: ValueInfoProto, shape: Shape, number: float) -> TensorProto:
+    dtype = numpy_type(value.type.tensor_type.elem_type)
+    with np.errstate(all="ignore"):
+        stored = np.asarray(number).astype(dtype)
+    if dtype.kind != "f" and stored != number:
+        raise UsageError(
+            f"Input {value.name} is {dtype}, and cannot hold {number:g}.", "Give --fix-input a value of that type."
+        )
+    return numpy_helper.from_array(np.full(shape, stored), value.name)

@@ -1,4 +1,4 @@
-"""Stand-ins for the nodes that have no TFLite form. A cut may yet drop them, so they are not errors here."""
+"""Opaque operators: placeholders for nodes with no TFLite form. They are an error only if no cut removes them."""
 
 from collections.abc import Iterator, Mapping
 
@@ -38,7 +38,7 @@ def opaque_op(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor], 
 
 
 def inferred_outputs(model: ModelProto, node: NodeProto, values: Mapping[str, Tensor]) -> list[Tensor]:
-    """With shapes for its outputs, the nodes after an opaque one convert, or show that they cannot."""
+    """A node's outputs by ONNX shape inference, so that the nodes after an opaque one can still be converted."""
     inferred = _infer(model, node, values)
     outputs = []
     for name in filter(None, node.output):

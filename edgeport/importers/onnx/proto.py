@@ -84,22 +84,22 @@ def numpy_type(element_type: int) -> np.dtype[Any]:
     return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
 
 
-def needed_nodes(graph: GraphProto, outputs: Iterable[str], given: Collection[str] = ()) -> list[NodeProto]:
-    """The nodes that compute `outputs` when the tensors in `given` are at hand, in order."""
-    wanted = {name for name in outputs if name not in given}
+def needed_nodes(graph: GraphProto, outputs: Iterable[str], available: Collection[str] = ()) -> list[NodeProto]:
+    """The nodes that compute `outputs` when the tensors in `available` are at hand, in order."""
+    needed = {name for name in outputs if name not in available}
     nodes = []
     for node in reversed(graph.node):
-        if not wanted.isdisjoint(node.output):
+        if not needed.isdisjoint(node.output):
             nodes.append(node)
-            wanted.update(name for name in reads(node) if name not in given)
+            needed.update(name for name in reads(node) if name not in available)
     return nodes[::-1]
 
 
 def sort_nodes(graph: GraphProto) -> None:
-    """Put writers before readers, as graph editors often fail to. Raises ValueError where that cannot be done."""
-    given = {value.name for value in (*graph.input, *graph.initializer)}
-    given.update(sparse.values.name for sparse in graph.sparse_initializer)
-    waiting = [{name for name in reads(node) if name not in given} for node in graph.node]
+    """Sort topologically, which graph editors often fail to do. Raises ValueError if that is impossible."""
+    available = {value.name for value in (*graph.input, *graph.initializer)}
+    available.update(sparse.values.name for sparse in graph.sparse_initializer)
+    waiting = [{name for name in reads(node) if name not in available} for node in graph.node]
     readers = defaultdict(list)
     for index, names in enumerate(waiting):
         for name in names:
@@ -108,13 +108,13 @@ def sort_nodes(graph: GraphProto) -> None:
     order = []
     while ready:
         order.append(heapq.heappop(ready))
-        given.update(graph.node[order[-1]].output)
+        available.update(graph.node[order[-1]].output)
         for name in graph.node[order[-1]].output:
             for index in readers.pop(name, ()):
                 waiting[index].remove(name)
                 if not waiting[index]:
                     heapq.heappush(ready, index)
-    if missing := [value.name for value in graph.output if value.name not in given]:
+    if missing := [value.name for value in graph.output if value.name not in available]:
         stuck = next((index for index, names in enumerate(waiting) if names), None)
         if stuck is None:
             raise ValueError(f"nothing computes its output {missing[0]}")

@@ -21,11 +21,11 @@ _FATAL_ONLY = 4
 
 
 class RuntimeFailure(Exception):
-    """onnxruntime's own errors share no base class."""
+    """Any error from onnxruntime, whose own exceptions share no base class."""
 
 
 class OnnxReference:
-    """A `Reference`. It starts onnxruntime when first called, on only the nodes that the wanted tensors need."""
+    """A `Reference` that starts onnxruntime lazily, on only the nodes that the requested tensors need."""
 
     def __init__(self, model: ModelProto, named: Mapping[str, Tensor], encodings: Mapping[str, Encoding]) -> None:
         self._model = model
@@ -76,11 +76,13 @@ class OnnxReference:
         return bytes(model.SerializeToString())
 
     def _part(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> bytes:
-        graph, given = self._model.graph, [value.name for value in inputs]
-        nodes = needed_nodes(graph, [value.name for value in outputs], given)
+        graph, input_names = self._model.graph, [value.name for value in inputs]
+        nodes = needed_nodes(graph, [value.name for value in outputs], input_names)
         used = {name for node in nodes for name in reads(node)} | {value.name for value in outputs}
         weights = [tensor for tensor in graph.initializer if tensor.name in used]
-        return _model_file(self._model, [_without_outputs(node, given) for node in nodes], inputs, outputs, weights)
+        return _model_file(
+            self._model, [_without_outputs(node, input_names) for node in nodes], inputs, outputs, weights
+        )
 
 
 def evaluate(model: ModelProto, node: NodeProto, values: Mapping[str, Array]) -> list[Array]:
@@ -113,7 +115,7 @@ def start_session(content: bytes) -> Callable[[Mapping[str, Array]], list[Array]
 
 
 def _quantize_input(model: ModelProto, value: ValueInfoProto, encoding: Encoding) -> None:
-    """Let callers give real numbers where the source has quantized ones."""
+    """Put a QuantizeLinear behind a quantized input, so that callers feed real numbers."""
     stored, scale, zero_point = value.name, f"{value.name}/scale", f"{value.name}/zero_point"
     value.name += "/real"
     model.graph.initializer.append(numpy_helper.from_array(np.array(encoding.quant.scale, np.float32), scale))
@@ -124,13 +126,13 @@ def _quantize_input(model: ModelProto, value: ValueInfoProto, encoding: Encoding
 
 
 def _without_outputs(node: NodeProto, names: Sequence[str]) -> NodeProto:
-    """A node with several outputs may be needed although one of them has become an input."""
+    """Rename those outputs of a node that are in `names`, since they have become graph inputs."""
     if not any(name in names for name in node.output):
         return node
-    twin = NodeProto()
-    twin.CopyFrom(node)
-    twin.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
-    return twin
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    copy.output[:] = [f"{name}/unused" if name in names else name for name in node.output]
+    return copy
 
 
 def _use_unsigned_weights(graph: GraphProto) -> None:

@@ -27,31 +27,33 @@ _ONE_TYPE = BROADCASTING | op_types("CONCATENATION")
 
 
 class Encoding(NamedTuple):
-    """How an ONNX tensor of int8 or uint8 stands for real numbers."""
+    """The quantization parameters and type (int8 or uint8) of a quantized ONNX tensor."""
 
     quant: Quant
     dtype: str
 
 
 @dataclass
-class History:
+class Context:
+    """What a converter may know about the nodes around its own."""
+
     readers: Counter[str]
     """Every ONNX tensor's name, with the number of nodes and outputs that read it."""
     producers: dict[Tensor, Op] = field(default_factory=dict)
     encodings: dict[str, Encoding] = field(default_factory=dict)
     """The ONNX tensors that hold quantized integers. The graph holds the real numbers that they stand for."""
     unexpanded: dict[Tensor, Tensor] = field(default_factory=dict)
-    """Each result of Expand, with its input: an operator that broadcasts has no need of the copy."""
+    """Maps each result of Expand to its input, which a broadcasting operator can read directly."""
 
     sequences: dict[Tensor, list[Tensor]] = field(default_factory=dict)
     """The items of each list of tensors, by the constant that stands for the list."""
     formulas: dict[Tensor, Callable[[Shape, Shape], Array]] = field(default_factory=dict)
-    """For a constant computed from shapes: its value if the tensors of the first shape had the second."""
+    """For a constant computed from shapes: a function (old shape, new shape) -> its value after a resize."""
     padding_rules: dict[str, PaddingRule] = field(default_factory=dict)
     """For each result of a Pad whose amounts are such a constant, by its ONNX name."""
 
     @classmethod
-    def before(cls, graph: GraphProto) -> "History":
+    def before(cls, graph: GraphProto) -> "Context":
         readers = Counter({value.name: 0 for value in graph.input})
         for nested in all_graphs(graph):
             readers.update({name: 0 for node in nested.node for name in node.output})
@@ -65,7 +67,7 @@ class History:
         return op.inputs if op and op.type == type else []
 
     def never_negative(self, tensor: Tensor) -> bool:
-        """Whether the operators just above `tensor` prove it."""
+        """Whether the last few operators before `tensor` prove that it has no negative value."""
         waiting = [tensor]
         for _ in range(_LOOK_BACK):
             tensor = waiting.pop()
@@ -92,17 +94,17 @@ class Unsupported(Exception):
 
 
 @dataclass(frozen=True)
-class Operator:
+class Converter:
     """`convert` takes a `Node`, the inputs (None where one is left out), and the attributes as keywords."""
 
     convert: Callable[..., Tensor | Sequence[Tensor]]
     limits: str
     """What it does not take, for the support table."""
     folds: bool
-    """Whether a node whose inputs are all constant is simply evaluated."""
+    """Whether a node whose inputs are all constant is constant-folded by onnxruntime."""
 
 
-OPERATORS: dict[str, Operator] = {}
+OPERATORS: dict[str, Converter] = {}
 """By type; operators of other domains go by `domain.type`."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor | Sequence[Tensor]])
@@ -110,13 +112,13 @@ _Function = TypeVar("_Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 
 def operator(*types: str, limits: str = "", folds: bool = True) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        OPERATORS.update(dict.fromkeys(types, Operator(function, limits, folds)))
+        OPERATORS.update(dict.fromkeys(types, Converter(function, limits, folds)))
         return function
 
     return register
 
 
-def known(tensor: Tensor, what: str) -> Array:
+def constant_value(tensor: Tensor, what: str) -> Array:
     """The value of an input that must be a constant. `what` reads like "its weights"."""
     if tensor.data is None:
         raise Unsupported(f"{what} must be constant, and here depend on the input")
@@ -125,14 +127,14 @@ def known(tensor: Tensor, what: str) -> Array:
 
 def integers(value: Tensor | Sequence[int], what: str) -> list[int]:
     """A list that was an attribute in early opsets and is an input in later ones."""
-    return [int(number) for number in (known(value, what).ravel() if isinstance(value, Tensor) else value)]
+    return [int(number) for number in (constant_value(value, what).ravel() if isinstance(value, Tensor) else value)]
 
 
 class Node(Builder):
-    """Builds the operators of one ONNX node. Moves that change nothing, or that move constants, emit none."""
+    """Builds the operators of one ONNX node. No-op data movement is skipped, and that of constants is folded."""
 
     def __init__(
-        self, label: str, kind: str, opset: int, inputs: Sequence[str], outputs: Sequence[str], history: History
+        self, label: str, kind: str, opset: int, inputs: Sequence[str], outputs: Sequence[str], context: Context
     ) -> None:
         super().__init__([label])
         self.kind = kind
@@ -140,13 +142,13 @@ class Node(Builder):
         self.input_names = inputs
         self.output_names = outputs
         """Empty where one is left out."""
-        self.history = history
+        self.context = context
 
     def multi(self, type: OpType, *inputs: Operand, **options: Any) -> list[Tensor]:
         # The graph holds a byte input as real numbers, so constants of its type must follow.
         real = type in _ONE_TYPE and any(isinstance(x, Tensor) and x.is_float for x in inputs)
         outputs = super().multi(type, *(self._computable(operand, real) for operand in inputs), **options)
-        self.history.producers.update(dict.fromkeys(outputs, self.ops[-1]))
+        self.context.producers.update(dict.fromkeys(outputs, self.ops[-1]))
         return outputs
 
     def scale(self, x: Tensor, factor: Array | float, offset: Array | float = 0.0) -> Tensor:
@@ -229,9 +231,9 @@ class Node(Builder):
         return self.indices(np.clip(operand.data.astype(np.int64), bounds.min, bounds.max))
 
     def _name(self, role: str) -> str:
-        """Never the name of an ONNX tensor, which promises that tensor's value."""
+        """A name that no ONNX tensor has, since verification compares tensors by name."""
         name = super()._name(role)
-        while name in self.history.readers:
+        while name in self.context.readers:
             name += "_"
         return name
 

@@ -1,11 +1,10 @@
-"""Walk an ONNX graph once: evaluate what is constant, convert the rest, and leave opaque what cannot be converted."""
+"""Translate an ONNX graph in one pass: fold constants, convert nodes, and make the unsupported ones opaque."""
 
 import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from math import prod
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
@@ -13,12 +12,13 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
+from edgeport.importers.inputs import require_tensor_size
 from edgeport.importers.onnx.control import CONTROL_FLOW
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
 from edgeport.importers.onnx.operators import REFUSALS, quantized
 from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, needed_nodes, opset, reads, static_shape
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import OPERATORS, Encoding, History, Node, Operator, Unsupported
+from edgeport.importers.onnx.registry import OPERATORS, Context, Converter, Encoding, Node, Unsupported
 from edgeport.importers.verify import require_finite_weights
 
 _signature = cache(inspect.signature)
@@ -34,18 +34,15 @@ class Translation:
     constants: dict[str, Array]
 
 
-def translate(model: ModelProto) -> Translation:
-    """The model's inputs must be static."""
-    return _Translator(model).translate()
+class Translator:
+    """Translates one model, whose inputs must be static."""
 
-
-class _Translator:
     def __init__(self, model: ModelProto) -> None:
         self.model = model
         self.opset = opset(model)
         self.values: ChainMap[str, Tensor] = ChainMap()
         self.ops: list[Op] = []
-        self.history = History.before(model.graph)
+        self.context = Context.before(model.graph)
 
     def translate(self) -> Translation:
         source, inputs = self.model.graph, []
@@ -55,7 +52,7 @@ class _Translator:
             dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
             inputs.append(Tensor(value.name, static_shape(value), dtype))
         results = dict(zip((value.name for value in source.output), self._graph(source, inputs), strict=True))
-        if lists := [name for name, tensor in results.items() if tensor in self.history.sequences]:
+        if lists := [name for name, tensor in results.items() if tensor in self.context.sequences]:
             raise UsageError(f"Output {lists[0]} is a list of tensors.", "Export the model with tensor outputs.")
         constants = {name: tensor.data for name, tensor in results.items() if tensor.data is not None}
         outputs = [self._output(name, tensor) for name, tensor in results.items() if name not in constants]
@@ -66,7 +63,7 @@ class _Translator:
         require_finite_weights(graph)
         visible = {name for node in source.node for name in node.output} | {value.name for value in source.input}
         named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
-        return Translation(graph, named, self.history.encodings, constants)
+        return Translation(graph, named, self.context.encodings, constants)
 
     def _graph(self, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.values = self.values.new_child(dict(zip((value.name for value in graph.input), inputs, strict=False)))
@@ -87,7 +84,7 @@ class _Translator:
         kind = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         operator = OPERATORS.get(kind)
         read = {name: self.values[name] for name in reads(node)}
-        constant = all(tensor.is_constant and tensor not in self.history.sequences for tensor in read.values())
+        constant = all(tensor.is_constant and tensor not in self.context.sequences for tensor in read.values())
         first = len(self.ops)
         try:
             if constant and (operator is None or operator.folds):
@@ -106,7 +103,7 @@ class _Translator:
         if node.op_type.startswith(("Random", "Multinomial")):
             raise Unsupported("it draws random numbers")
         for tensor in inferred_outputs(self.model, node, read) if node.op_type in _CAN_GROW else ():
-            _require_moderate(tensor.name, tensor.shape)
+            require_tensor_size(tensor.name, tensor.shape)
         try:
             results = evaluate(self.model, node, {name: tensor.value for name, tensor in read.items()})
         except RuntimeFailure as error:
@@ -114,7 +111,7 @@ class _Translator:
         if not all(isinstance(result, np.ndarray) for result in results):
             raise Unsupported("its result is not a tensor")
         self._bind_constants(filter(None, node.output), results)
-        model, formulas = self.model, {name: self.history.formulas.get(tensor) for name, tensor in read.items()}
+        model, formulas = self.model, {name: self.context.formulas.get(tensor) for name, tensor in read.items()}
 
         @cache
         def formula(old: Shape, new: Shape) -> Array:
@@ -122,11 +119,11 @@ class _Translator:
             return np.asarray(evaluate(model, node, values)[0])
 
         if len(node.output) == 1 and any(formulas.values()):
-            self.history.formulas[self.values[node.output[0]]] = formula
+            self.context.formulas[self.values[node.output[0]]] = formula
 
-    def _convert(self, node: NodeProto, operator: Operator | None) -> None:
+    def _convert(self, node: NodeProto, operator: Converter | None) -> None:
         """Control flow has no `operator`."""
-        b = Node(label(node), node.op_type, self.opset, node.input, node.output, self.history)
+        b = Node(label(node), node.op_type, self.opset, node.input, node.output, self.context)
         inputs = [self.values[name] if name else None for name in node.input]
         first = len(self.ops)
         try:
@@ -141,12 +138,12 @@ class _Translator:
                 "If the input's size is open, choose another with --input-size or --input-shape (detectors usually "
                 "need multiples of 32). Otherwise export the model again.",
             ) from error
-        if any(name and self.history.readers[name] for name in node.output[len(results) :]):
+        if any(name and self.context.readers[name] for name in node.output[len(results) :]):
             raise Unsupported(f"only its first {'output is' if len(results) == 1 else 'outputs are'} supported")
         self._take_ops(b)
         fresh = {tensor for op in self.ops[first:] for tensor in op.outputs}
         for name, tensor in zip(node.output, results, strict=False):
-            _require_moderate(name, tensor.shape)
+            require_tensor_size(name, tensor.shape)
             if name and tensor in fresh:
                 tensor.name = name
                 fresh.remove(tensor)
@@ -163,10 +160,10 @@ class _Translator:
         return outputs
 
     def _output(self, name: str, tensor: Tensor) -> Tensor:
-        """An Identity leaves its input under another name, and an output needs its own."""
+        """The tensor under the output's name, through a no-op reshape if an Identity left it under another."""
         if tensor.name == name:
             return tensor
-        b = Node(name, "Identity", self.opset, [tensor.name], [name], self.history)
+        b = Node(name, "Identity", self.opset, [tensor.name], [name], self.context)
         output = b.reshape(tensor, tensor.shape, name=name, quant=tensor.quant)
         self._take_ops(b)
         return output
@@ -185,7 +182,7 @@ class _Translator:
         self.values.update((tensor.name, tensor) for tensor in self.ops[-1].outputs)
 
 
-def _apply(operator: Operator, b: Node, inputs: Sequence[Tensor | None], node: NodeProto) -> list[Tensor]:
+def _apply(operator: Converter, b: Node, inputs: Sequence[Tensor | None], node: NodeProto) -> list[Tensor]:
     options = attributes(node)
     try:
         _signature(operator.convert).bind(b, *inputs, **options)
@@ -195,9 +192,3 @@ def _apply(operator: Operator, b: Node, inputs: Sequence[Tensor | None], node: N
     with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
         result = operator.convert(b, *inputs, **options)
     return [result] if isinstance(result, Tensor) else list(result)
-
-
-def _require_moderate(name: str, shape: Sequence[int]) -> None:
-    limits.require_within(
-        f"The number of values in {name}", prod(shape), limits.TENSOR_ELEMENTS, "Use a smaller input."
-    )

@@ -14,7 +14,7 @@ from edgeport.importers.source import Source
 from edgeport.importers.tflite.dtypes import dequantize, is_integer, unwrap
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.importers.tflite.opaque import computable, litert_runs
-from edgeport.importers.tflite.walk import make_static
+from edgeport.importers.tflite.translate import make_static
 from edgeport.importers.verify import require_finite_weights
 from edgeport.options import ImportOptions
 from edgeport.runtime import Runner

@@ -61,7 +61,7 @@ def _fold(end: Op, producers: Mapping[Tensor, Op]) -> list[Op] | None:
 
 
 def _works_on_blocks(op: Op) -> bool:
-    """Whether an operator treats each block as it would the whole."""
+    """Whether an operator gives the same result on space-to-batch blocks as on the whole tensor."""
     if op.type == "RESHAPE":
         return [size for size in op.inputs[0].shape if size > 1] == [size for size in op.output.shape if size > 1]
     if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D"):

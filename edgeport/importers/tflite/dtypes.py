@@ -6,14 +6,8 @@ import numpy as np
 
 from edgeport.errors import ImportMismatch
 from edgeport.graph import Array, Builder, Graph, Op, Quant, Tensor
-from edgeport.graph.ops import (
-    CONVERSIONS,
-    ELEMENTWISE,
-    POOLS,
-    REDUCTIONS,
-    WEIGHTED,
-    op_types,
-)
+from edgeport.graph.compare import rms
+from edgeport.graph.ops import CONVERSIONS, ELEMENTWISE, POOLS, REDUCTIONS, WEIGHTED, op_types
 from edgeport.importers.tflite.opaque import computable
 from edgeport.runtime import Runner
 
@@ -69,15 +63,15 @@ def dequantize(file: Graph) -> Graph:
     means, where on the file itself it would round each layer's input to 8 bits.
     """
     graph = file.copy()
-    twins = dict(zip(file.tensors(), graph.tensors(), strict=True))
+    copies = dict(zip(file.tensors(), graph.tensors(), strict=True))
     pairs = [(stored, op) for stored, op in zip(file.ops, graph.ops, strict=True) if _is_quantized_arithmetic(stored)]
-    for own in (graph, *graph.subgraphs):
-        _retype(own)
+    for subgraph in (graph, *graph.subgraphs):
+        _retype(subgraph)
     for stored, op in pairs:
         if op.type in WEIGHTED | op_types("ADD") and op.activation in ("NONE", "RELU"):
             op.options["fused_activation_function"] = _activation_of_range(stored)
     if pairs:
-        clipped = _compare_kernels(file, graph, pairs, twins)
+        clipped = _compare_kernels(file, graph, pairs, copies)
         graph.ops = [new for op in graph.ops for new in (_clamped(op, *clipped[op]) if op in clipped else [op])]
     return graph
 
@@ -142,7 +136,7 @@ def _range(tensor: Tensor) -> tuple[float, float]:
 
 
 def _activation_of_range(op: Op) -> str:
-    """Converters drop an activation whose work the output's range does."""
+    """The fused activation that the output's quantized range implies. Converters drop it as redundant."""
     (low, high), step = _range(op.output), _step(op.output)
     for name, bounds in _ACTIVATION_RANGES.items():
         if np.allclose((low, high), bounds, rtol=0, atol=step):
@@ -154,12 +148,8 @@ def _step(tensor: Tensor) -> float:
     return tensor.quant.scale if tensor.quant else 0.0
 
 
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64)))) if values.size else 0.0
-
-
 def _probe(tensor: Tensor) -> Array:
-    """Noise over the middle of an input's range, where it drives few activations out of theirs."""
+    """Test noise in the middle half of an input's range, where few activations saturate."""
     if not tensor.is_float and tensor.quant is None:
         return np.zeros(tensor.shape)
     low, high = _range(tensor) if tensor.quant else (0.0, 1.0)
@@ -167,7 +157,7 @@ def _probe(tensor: Tensor) -> Array:
 
 
 def _compare_kernels(
-    file: Graph, graph: Graph, pairs: list[tuple[Op, Op]], twins: dict[Tensor, Tensor]
+    file: Graph, graph: Graph, pairs: list[tuple[Op, Op]], copies: dict[Tensor, Tensor]
 ) -> dict[Op, tuple[float, float]]:
     """Check each float operator against its quantized kernel, and return those whose range does a clamp's work.
 
@@ -179,20 +169,22 @@ def _compare_kernels(
     watched = [tensor for tensor in dict.fromkeys(ports) if tensor in reachable]
     values = dict(zip(watched, Runner(file, watched).real(*map(_probe, file.inputs)), strict=True))
 
-    fed = {twins[tensor]: Tensor(tensor.name, value.shape, twins[tensor].dtype) for tensor, value in values.items()}
-    alone = [replace(op, inputs=[fed.get(tensor, tensor) for tensor in op.inputs]) for op in graph.ops]
-    results = Runner(replace(graph, inputs=[*fed.values(), *graph.inputs], ops=alone), [op.output for _, op in pairs])
+    fed = {copies[tensor]: Tensor(tensor.name, value.shape, copies[tensor].dtype) for tensor, value in values.items()}
+    isolated = [replace(op, inputs=[fed.get(tensor, tensor) for tensor in op.inputs]) for op in graph.ops]
+    results = Runner(
+        replace(graph, inputs=[*fed.values(), *graph.inputs], ops=isolated), [op.output for _, op in pairs]
+    )
     clipped = {}
     for (stored, op), result in zip(pairs, results(*values.values(), *map(_probe, file.inputs)), strict=True):
         expected, (low, high) = values[stored.output], _range(stored.output)
-        allowed = 2 * _step(stored.output) + _MATERIAL * _rms(expected)
-        if _rms(np.clip(result, low, high) - expected) > allowed:
+        allowed = 2 * _step(stored.output) + _MATERIAL * rms(expected)
+        if rms(np.clip(result, low, high) - expected) > allowed:
             raise ImportMismatch(
                 f"{stored.label} ({stored.type}) gives other results in float than its quantized kernel does.",
                 "Its quantization parameters may be damaged; convert the model from its float source.",
                 layers=stored.sources,
             )
-        if _rms(np.clip(result, low, high) - result) > allowed:
+        if rms(np.clip(result, low, high) - result) > allowed:
             clipped[op] = low, high
     return clipped
 

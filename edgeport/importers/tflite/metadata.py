@@ -26,21 +26,19 @@ _UNIT_TYPE, _UNIT_OPTIONS, _NORMALISATION = 0, 1, 1
 
 
 def read_metadata(path: Path, graph: Graph) -> dict[str, str]:
-    """Lists and dictionaries come as JSON or Python literals. The model does not depend on any of it, so a damaged
-    record is passed over.
-    """
-    found: dict[str, Any] = {}
+    """Values are text: lists and dictionaries are JSON or Python literals. A damaged record is ignored."""
+    metadata: dict[str, Any] = {}
     with suppress(*_DAMAGE):
-        found |= _from_flatbuffer(graph.metadata.get("TFLITE_METADATA", b""))
+        metadata |= _from_flatbuffer(graph.metadata.get("TFLITE_METADATA", b""))
     with suppress(*_DAMAGE):
-        found |= _from_archive(path)
+        metadata |= _from_archive(path)
     for port in graph.inputs[:1]:
         if port.dtype == "uint8" and image_shape(port.shape):
             # Such a model is fed raw pixels, whatever its float ancestor took.
-            found["mean"], found["std"] = (
+            metadata["mean"], metadata["std"] = (
                 ([port.quant.zero_point], [1 / port.quant.scale]) if port.quant else ([0], [1])
             )
-    return {key: str(value) for key, value in found.items()}
+    return {key: str(value) for key, value in metadata.items()}
 
 
 def _from_archive(path: Path) -> dict[str, Any]:
@@ -64,9 +62,9 @@ def _from_archive(path: Path) -> dict[str, Any]:
 
 def _from_flatbuffer(content: bytes) -> dict[str, Any]:
     model = table.Table(content, encode.Get(packer.uoffset, content, 0))
-    found: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
     if author := _field(model, _MODEL_AUTHOR):
-        found["author"] = model.String(model.Pos + author).decode()
+        metadata["author"] = model.String(model.Pos + author).decode()
     for subgraph in _tables(model, _MODEL_SUBGRAPHS)[:1]:
         for port in _tables(subgraph, _SUBGRAPH_INPUTS)[:1]:
             for unit in _tables(port, _TENSOR_PROCESS_UNITS):
@@ -74,8 +72,8 @@ def _from_flatbuffer(content: bytes) -> dict[str, Any]:
                     options = table.Table(content, unit.Indirect(unit.Pos + _field(unit, _UNIT_OPTIONS)))
                     for number, key in enumerate(("mean", "std")):
                         if offset := _field(options, number):
-                            found[key] = options.GetVectorAsNumpy(number_types.Float32Flags, offset).tolist()
-    return found
+                            metadata[key] = options.GetVectorAsNumpy(number_types.Float32Flags, offset).tolist()
+    return metadata
 
 
 def _field(owner: Any, number: int) -> int:

@@ -1,4 +1,4 @@
-"""Operators that stay as they are, for a cut to remove or an error to name."""
+"""Opaque operators: those that edgeport cannot convert. They are an error only if no cut removes them."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,8 +18,10 @@ _REASONS.update({"WHILE": "it is a loop that cannot be unrolled", "IF": "it is a
 
 
 def make_opaque(op: Op, reason: str = "") -> Op:
-    """The copy keeps its own options, and a custom operator its code and bytes."""
-    options = {**op.options, **_custom_options(op), "kind": op.kind, "reason": reason or _reason(op)}
+    """An opaque copy that keeps the operator's options, so that a remainder can restore it."""
+    # Only this custom operator's options are known to be a FlexBuffer.
+    custom = flexbuffers.Loads(op.custom_options) if op.custom_code == DETECTION_POSTPROCESS else {}
+    options = {**op.options, **custom, "kind": op.kind, "reason": reason or _reason(op)}
     outputs = [replace(tensor, extra=dict(tensor.extra)) for tensor in op.outputs]
     if op.custom_code == DETECTION_POSTPROCESS:
         for tensor, shape in zip(outputs, _detection_shapes(options), strict=True):
@@ -52,11 +54,6 @@ def _reason(op: Op) -> str:
     if op.custom_code:
         return "it is a custom operator"
     return _REASONS.get(op.type, "edgeport has no int8 form for it")
-
-
-def _custom_options(op: Op) -> dict[str, Any]:
-    # Other custom operators' bytes have formats of their own.
-    return dict(flexbuffers.Loads(op.custom_options)) if op.custom_code == DETECTION_POSTPROCESS else {}
 
 
 def _detection_shapes(options: dict[str, Any]) -> list[Shape]:

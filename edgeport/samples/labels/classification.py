@@ -42,12 +42,12 @@ def read_examples(path: Path, input_spec: InputSpec, limit: int | None = None) -
         raise BadSamples(f"{path} has {len(samples)} samples, and labels of shape {list(labels.shape)}.", _KINDS)
     labels = labels.reshape(len(samples), -1)
     labels = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
-    found = from_arrays(spread(samples, limit), input_spec)
+    sample_set = from_arrays(spread(samples, limit), input_spec)
     if labels.dtype.kind in "US":
-        return _named(found, spread(labels.astype(str).tolist(), limit), labels.astype(str).tolist())
+        return _named(sample_set, spread(labels.astype(str).tolist(), limit), labels.astype(str).tolist())
     if not (np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))).all():
         raise BadSamples(f"`{key}` in {path} holds values that are not class numbers.", "Count classes from 0.")
-    return Examples(found, list(spread(labels.astype(int).tolist(), limit)), {}, "model")
+    return Examples(sample_set, list(spread(labels.astype(int).tolist(), limit)), {}, "model")
 
 
 def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examples:
@@ -63,12 +63,12 @@ def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examp
     if files[0].suffix.lower() in arrays.SUFFIXES:
         parts = [arrays.read_samples([file], input_spec.graph.inputs) for file in files]
         rows = spread([(number, row) for number, part in enumerate(parts) for row in range(len(part))], limit)
-        found = from_arrays(Lazy(rows, lambda key: parts[key[0]][key[1]]), input_spec)
-        return _named(found, [classes[files[number]] for number, _ in rows], list(classes.values()))
+        sample_set = from_arrays(Lazy(rows, lambda key: parts[key[0]][key[1]]), input_spec)
+        return _named(sample_set, [classes[files[number]] for number, _ in rows], list(classes.values()))
     readable, skipped = readable_pictures(spread(files, limit))
-    found = from_pictures(Lazy(list(readable), pictures.read_picture), input_spec)
-    found = replace(found, findings=[*checks.about_pictures(readable, skipped), *found.findings])
-    return _named(found, [classes[file] for file in readable], list(classes.values()))
+    sample_set = from_pictures(Lazy(list(readable), pictures.read_picture), input_spec)
+    sample_set = replace(sample_set, findings=[*checks.about_pictures(readable, skipped), *sample_set.findings])
+    return _named(sample_set, [classes[file] for file in readable], list(classes.values()))
 
 
 def _named(samples: SampleSet, classes: Sequence[str], every_class: Sequence[str]) -> Examples:

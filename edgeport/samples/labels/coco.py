@@ -75,7 +75,7 @@ def _locator(path: Path) -> Callable[[Path], Path]:
         return {picture.name: picture for picture in find_files(root, pictures.SUFFIXES)}
 
     def locate(name: Path) -> Path:
-        found = next((folder / name for folder in folders if (folder / name).is_file()), None)
-        return found or by_name().get(name.name, here / name)
+        picture_path = next((folder / name for folder in folders if (folder / name).is_file()), None)
+        return picture_path or by_name().get(name.name, here / name)
 
     return locate

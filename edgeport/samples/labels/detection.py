@@ -32,31 +32,31 @@ def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Sce
         split = next(filter(description.fields.get, data_yaml.SPLITS), "val")
         return _read_pictures(path, description.pictures([split]), description.names, keypoints, limit)
     if suffix == ".txt" and path.absolute().parent.parent.name == "ImageSets":
-        wanted = {line.split()[0] for line in read_text(path).splitlines() if line.strip()}
-        found = find_files(path.absolute().parents[2] / "JPEGImages", pictures.SUFFIXES)
-        return _read_pictures(path, [picture for picture in found if picture.stem in wanted], {}, keypoints, limit)
+        stems = {line.split()[0] for line in read_text(path).splitlines() if line.strip()}
+        images = find_files(path.absolute().parents[2] / "JPEGImages", pictures.SUFFIXES)
+        return _read_pictures(path, [picture for picture in images if picture.stem in stems], {}, keypoints, limit)
     raise BadSamples(f"{path} is not labelled data for a detector.", _KINDS)
 
 
 def _read_pictures(
-    origin: Path, found: Sequence[Path], names: dict[int, str], keypoints: int, limit: int | None
+    origin: Path, images: Sequence[Path], names: dict[int, str], keypoints: int, limit: int | None
 ) -> Scenes:
     # A VOC folder also holds each picture's segmentation maps.
-    found = [picture for picture in found if picture.parent.name == "JPEGImages"] or found
-    if labels := label_files(found):
+    images = [picture for picture in images if picture.parent.name == "JPEGImages"] or images
+    if labels := label_files(images):
         listed = next(iter(labels.values())).with_name("classes.txt")
         names = names or (dict(enumerate(read_names(listed))) if listed.is_file() else {})
-        return read_yolo(spread(found, limit), labels, names, keypoints)
-    if annotations := annotation_files(found):
-        return read_voc(spread(found, limit), annotations)
+        return read_yolo(spread(images, limit), labels, names, keypoints)
+    if annotations := annotation_files(images):
+        return read_voc(spread(images, limit), annotations)
     files = find_files(origin, (".json",))
     if len(files) == 1:
         return read_coco(files[0], limit)
     if files:
         raise BadSamples(f"{origin} holds {len(files)} .json files.", f"Name the one to use, such as {files[-1]}.")
-    if not found:
+    if not images:
         raise BadSamples(f"{origin} holds no pictures.", _KINDS)
     raise BadSamples(
-        f"None of the {len(found)} pictures of {origin} has labels.",
-        f"YOLO labels for images/{found[0].name} go in labels/{found[0].stem}.txt. {_KINDS}",
+        f"None of the {len(images)} pictures of {origin} has labels.",
+        f"YOLO labels for images/{images[0].name} go in labels/{images[0].stem}.txt. {_KINDS}",
     )

@@ -63,7 +63,7 @@ def match_classes(
 def _numbers(
     used: Collection[int], names: Mapping[int, str], numbering: Numbering, count: int | None
 ) -> dict[int, int]:
-    """Each label's number in training; none if that cannot be told."""
+    """Each label's class number in training; empty if it cannot be inferred."""
     if numbering == "model":
         return {label: label for label in used}
     if count in (None, len(names)):

@@ -1,7 +1,7 @@
 """Activations.
 
 Those that TFLite Micro lacks in int8 are built from ones that it has, in forms whose every step has a narrow range.
-Compilation fuses each such chain into one table.
+Compilation fuses each such chain into one lookup table.
 """
 
 from collections.abc import Sequence
@@ -124,7 +124,7 @@ def gelu(b: Node, x: Tensor, *, approximate: str = "none") -> Tensor:
 def softmax(b: Node, x: Tensor, *, axis: int | None = None) -> Tensor:
     """Below opset 13, the axes from `axis` on count as one."""
     axis = range(len(x.shape))[(-1 if b.opset >= 13 else min(1, len(x.shape) - 1)) if axis is None else axis]
-    y = _with_mild_mask(b, x) if b.kind == "Softmax" else x
+    y = _soften_mask(b, x) if b.kind == "Softmax" else x
     if b.opset < 13:
         y = b.reshape(y, (*x.shape[:axis], prod(x.shape[axis:])))
     y = b.move_axis(y, axis, -1)
@@ -132,13 +132,13 @@ def softmax(b: Node, x: Tensor, *, axis: int | None = None) -> Tensor:
     return b.reshape(b.move_axis(y, -1, axis), x.shape)
 
 
-def _with_mild_mask(b: Node, x: Tensor) -> Tensor:
-    """Attention masks logits with a huge negative number, which would leave one int8 step for all the others."""
-    terms = b.history.operands(x, "ADD")
+def _soften_mask(b: Node, x: Tensor) -> Tensor:
+    """Replace an attention mask's huge negative logit by `_MASK`. It would otherwise take the whole int8 range."""
+    terms = b.context.operands(x, "ADD")
     for logits, mask in (terms, terms[::-1]) if terms else ():
         if mask.data is not None and (masked := mask.data <= _MASKED).any() and not masked.all():
             return b.scale(logits, (~masked).astype(np.float32), np.where(masked, _MASK, mask.data))
-    if choice := b.history.operands(x, "SELECT_V2"):
+    if choice := b.context.operands(x, "SELECT_V2"):
         condition, *values = choice
         hidden = [value.data is not None and bool((value.data <= _MASKED).all()) for value in values]
         if any(hidden):

@@ -11,7 +11,7 @@ import numpy as np
 from edgeport.graph import OpType, Tensor
 from edgeport.importers.onnx.opaque import computed_type
 from edgeport.importers.onnx.proto import numpy_type
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
 
 _UNARY: dict[str, OpType] = {
     "Abs": "ABS", "Ceil": "CEIL", "Cos": "COS", "Exp": "EXP", "Floor": "FLOOR", "Log": "LOG", "Round": "ROUND",
@@ -73,7 +73,7 @@ def mean(b: Node, *tensors: Tensor) -> Tensor:
 
 @operator("Div")
 def divide(b: Node, x: Tensor, y: Tensor) -> Tensor:
-    if x.is_float and not y.is_constant and (inverse := _inverse(b, b.history.unexpanded.get(y, y))):
+    if x.is_float and not y.is_constant and (inverse := _inverse(b, b.context.unexpanded.get(y, y))):
         if x.data is not None and x.size == 1 and x.data.item() == 1 and inverse.shape == _broadcast(x, y):
             return inverse
         if _broadcast(x, inverse) == _broadcast(x, y):
@@ -88,7 +88,7 @@ def reciprocal(b: Node, x: Tensor) -> Tensor:
 
 @operator("Mod", limits="`fmod` only of values that cannot be negative")
 def mod(b: Node, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
-    if fmod and not (b.history.never_negative(x) and b.history.never_negative(y)):
+    if fmod and not (b.context.never_negative(x) and b.context.never_negative(y)):
         raise Unsupported("TFLite's remainder takes the divisor's sign, and this one takes the dividend's")
     return combine(b, "FLOOR_MOD", x, y)
 
@@ -121,9 +121,9 @@ def raised(b: Node, x: Tensor, exponent: float) -> Tensor:
 
 
 def combine(b: Node, type: OpType, x: Tensor, y: Tensor) -> Tensor:
-    """A broadcasting operator, which reads through an Expand that it would do itself."""
+    """Emit a broadcasting operator, skipping any Expand on its inputs that broadcasting makes redundant."""
     shape = _broadcast(x, y)
-    for first, second in ((x, b.history.unexpanded.get(y, y)), (b.history.unexpanded.get(x, x), y)):
+    for first, second in ((x, b.context.unexpanded.get(y, y)), (b.context.unexpanded.get(x, x), y)):
         if (first, second) != (x, y) and _broadcast(first, second) == shape:
             return combine(b, type, first, second)
     return b.op(type, x, y)
@@ -135,13 +135,13 @@ def _broadcast(x: Tensor, y: Tensor) -> tuple[int, ...]:
 
 def _inverse(b: Node, y: Tensor) -> Tensor | None:
     """1 / y by RSQRT, if y cannot be negative."""
-    if root := b.history.operands(y, "SQRT"):
+    if root := b.context.operands(y, "SQRT"):
         return b.op("RSQRT", root[0])
-    bounded = b.history.operands(y, "MAXIMUM")
-    if bounded and bounded[1].is_constant and (root := b.history.operands(bounded[0], "SQRT")):
+    bounded = b.context.operands(y, "MAXIMUM")
+    if bounded and bounded[1].is_constant and (root := b.context.operands(bounded[0], "SQRT")):
         floor = np.maximum(np.square(np.maximum(bounded[1].value, 0)), np.finfo(np.float32).tiny)
         return b.op("RSQRT", b.op("MAXIMUM", root[0], floor))
-    if not b.history.never_negative(y):
+    if not b.context.never_negative(y):
         return None
     inverse_root = b.op("RSQRT", y)
     return b.op("MUL", inverse_root, inverse_root)
@@ -164,15 +164,18 @@ def is_special(b: Node, x: Tensor, *, detect_negative: int = 1, detect_positive:
 
 @operator("OneHot", limits="Constant depth and values; indices may not be negative")
 def one_hot(b: Node, x: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    classes, (off, on) = b.indices(np.arange(int(known(depth, "its depth").item()))), known(values, "its values")
-    hits = b.op("EQUAL", b.reshape(_as(b, x, "int32"), (*x.shape, 1)), classes)
+    classes, (off, on) = (
+        b.indices(np.arange(int(constant_value(depth, "its depth").item()))),
+        constant_value(values, "its values"),
+    )
+    hits = b.op("EQUAL", b.reshape(_cast(b, x, "int32"), (*x.shape, 1)), classes)
     return b.move_axis(select(b, hits, b.constant(on), b.constant(off)), -1, axis)
 
 
 @operator("Sign")
 def sign(b: Node, x: Tensor) -> Tensor:
     zero = np.zeros((), x.dtype)
-    return b.op("SUB", _as(b, b.op("GREATER", x, zero), x.dtype), _as(b, b.op("LESS", x, zero), x.dtype))
+    return b.op("SUB", _cast(b, b.op("GREATER", x, zero), x.dtype), _cast(b, b.op("LESS", x, zero), x.dtype))
 
 
 @operator("Where")
@@ -187,7 +190,7 @@ def select(b: Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return b.op("LOGICAL_OR", b.op("LOGICAL_AND", condition, x), otherwise)
     if not (x.is_float or y.is_float):
         # TFLite Micro does not select among int32.
-        chosen, other = _as(b, condition, "int32"), _as(b, b.op("LOGICAL_NOT", condition), "int32")
+        chosen, other = _cast(b, condition, "int32"), _cast(b, b.op("LOGICAL_NOT", condition), "int32")
         return b.op("ADD", b.op("MUL", chosen, x), b.op("MUL", other, y))
     moderate = all(value.data is None or (np.abs(value.data) < _LARGEST_BLENDED).all() for value in (x, y))
     if condition.data is None or not moderate:
@@ -204,17 +207,17 @@ def select(b: Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def cast(b: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     if numpy_type(to).kind not in "biu" and numpy_type(to) != np.float32:
         raise Unsupported(f"TFLite Micro does not compute in {numpy_type(to)}")
-    return _as(b, x, computed_type(to))
+    return _cast(b, x, computed_type(to))
 
 
 @operator("CastLike", limits="As Cast", folds=False)
 def cast_like(b: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     if x.data is not None:
         return b.constant(x.data.astype(like.dtype))
-    return _as(b, x, like.dtype if like.is_float or like.dtype == "bool" else "int32")
+    return _cast(b, x, like.dtype if like.is_float or like.dtype == "bool" else "int32")
 
 
-def _as(b: Node, x: Tensor, dtype: str) -> Tensor:
+def _cast(b: Node, x: Tensor, dtype: str) -> Tensor:
     if x.dtype == dtype:
         return x
     return b.op("NOT_EQUAL", x, np.zeros((), x.dtype)) if dtype == "bool" else b.op("CAST", x, dtype=dtype)

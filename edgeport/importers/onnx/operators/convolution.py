@@ -8,7 +8,7 @@ import numpy as np
 from edgeport.graph import Shape, Tensor
 from edgeport.graph.model import PaddingRule
 from edgeport.graph.shapes import same_padding
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
 
 Pads = tuple[tuple[int, int], ...]
 NO_PADS: Pads = ((0, 0), (0, 0))
@@ -33,7 +33,7 @@ def planar(values: Sequence[int], default: int = 1) -> Shape:
 
 @dataclass(frozen=True)
 class Window:
-    """A kernel's way over an NHWC tensor. Each field is for (height, width)."""
+    """The geometry of a sliding window over an NHWC tensor. Each field is (height, width)."""
 
     sizes: Shape
     kernel: Shape
@@ -68,9 +68,9 @@ class Window:
     def record_rule(
         self, b: Node, y: Tensor, fill: float | None, margins: Callable[["Window"], Pads] = lambda window: window.pads
     ) -> None:
-        """Tell the operator that wrote `y` how to pad at other sizes. A stride or a computed Pad changes that."""
-        op = b.history.producers[y]
-        outer = b.history.padding_rules.get(next(iter(b.input_names), ""))
+        """Record on the producer of `y` how its padding depends on the input size, for `--input-size`."""
+        op = b.context.producers[y]
+        outer = b.context.padding_rules.get(next(iter(b.input_names), ""))
         if outer and margins(self) == self.pads == NO_PADS and self.auto_pad in ("NOTSET", "VALID"):
             # A max pool's padding may be spelled as minus infinity or as the lowest float.
             op.padding_rule = replace(outer, fill=outer.fill and max(outer.fill, float(np.finfo(np.float32).min)))
@@ -105,7 +105,7 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    known(weights, "its weights")
+    constant_value(weights, "its weights")
     image, filters = to_nhwc(b, x), to_nhwc(b, weights)
     if filters.shape[3] * group != image.shape[3]:
         raise ValueError(f"its weights are for {filters.shape[3] * group} channels")
@@ -132,7 +132,7 @@ def conv_transpose(
     strides: Sequence[int] = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
-    filters = _per_output(b, weights, group)
+    filters = _output_major(b, weights, group)
     window = Window.over(image, filters.shape[1:3], strides, dilations, pads, "NOTSET")
     extra = planar(output_padding, 0)
     axes = list(zip(window.sizes, window.strides, window.spans, extra, strict=True))
@@ -140,24 +140,27 @@ def conv_transpose(
     crops = NO_PADS if auto_pad == "VALID" else window.pads
     if output_shape or auto_pad.startswith("SAME"):
         same = [min(size * stride, whole) for (size, stride, *_), whole in zip(axes, full, strict=True)]
-        wanted = planar(output_shape[2 - len(x.shape) :]) if output_shape else same
+        output_sizes = planar(output_shape[2 - len(x.shape) :]) if output_shape else same
         halves = [
-            (max(whole - size, 0) // 2, -(-max(whole - size, 0) // 2)) for whole, size in zip(full, wanted, strict=True)
+            (max(whole - size, 0) // 2, -(-max(whole - size, 0) // 2))
+            for whole, size in zip(full, output_sizes, strict=True)
         ]
         starts = [pair[auto_pad != "SAME_UPPER"] for pair in halves]
-        crops = tuple((start, whole - size - start) for start, whole, size in zip(starts, full, wanted, strict=True))
+        crops = tuple(
+            (start, whole - size - start) for start, whole, size in zip(starts, full, output_sizes, strict=True)
+        )
     # From here on, what to crop from the plain result; a negative amount adds positions that hold only the bias.
     window = replace(window, pads=tuple((low, high - more) for (low, high), more in zip(crops, extra, strict=True)))
     if bias:
-        known(bias, "its biases")
+        constant_value(bias, "its biases")
     native = group == 1 and window.strides != (1, 1) and window.spans == window.kernel
-    y = _transposed(b, image, filters, bias, window) if native else _spread_out(b, image, filters, bias, window)
+    y = _transposed(b, image, filters, bias, window) if native else _by_zero_insertion(b, image, filters, bias, window)
     return from_nhwc(b, y, len(x.shape))
 
 
-def _per_output(b: Node, weights: Tensor, group: int) -> Tensor:
+def _output_major(b: Node, weights: Tensor, group: int) -> Tensor:
     """[in, out / group, ...] as [out, height, width, in / group]."""
-    inputs, outputs, *kernel = known(weights, "its weights").shape
+    inputs, outputs, *kernel = constant_value(weights, "its weights").shape
     if group > 1:
         swapped = b.transpose(b.reshape(weights, (group, inputs // group, outputs, -1)), (0, 2, 1, 3))
         return to_nhwc(b, b.reshape(swapped, (group * outputs, inputs // group, *kernel)))
@@ -186,8 +189,8 @@ def _transposed(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, wi
     return y
 
 
-def _spread_out(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, window: Window) -> Tensor:
-    """By definition: put zeros between the input's values, and convolve with the flipped kernel."""
+def _by_zero_insertion(b: Node, image: Tensor, filters: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    """A transposed convolution as a plain one: insert zeros between the input's values, and flip the kernel."""
     batch, height, width, channels = image.shape
     down, across = window.strides
     if across > 1:

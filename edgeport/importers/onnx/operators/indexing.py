@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Array, Tensor
-from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
 
 
 @operator("Split", limits="Constant sizes")
@@ -56,7 +56,7 @@ def gather(b: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @operator("GatherElements", limits="Constant indices")
 def gather_elements(b: Node, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     places = list(np.indices(indices.shape))
-    places[axis] = known(indices, "its indices")
+    places[axis] = constant_value(indices, "its indices")
     return _pick_anywhere(b, x, tuple(places))
 
 
@@ -65,7 +65,7 @@ def gather_nd(b: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Te
     if indices.data is None and not batch_dims:
         return b.op("GATHER_ND", x, indices, shapes=[indices.shape[:-1] + x.shape[indices.shape[-1] :]])
     batches = np.indices(indices.shape[:-1])[:batch_dims]
-    return _pick_anywhere(b, x, (*batches, *np.moveaxis(known(indices, "its indices"), -1, 0)))
+    return _pick_anywhere(b, x, (*batches, *np.moveaxis(constant_value(indices, "its indices"), -1, 0)))
 
 
 @operator("ScatterND", limits="Constant indices; no reduction")
@@ -74,7 +74,7 @@ def scatter_nd(b: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reductio
     if reduction != "none":
         raise Unsupported(f"it has the reduction {reduction}")
     origins = np.arange(x.size).reshape(x.shape)
-    places = tuple(np.moveaxis(known(indices, "its indices"), -1, 0))
+    places = tuple(np.moveaxis(constant_value(indices, "its indices"), -1, 0))
     origins[places] = x.size + np.arange(updates.size).reshape(updates.shape)
     written = origins >= x.size
     box = [slice(int(along.min()), int(along.max()) + 1) for along in np.nonzero(written)] if written.any() else []
@@ -99,7 +99,7 @@ def triangle(b: Node, x: Tensor, diagonal: Tensor | None = None, *, upper: int =
 
 
 def pick(b: Node, x: Tensor, axis: int, positions: Array) -> Tensor:
-    """A slice if the positions are evenly spaced, since the NPU reads that in place."""
+    """Gather constant positions; as a slice if they are evenly spaced, since the NPU reads that in place."""
     steps = np.unique(np.diff(positions))
     if len(steps) > 1 or 0 in steps:
         return b.op("GATHER", x, b.indices(positions), axis=axis)
@@ -125,21 +125,22 @@ def split_to_sequence(b: Node, x: Tensor, sizes: Tensor | None = None, *, axis: 
 
 @operator("SequenceConstruct", "SequenceEmpty", folds=False)
 def construct(b: Node, *tensors: Tensor, dtype: int = 0) -> Tensor:
+    """A sequence is a constant handle, with its items in the context. It leaves no operator in the graph."""
     handle = b.constant(np.array(len(tensors), np.int64))
-    b.history.sequences[handle] = list(tensors)
+    b.context.sequences[handle] = list(tensors)
     return handle
 
 
 @operator("SequenceInsert", limits="Constant position", folds=False)
 def insert(b: Node, sequence: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
     items = _items(b, sequence)
-    index = known(position, "its position").item() if position else len(items)
+    index = constant_value(position, "its position").item() if position else len(items)
     return construct(b, *items[:index], x, *items[index:])
 
 
 @operator("SequenceAt", limits="Constant position", folds=False)
 def item(b: Node, sequence: Tensor, position: Tensor) -> Tensor:
-    return _items(b, sequence)[int(known(position, "its position").item())]
+    return _items(b, sequence)[int(constant_value(position, "its position").item())]
 
 
 @operator("SequenceLength", folds=False)
@@ -153,6 +154,6 @@ def join(b: Node, sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
 
 
 def _items(b: Node, sequence: Tensor) -> list[Tensor]:
-    if sequence not in b.history.sequences:
+    if sequence not in b.context.sequences:
         raise Unsupported("its list of tensors is not known before the model runs")
-    return b.history.sequences[sequence]
+    return b.context.sequences[sequence]

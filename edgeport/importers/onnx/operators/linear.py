@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from edgeport.graph import Array, Tensor
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
 
 LARGEST_MATRIX_SIDE = 2048
 """For `mix_along`: a larger matrix would take more flash than most whole models."""
@@ -100,12 +100,12 @@ def _indices(equation: str, tensors: tuple[Tensor, ...]) -> tuple[list[str], str
 def stft(
     b: Node, x: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1
 ) -> Tensor:
-    points = window.size if window else known(length, "its length").item() if length else x.shape[1]
+    points = window.size if window else constant_value(length, "its length").item() if length else x.shape[1]
     signal = b.reshape(x, (x.shape[0], 1, x.shape[1], -1))
     basis = _basis(points, points // 2 + 1 if onesided else points, signal.shape[3], -1)
     if window:
-        basis = basis * known(window, "its window")[:, None]
-    frames = b.conv(signal, basis[:, None], stride=(1, known(step, "its step").item()), padding="VALID")
+        basis = basis * constant_value(window, "its window")[:, None]
+    frames = b.conv(signal, basis[:, None], stride=(1, constant_value(step, "its step").item()), padding="VALID")
     return b.reshape(frames, (x.shape[0], frames.shape[2], -1, 2))
 
 
@@ -123,8 +123,8 @@ def dft(
     if inverse and onesided:
         raise Unsupported("it is a one-sided inverse transform")
     if axis is None:
-        axis = int(known(along, "its axis").item()) if along else -2 if b.opset >= 20 else 1
-    points = known(length, "its length").item() if length else x.shape[axis]
+        axis = int(constant_value(along, "its axis").item()) if along else -2 if b.opset >= 20 else 1
+    points = constant_value(length, "its length").item() if length else x.shape[axis]
     used = min(points, x.shape[axis])
     basis = _basis(points, points // 2 + 1 if onesided else points, x.shape[-1], 1 if inverse else -1)[:, :used]
     rows = b.move_axis(b.slice(x, axis, 0, used), axis, -2)
@@ -134,7 +134,7 @@ def dft(
 
 
 def _basis(points: int, bins: int, parts: int, sign: int) -> Array:
-    """[bins * 2, points, parts], where a real signal has one part and a complex one has two."""
+    """The DFT matrix [bins * 2, points, parts]. `parts` is 1 for a real signal and 2 for a complex one."""
     if points > LARGEST_MATRIX_SIDE:
         raise Unsupported(f"it has more than {LARGEST_MATRIX_SIDE} points; compute the features in firmware")
     waves = np.exp(sign * 2j * np.pi * np.outer(np.arange(bins), np.arange(points)) / points)

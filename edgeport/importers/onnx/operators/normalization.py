@@ -1,4 +1,4 @@
-"""Normalisations. Those that measure their input use MEAN and RSQRT, which the NPU has."""
+"""Normalisation layers. Those that compute statistics at run time use MEAN and RSQRT, which the NPU has."""
 
 from collections.abc import Sequence
 

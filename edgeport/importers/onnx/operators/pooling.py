@@ -1,9 +1,10 @@
-"""Pools."""
+"""Max, average and Lp pooling."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ def max_pool(
     image = to_nhwc(b, x)
     declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
 
-    margins = _rounded_up if ceil_mode else _own_pads
+    margins = _rounded_up if ceil_mode else attrgetter("pads")
 
     window = replace(declared, pads=margins(declared))
     y = window.padded(b, image, _LOWEST)
@@ -97,7 +98,7 @@ def average_pool(
     image = to_nhwc(b, x)
     declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
 
-    margins = _rounded_up if ceil_mode else _own_pads
+    margins = _rounded_up if ceil_mode else attrgetter("pads")
 
     def beyond_same(window: Window) -> Pads:
         pairs = zip(margins(window), replace(window, auto_pad="SAME_UPPER").at(window.sizes).pads, strict=True)
@@ -159,12 +160,8 @@ def _global(b: Node, type: OpType, x: Tensor) -> Tensor:
     return b.reshape(y, (*x.shape[:2], *[1] * (len(x.shape) - 2)))
 
 
-def _own_pads(window: Window) -> Pads:
-    return window.pads
-
-
 def _rounded_up(window: Window) -> Pads:
-    """Pad the far side for the one more, partial window that `ceil_mode` asks for, unless it holds only padding."""
+    """Padding for `ceil_mode`: extend the far side for one more, partial window, unless it would be all padding."""
     pads = []
     for size, span, stride, (before, after) in zip(
         window.sizes, window.spans, window.strides, window.pads, strict=True

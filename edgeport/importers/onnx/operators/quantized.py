@@ -13,7 +13,7 @@ from edgeport.graph import Array, Quant, Tensor
 from edgeport.importers.onnx.operators import activations, convolution, linear, pooling
 from edgeport.importers.onnx.operators.arithmetic import combine
 from edgeport.importers.onnx.proto import numpy_type
-from edgeport.importers.onnx.registry import Encoding, Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Encoding, Node, Unsupported, constant_value, operator
 
 _MOVES = frozenset({
     "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Resize", "Slice",
@@ -24,13 +24,13 @@ _CONTRIB = "com.microsoft."
 
 
 def pass_encoding_on(b: Node) -> None:
-    """Quantized integers that are only moved mean what they did. Arithmetic on them has no float counterpart."""
-    encodings = [b.history.encodings[name] for name in b.input_names if name in b.history.encodings]
+    """Propagate quantization parameters through data movement. Arithmetic on the raw integers is unsupported."""
+    encodings = [b.context.encodings[name] for name in b.input_names if name in b.context.encodings]
     if not encodings or b.kind.startswith(("QLinear", "QGemm", "Dequantize", "Shape", "Size")):
         return
     if b.kind not in _MOVES or len(set(encodings)) > 1:
         raise Unsupported("it computes with quantized integers; quantize the model in the QDQ format")
-    b.history.encodings.update(dict.fromkeys(b.output_names, encodings[0]))
+    b.context.encodings.update(dict.fromkeys(b.output_names, encodings[0]))
 
 
 @operator("QuantizeLinear", _CONTRIB + "QuantizeLinear", limits="Activations: int8 or uint8, one scale")
@@ -38,9 +38,9 @@ def quantize(
     b: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, output_dtype: int = 0, **layout: int
 ) -> Tensor:
     encoding = _encoding(scale, zero_point, numpy_type(output_dtype).name if output_dtype else "uint8")
-    if x.quant is None and (b.history.readers[b.input_names[0]] == 1 or x not in b.history.producers):
+    if x.quant is None and (b.context.readers[b.input_names[0]] == 1 or x not in b.context.producers):
         x.quant = _as_int8(encoding)
-    return _encoded(b, x, encoding)
+    return _quantized(b, x, encoding)
 
 
 @operator(
@@ -56,41 +56,41 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    y = _decoded(b, (x, scale, zero_point), 0, axis, block_size)
+    y = _dequantized(b, (x, scale, zero_point), 0, axis, block_size)
     return y if y.is_constant else b.reshape(y, y.shape, quant=y.quant)
 
 
 @operator("QLinearConv", limits="As Conv")
 def qlinear_conv(b: Node, *inputs: Tensor, **options: Any) -> Tensor:
-    x, weights = _decoded(b, inputs, 0), _decoded(b, inputs, 3, axis=0)
+    x, weights = _dequantized(b, inputs, 0), _dequantized(b, inputs, 3, axis=0)
     bias = _bias(b, inputs[8], inputs[1], inputs[4]) if len(inputs) > 8 else None
-    return _encoded(b, convolution.conv(b, x, weights, bias, **options), _encoding(inputs[6], inputs[7]))
+    return _quantized(b, convolution.conv(b, x, weights, bias, **options), _encoding(inputs[6], inputs[7]))
 
 
 @operator("QLinearMatMul", limits="As MatMul")
 def qlinear_matmul(b: Node, *inputs: Tensor) -> Tensor:
-    x, y = _decoded(b, inputs, 0, axis=-2), _decoded(b, inputs, 3, axis=-1)
-    return _encoded(b, linear.matmul(b, x, y), _encoding(inputs[6], inputs[7]))
+    x, y = _dequantized(b, inputs, 0, axis=-2), _dequantized(b, inputs, 3, axis=-1)
+    return _quantized(b, linear.matmul(b, x, y), _encoding(inputs[6], inputs[7]))
 
 
 @operator(_CONTRIB + "QGemm", limits="As Gemm")
 def qgemm(b: Node, *inputs: Tensor, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Tensor:
-    x, weights = _decoded(b, inputs, 0), _decoded(b, inputs, 3, axis=1 - transB)
+    x, weights = _dequantized(b, inputs, 0), _dequantized(b, inputs, 3, axis=1 - transB)
     bias = _bias(b, inputs[6], inputs[1], inputs[4]) if len(inputs) > 6 and inputs[6] else None
     y = linear.gemm(b, x, weights, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
-    return _encoded(b, y, _encoding(inputs[7], inputs[8])) if len(inputs) > 7 else y
+    return _quantized(b, y, _encoding(inputs[7], inputs[8])) if len(inputs) > 7 else y
 
 
 @operator(_CONTRIB + "QLinearAdd", _CONTRIB + "QLinearMul")
 def qlinear_binary(b: Node, *inputs: Tensor) -> Tensor:
-    x, y = _decoded(b, inputs, 0), _decoded(b, inputs, 3)
-    return _encoded(b, combine(b, "ADD" if b.kind == "QLinearAdd" else "MUL", x, y), _encoding(inputs[6], inputs[7]))
+    x, y = _dequantized(b, inputs, 0), _dequantized(b, inputs, 3)
+    return _quantized(b, combine(b, "ADD" if b.kind == "QLinearAdd" else "MUL", x, y), _encoding(inputs[6], inputs[7]))
 
 
 @operator(_CONTRIB + "QLinearConcat")
 def qlinear_concat(b: Node, *inputs: Tensor, axis: int) -> Tensor:
-    parts = [_decoded(b, inputs, first) for first in range(2, len(inputs), 3)]
-    return _encoded(b, b.concat(parts, axis), _encoding(inputs[0], inputs[1]))
+    parts = [_dequantized(b, inputs, first) for first in range(2, len(inputs), 3)]
+    return _quantized(b, b.concat(parts, axis), _encoding(inputs[0], inputs[1]))
 
 
 _UNARY: dict[str, Callable[..., Tensor]] = {
@@ -107,14 +107,16 @@ def qlinear_unary(b: Node, *inputs: Tensor, channels_last: int = 0, opset: int =
     if channels_last:
         raise Unsupported("it was laid out for one processor; export the model without onnxruntime's optimisations")
     b.kind, b.opset = b.kind.removeprefix("QLinear"), opset
-    return _encoded(b, _UNARY[b.kind](b, _decoded(b, inputs, 0), **options), _encoding(inputs[3], inputs[4]))
+    return _quantized(b, _UNARY[b.kind](b, _dequantized(b, inputs, 0), **options), _encoding(inputs[3], inputs[4]))
 
 
 def _encoding(scale: Tensor, zero_point: Tensor | None = None, dtype: str = "uint8") -> Encoding:
     dtype = zero_point.dtype if zero_point else dtype
     if scale.size != 1 or dtype not in _INT8_SHIFT:
         raise Unsupported("activations must be int8 or uint8, with one scale for the tensor")
-    quant = Quant.of(known(scale, "its scale"), known(zero_point, "its zero point") if zero_point else 0)
+    quant = Quant.of(
+        constant_value(scale, "its scale"), constant_value(zero_point, "its zero point") if zero_point else 0
+    )
     if not 0 < quant.scale < np.inf:
         raise Unsupported(f"its scale is {quant.scale}; quantize the model again")
     return Encoding(quant, dtype)
@@ -125,26 +127,26 @@ def _as_int8(encoding: Encoding) -> Quant:
     return replace(quant, zero_points=tuple(zero - _INT8_SHIFT[dtype] for zero in quant.zero_points))
 
 
-def _encoded(b: Node, x: Tensor, encoding: Encoding) -> Tensor:
-    """Quantizers delete a ReLU or ReLU6 whose work the range does, so the float graph needs it back."""
-    b.history.encodings[b.output_names[0]] = encoding
+def _quantized(b: Node, x: Tensor, encoding: Encoding) -> Tensor:
+    """Mark the node's output as quantized, and restore a ReLU or ReLU6 that the quantizer folded into its range."""
+    b.context.encodings[b.output_names[0]] = encoding
     quant = _as_int8(encoding)
     if b.ops and x.quant is None:
         x.quant = quant
     low, high = quant.dequantize(np.array([-128, 127]))
-    if low == 0 and x in b.history.producers and not b.history.never_negative(x):
+    if low == 0 and x in b.context.producers and not b.context.never_negative(x):
         return b.op("RELU6" if high <= 6 + quant.scale else "RELU", x, quant=quant)
     return b.reshape(x, x.shape, quant=quant)
 
 
-def _decoded(b: Node, inputs: Sequence[Tensor | None], position: int, axis: int = 1, block: int = 0) -> Tensor:
-    """The real numbers behind the node's input at `position`, which its scale and zero point follow."""
+def _dequantized(b: Node, inputs: Sequence[Tensor | None], position: int, axis: int = 1, block: int = 0) -> Tensor:
+    """The real values of the input at `position`. Its scale and zero point are the next two inputs."""
     x, scale, zero_point = inputs[position : position + 3]
     if not (x and scale):
         raise ValueError("a scale is missing")
     if x.data is not None:
-        return _weights(b, x.data, known(scale, "its scale"), zero_point, axis, block)
-    written = b.history.encodings.get(b.input_names[position])
+        return _weights(b, x.data, constant_value(scale, "its scale"), zero_point, axis, block)
+    written = b.context.encodings.get(b.input_names[position])
     encoding = _encoding(scale, zero_point, written.dtype if written else "uint8")
     if encoding == written:
         x.quant = x.quant or _as_int8(encoding)
@@ -158,7 +160,7 @@ def _decoded(b: Node, inputs: Sequence[Tensor | None], position: int, axis: int 
 
 
 def _weights(b: Node, stored: Array, scales: Array, zero_point: Tensor | None, axis: int, block: int) -> Tensor:
-    zeros = known(zero_point, "its zero point").astype(np.float32) if zero_point else np.zeros(scales.shape)
+    zeros = constant_value(zero_point, "its zero point").astype(np.float32) if zero_point else np.zeros(scales.shape)
     if block:
         blocks = np.arange(stored.shape[axis]) // block
         return b.constant((stored.astype(np.float32) - zeros.take(blocks, axis)) * scales.take(blocks, axis))
@@ -168,4 +170,6 @@ def _weights(b: Node, stored: Array, scales: Array, zero_point: Tensor | None, a
 
 
 def _bias(b: Node, stored: Tensor, input_scale: Tensor, weight_scales: Tensor) -> Tensor:
-    return b.constant(known(stored, "its biases") * (input_scale.value.astype(np.float64) * weight_scales.value))
+    return b.constant(
+        constant_value(stored, "its biases") * (input_scale.value.astype(np.float64) * weight_scales.value)
+    )

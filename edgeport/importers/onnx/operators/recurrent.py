@@ -15,7 +15,7 @@ from edgeport import limits
 from edgeport.graph import Array, OpType, Tensor
 from edgeport.importers.onnx.operators.activations import clip as clamp
 from edgeport.importers.onnx.operators.activations import elu, hard_sigmoid, leaky_relu, softplus, softsign
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
 
 _Activation = Callable[[Tensor], Tensor]
 _State = list[Tensor | None]
@@ -100,8 +100,8 @@ def gru(b: Node, *inputs: Tensor | None, linear_before_reset: int = 0, **options
                 total = b.op("ADD", candidates.from_input(step), b.op("MUL", reset, candidates.from_hidden(hidden)))
             else:
                 total = candidates.total(step, hidden and b.op("MUL", reset, hidden))
-            fresh = b.op("MUL", b.op("SUB", 1.0, update), activate(total))
-            return [b.op("ADD", fresh, b.op("MUL", update, hidden)) if hidden else fresh]
+            new_hidden = b.op("MUL", b.op("SUB", 1.0, update), activate(total))
+            return [b.op("ADD", new_hidden, b.op("MUL", update, hidden)) if hidden else new_hidden]
 
         return advance
 
@@ -110,7 +110,7 @@ def gru(b: Node, *inputs: Tensor | None, linear_before_reset: int = 0, **options
 
 @operator("LSTM", limits=_LIMITS)
 def lstm(b: Node, *inputs: Tensor | None, input_forget: int = 0, **options: Any) -> list[Tensor]:
-    peepholes = known(inputs[7], "its peepholes") if len(inputs) > 7 and inputs[7] else np.zeros(0)
+    peepholes = constant_value(inputs[7], "its peepholes") if len(inputs) > 7 and inputs[7] else np.zeros(0)
 
     def cell(direction: _Direction) -> _Step:
         gates, candidates = direction.gates(0, 3), direction.gates(3, 1)
@@ -123,13 +123,18 @@ def lstm(b: Node, *inputs: Tensor | None, input_forget: int = 0, **options: Any)
         def advance(step: int, state: _State) -> _State:
             hidden, memory = state
             totals = gates.total(step, hidden)
-            admit, emit, keep = _parts(b, totals if peepholes.any() else gate(totals), 3)
+            input_gate, output_gate, forget_gate = _parts(b, totals if peepholes.any() else gate(totals), 3)
             if peepholes.any():
-                admit, keep = peep(admit, 0, memory), peep(keep, 2, memory)
-            fresh = b.op("MUL", admit, activate(candidates.total(step, hidden)))
+                input_gate, forget_gate = peep(input_gate, 0, memory), peep(forget_gate, 2, memory)
+            new_cell = b.op("MUL", input_gate, activate(candidates.total(step, hidden)))
             if memory:
-                fresh = b.op("ADD", b.op("MUL", b.op("SUB", 1.0, admit) if input_forget else keep, memory), fresh)
-            return [b.op("MUL", peep(emit, 1, fresh) if peepholes.any() else emit, squash(fresh)), fresh]
+                new_cell = b.op(
+                    "ADD", b.op("MUL", b.op("SUB", 1.0, input_gate) if input_forget else forget_gate, memory), new_cell
+                )
+            return [
+                b.op("MUL", peep(output_gate, 1, new_cell) if peepholes.any() else output_gate, squash(new_cell)),
+                new_cell,
+            ]
 
         return advance
 
@@ -157,21 +162,21 @@ def _unroll(
         raise ValueError("its weights are missing")
     x = b.move_axis(x, layout, 0)
     steps, batch, features = x.shape
-    directions, rows, size = known(hidden_weights, "its weights").shape
-    if lengths and (known(lengths, "its sequence lengths") != steps).any():
+    directions, rows, size = constant_value(hidden_weights, "its weights").shape
+    if lengths and (constant_value(lengths, "its sequence lengths") != steps).any():
         raise Unsupported("its sequences are shorter than its input")
     what, count = f"The number of operators that {b.sources[0]} unrolls to", steps * directions * _OPERATORS_IN_A_STEP
     limits.require_within(what, count, limits.OPERATORS, "Export it for shorter sequences, with its state as an input.")
     functions = _activations(b, activations or defaults * directions, activation_alpha, activation_beta)
-    offsets = known(biases, "its biases") if biases else np.zeros((directions, 2 * rows), np.float32)
+    offsets = constant_value(biases, "its biases") if biases else np.zeros((directions, 2 * rows), np.float32)
     sequences, finals = [], []
     for index in range(directions):
-        own = functions[index * len(defaults) :][: len(defaults)]
+        gate_functions = functions[index * len(defaults) :][: len(defaults)]
         if clip:  # It bounds the gates' sums, and not an LSTM's cell.
-            own[:2] = [partial(_clipped, b, function, clip) for function in own[:2]]
-        weights = known(input_weights, "its weights")[index], hidden_weights.value[index], offsets[index]
-        advance = cell(_Direction(b, b.reshape(x, (steps * batch, features)), batch, *weights, own, index))
-        state = [given and _initial(b, b.move_axis(given, layout, 0), index) for given in initial]
+            gate_functions[:2] = [partial(_clipped, b, function, clip) for function in gate_functions[:2]]
+        weights = constant_value(input_weights, "its weights")[index], hidden_weights.value[index], offsets[index]
+        advance = cell(_Direction(b, b.reshape(x, (steps * batch, features)), batch, *weights, gate_functions, index))
+        state = [value and _initial(b, b.move_axis(value, layout, 0), index) for value in initial]
         hidden = {}
         for step in range(steps)[:: -1 if index or direction == "reverse" else 1]:
             state = advance(step, state)
@@ -183,8 +188,8 @@ def _unroll(
     return [b.move_axis(b.concat(sequences, 1), 2, 0 if layout else 2), *last]
 
 
-def _initial(b: Node, given: Tensor, index: int) -> Tensor | None:
-    state = b.reshape(b.slice(given, 0, index, index + 1), given.shape[1:])
+def _initial(b: Node, states: Tensor, index: int) -> Tensor | None:
+    state = b.reshape(b.slice(states, 0, index, index + 1), states.shape[1:])
     return None if state.data is not None and not state.data.any() else state
 
 

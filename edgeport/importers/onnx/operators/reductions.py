@@ -7,7 +7,7 @@ import numpy as np
 from edgeport.graph import OpType, Tensor
 from edgeport.graph.schema import DTYPE_CODES
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
-from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
 
 _STEPS: dict[str, tuple[OpType | None, OpType, OpType | None]] = {
     "ReduceL1": ("ABS", "SUM", None),
@@ -23,6 +23,7 @@ _STEPS: dict[str, tuple[OpType | None, OpType, OpType | None]] = {
 """What is done to each value, how the values are reduced, and what is done to the result. MUL squares."""
 
 
+@operator("ReduceProd", limits="Constant axes")
 @operator(*_STEPS, limits="Floats; constant axes")
 def reduction(
     b: Node,
@@ -33,10 +34,12 @@ def reduction(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
-    if not x.is_float:
+    if not x.is_float and b.kind != "ReduceProd":
         raise Unsupported("TFLite Micro reduces neither integers nor booleans")
+    along = integers(chosen or axes, "its axes") or ([] if noop_with_empty_axes else list(range(len(x.shape))))
+    if b.kind == "ReduceProd":
+        return _product(b, x, along, keepdims)
     before, type, after = _STEPS[b.kind]
-    along = _axes(x, chosen or axes, noop_with_empty_axes)
     peak = b.reduce("REDUCE_MAX", x, along) if before == "EXP" and along else None
     if peak:  # So that nothing overflows.
         x = b.op("SUB", x, peak)
@@ -49,18 +52,8 @@ def reduction(
     return b.op("ADD", x, b.reshape(peak, x.shape)) if peak else x
 
 
-@operator("ReduceProd", limits="Constant axes")
-def product(
-    b: Node,
-    x: Tensor,
-    chosen: Tensor | None = None,
-    *,
-    axes: Sequence[int] = (),
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Tensor:
+def _product(b: Node, x: Tensor, along: list[int], keepdims: int) -> Tensor:
     """By multiplying halves, since TFLite Micro has no REDUCE_PROD."""
-    along = _axes(x, chosen or axes, noop_with_empty_axes)
     for axis in along:
         while (length := x.shape[axis]) > 1:
             half = length // 2
@@ -87,13 +80,9 @@ def arg_extreme(b: Node, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_
 
 @operator("CumSum", limits="Floats; constant axis")
 def cumulative_sum(b: Node, x: Tensor, along: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    """A product with a triangle of ones, which the NPU can do."""
-    axis = known(along, "its axis").item()
+    """A product with a triangular matrix of ones, which the NPU can run."""
+    axis = constant_value(along, "its axis").item()
     if not x.is_float or x.shape[axis] > LARGEST_MATRIX_SIDE:
         raise Unsupported(f"it must add up at most {LARGEST_MATRIX_SIDE} floats")
     triangle = np.tri(x.shape[axis], k=-exclusive, dtype=np.float32)
     return mix_along(b, x, axis, triangle.T if reverse else triangle)
-
-
-def _axes(x: Tensor, given: Tensor | Sequence[int], noop_with_empty_axes: int) -> list[int]:
-    return integers(given, "its axes") or ([] if noop_with_empty_axes else list(range(len(x.shape))))

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper
 
-from edgeport import limits
 from edgeport.graph import Array, OpType, Tensor
+from edgeport.importers.inputs import require_tensor_size
 from edgeport.importers.onnx.operators.convolution import from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.operators.indexing import pick
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import Node, Unsupported, known, operator
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
 
 _TFLITE_RULES: tuple[dict[str, Any], ...] = ({}, {"half_pixel_centers": True}, {"align_corners": True})
 
@@ -29,7 +29,7 @@ def upsample(
     """The forerunner of Resize, with the rules that Resize had in opset 10."""
     scaling = b.constant(np.array(scales, np.float32)) if factors is None else factors
     mode = "nearest" if mode == "nearest" else "linear"
-    return _resize(b, x, range(len(x.shape)), known(scaling, "its scales"), 10, {"mode": mode})
+    return _resize(b, x, range(len(x.shape)), constant_value(scaling, "its scales"), 10, {"mode": mode})
 
 
 @operator("Resize", limits="Constant scales or sizes; no `tf_crop_and_resize`; no `keep_aspect_ratio_policy`")
@@ -38,9 +38,9 @@ def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Sequence[int] = (
         raise Unsupported("it crops to a region")
     if rules.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Unsupported("it keeps the aspect ratio; give it plain sizes")
-    given = [operand for operand in operands[b.opset > 10 :] if operand and operand.size]
+    amounts = [operand for operand in operands[b.opset > 10 :] if operand and operand.size]
     along = [axis % len(x.shape) for axis in axes or range(len(x.shape))]
-    return _resize(b, x, along, known(given[-1], "its scales or sizes"), b.opset, rules)
+    return _resize(b, x, along, constant_value(amounts[-1], "its scales or sizes"), b.opset, rules)
 
 
 def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int, rules: dict[str, Any]) -> Tensor:
@@ -51,7 +51,7 @@ def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int,
     }
     growth = [amount if by_scale else amount / x.shape[axis] for axis, amount in changes.items()]
     size = int(x.size * np.prod(np.maximum(growth, 1), dtype=np.float64))
-    limits.require_within(f"The number of values in {b.output_names[0]}", size, limits.TENSOR_ELEMENTS, "Shrink it.")
+    require_tensor_size(b.output_names[0], [size], "Shrink it.")
 
     def resized(rows: Array, axis: int) -> Array:
         amount = np.array([1 if by_scale else len(rows), changes[axis]], amounts.dtype)
@@ -70,8 +70,8 @@ def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int,
     channels_first = len(x.shape) in (3, 4) and min(changes, default=0) >= 2
     if changes and (channels_first or (len(x.shape) == 4 and changes.keys() <= {1, 2})):
         for rule in _TFLITE_RULES:
-            ours = {axis: _in_tflite(probes[axis], sizes[axis], nearest, **rule) for axis in changes}
-            if all(np.allclose(ours[axis], results[axis], rtol=0, atol=2e-4) for axis in changes):
+            in_tflite = {axis: _in_tflite(probes[axis], sizes[axis], nearest, **rule) for axis in changes}
+            if all(np.allclose(in_tflite[axis], results[axis], rtol=0, atol=2e-4) for axis in changes):
                 type: OpType = "RESIZE_NEAREST_NEIGHBOR" if nearest else "RESIZE_BILINEAR"
                 if channels_first:
                     return from_nhwc(b, b.op(type, to_nhwc(b, x), b.indices(planar(sizes[2:])), **rule), len(x.shape))
@@ -93,7 +93,7 @@ def _probe(length: int, nearest: bool) -> Array:
 def _in_tflite(
     values: Array, size: int, nearest: bool, half_pixel_centers: bool = False, align_corners: bool = False
 ) -> Array:
-    """What TFLite's kernels make of one axis, in their float32 arithmetic."""
+    """Resize one axis as TFLite's kernels do, in their float32 arithmetic."""
     shrink = align_corners and size > 1
     scale = np.float32(len(values) - shrink) / np.float32(size - shrink)
     centres = (np.arange(size, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)) * scale

@@ -5,10 +5,10 @@ from math import prod
 
 import numpy as np
 
-from edgeport import limits
 from edgeport.graph import Array, Shape, Tensor
 from edgeport.graph.model import PaddingRule
-from edgeport.importers.onnx.registry import Node, Unsupported, integers, known, operator
+from edgeport.importers.inputs import require_tensor_size
+from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
 
 _REFLECT = 0  # TFLite's MirrorPadMode.
 
@@ -24,16 +24,14 @@ def constant(b: Node, **values: object) -> Tensor:
 @operator("ConstantOfShape", limits="Constant shape", folds=False)
 def constant_of_shape(b: Node, shape: Tensor, *, value: Array | None = None) -> Tensor:
     sizes = integers(shape, "its sizes")
-    limits.require_within(
-        f"The number of values in {b.output_names[0]}", prod(sizes), limits.TENSOR_ELEMENTS, "Shrink it."
-    )
+    require_tensor_size(b.output_names[0], sizes, "Shrink it.")
     return b.constant(np.full(sizes, np.float32(0) if value is None else value.ravel()[0]))
 
 
 @operator("Shape", folds=False)
 def shape(b: Node, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     y = b.constant(np.array(x.shape[start:end], np.int64))
-    b.history.formulas[y] = lambda old, new: np.array((new if x.shape == old else x.shape)[start:end], np.int64)
+    b.context.formulas[y] = lambda old, new: np.array((new if x.shape == old else x.shape)[start:end], np.int64)
     return y
 
 
@@ -51,7 +49,11 @@ def identity(b: Node, x: Tensor) -> Tensor:
 def dropout(
     b: Node, x: Tensor, rate: Tensor | None = None, training: Tensor | None = None, *, ratio: float = 0.5, seed: int = 0
 ) -> list[Tensor]:
-    if training and known(training, "its settings").any() and (rate is None or known(rate, "its settings").any()):
+    if (
+        training
+        and constant_value(training, "its settings").any()
+        and (rate is None or constant_value(rate, "its settings").any())
+    ):
         raise Unsupported("it is in training mode; export the model after calling eval()")
     return [x, b.constant(np.broadcast_to(True, x.shape))]
 
@@ -98,7 +100,7 @@ def expand(b: Node, x: Tensor, shape: Tensor) -> Tensor:
     for axis, size in enumerate(sizes):
         y = b.repeat(y, axis, size // y.shape[axis])
     if y is not x:
-        b.history.unexpanded[y] = x
+        b.context.unexpanded[y] = x
     return y
 
 
@@ -145,8 +147,8 @@ def pad(
     pairs[integers(axes or range(len(x.shape)), "its axes")] = np.reshape(
         integers(amounts or pads, "its amounts"), (2, -1)
     ).T
-    number = known(fill, "its value").item() if fill and fill.size else value
-    if amounts and amounts in b.history.formulas and len(x.shape) == 4:
+    number = constant_value(fill, "its value").item() if fill and fill.size else value
+    if amounts and amounts in b.context.formulas and len(x.shape) == 4:
         _record_rule(
             b, x.shape, amounts, integers(axes or range(4), "its axes"), number if mode == "constant" else None
         )
@@ -165,19 +167,19 @@ def pad(
 
 
 def _record_rule(b: Node, shape: Shape, amounts: Tensor, axes: list[int], fill: float | None) -> None:
-    """Exports of TensorFlow-style layers compute SAME padding from the input's shape. The next window inherits that."""
-    formula = b.history.formulas[amounts]
+    """Record how a Pad's amounts depend on the input shape (exported SAME padding), for the next conv or pool."""
+    formula = b.context.formulas[amounts]
 
     def margins_at(size: Shape) -> list[tuple[int, int]]:
         pairs = np.zeros((4, 2), np.int64)
         pairs[axes] = formula(shape, (*shape[:2], *size)).reshape(2, -1).T
         return [(before, after) for before, after in pairs[2:].tolist()]
 
-    b.history.padding_rules[b.output_names[0]] = PaddingRule(shape[2:], margins_at, fill)
+    b.context.padding_rules[b.output_names[0]] = PaddingRule(shape[2:], margins_at, fill)
 
 
 def _extended(b: Node, x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
-    """TFLite has no other mode, so these join slices of the input."""
+    """Pad one axis by slices or a gather, for the modes that TFLite lacks."""
     length = x.shape[axis]
     if mode == "edge":
         first, last = b.slice(x, axis, 0, 1), b.slice(x, axis, length - 1, length)

@@ -1,4 +1,4 @@
-"""Operators that have a plainer form among those that the rest of edgeport handles. One function for each."""
+"""Convert TFLite operators to the canonical forms that the rest of edgeport handles, with one function for each."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,25 +7,14 @@ from functools import reduce
 import numpy as np
 
 from edgeport.graph import ABSENT, Op, OpType, Quant, Tensor, data_input
-from edgeport.graph.ops import (
-    ELEMENTWISE,
-    PADS,
-    POOLS,
-    REDUCTIONS,
-    RESIZES,
-    SLICES,
-    WEIGHTED,
-    op_types,
-    output_shapes,
-)
+from edgeport.graph.ops import ELEMENTWISE, PADS, POOLS, REDUCTIONS, RESIZES, SLICES, WEIGHTED, op_types, output_shapes
 from edgeport.graph.schema import DTYPE_CODES
-from edgeport.importers.tflite.recurrent import unroll_lstm
-from edgeport.importers.tflite.sequences import SequenceBuilder
+from edgeport.importers.tflite.unrolling import SequenceBuilder, unroll_lstm
 
-Form = Callable[[SequenceBuilder, Op], Tensor | list[Tensor]]
-"""Takes an operator whose inputs are static, and returns what stands for its outputs."""
+Converter = Callable[[SequenceBuilder, Op], Tensor | list[Tensor]]
+"""Takes an operator whose inputs are static, and returns the tensors that replace its outputs."""
 
-_PLAIN = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | PADS | op_types(
+_KEPT = ELEMENTWISE | POOLS | REDUCTIONS | RESIZES | PADS | op_types(
     "ARG_MAX", "ARG_MIN", "BATCH_MATMUL", "BROADCAST_TO", "CONCATENATION", "CUMSUM", "DEPTH_TO_SPACE", "SLICE", "SPLIT",
     "L2_NORMALIZATION", "LOCAL_RESPONSE_NORMALIZATION", "LOG_SOFTMAX", "SOFTMAX", "SPACE_TO_DEPTH", "SPLIT_V",
 )  # fmt: skip
@@ -42,7 +31,7 @@ def shape_parameters(op: Op) -> list[Tensor]:
     return op.inputs[1:] if op.type in _SHAPED_BY_LATER_INPUTS else []
 
 
-def _as_it_is(b: SequenceBuilder, op: Op) -> list[Tensor]:
+def _unchanged(b: SequenceBuilder, op: Op) -> list[Tensor]:
     """The operator itself, with the shapes that its inputs now give it."""
     outputs = [
         replace(tensor, shape=tuple(map(int, shape)), signature=None, extra={})
@@ -54,39 +43,39 @@ def _as_it_is(b: SequenceBuilder, op: Op) -> list[Tensor]:
     return outputs
 
 
-FORMS: dict[OpType, Form] = {**dict.fromkeys(_PLAIN, _as_it_is), "UNIDIRECTIONAL_SEQUENCE_LSTM": unroll_lstm}
+CONVERTERS: dict[OpType, Converter] = {**dict.fromkeys(_KEPT, _unchanged), "UNIDIRECTIONAL_SEQUENCE_LSTM": unroll_lstm}
 
 
-def _form(*types: OpType) -> Callable[[Form], Form]:
-    def register(function: Form) -> Form:
-        FORMS.update(dict.fromkeys(types, function))
+def _converts(*types: OpType) -> Callable[[Converter], Converter]:
+    def register(function: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(types, function))
         return function
 
     return register
 
 
-@_form("SHAPE")
+@_converts("SHAPE")
 def _shape(b: SequenceBuilder, op: Op) -> Tensor:
     return b.constant(np.array(op.inputs[0].shape, op.output.dtype))
 
 
-@_form("RANK")
+@_converts("RANK")
 def _rank(b: SequenceBuilder, op: Op) -> Tensor:
     return b.indices(len(op.inputs[0].shape))
 
 
-@_form("ZEROS_LIKE")
+@_converts("ZEROS_LIKE")
 def _zeros_like(b: SequenceBuilder, op: Op) -> Tensor:
     return b.constant(op.output.stored(np.zeros(op.inputs[0].shape)), None if op.output.is_float else op.output.quant)
 
 
-@_form("CAST", "QUANTIZE")
+@_converts("CAST", "QUANTIZE")
 def _convert(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
     x, y = op.inputs[0], op.output
-    return x if x.dtype == y.dtype and (x.is_float or x.quant == y.quant) else _as_it_is(b, op)
+    return x if x.dtype == y.dtype and (x.is_float or x.quant == y.quant) else _unchanged(b, op)
 
 
-@_form("RESHAPE")
+@_converts("RESHAPE")
 def _reshape(b: SequenceBuilder, op: Op) -> Tensor:
     # The oldest files give the shape as an option, beside an input that is no vector.
     by_input = len(op.inputs) > 1 and len(op.inputs[1].shape) == 1
@@ -98,63 +87,63 @@ def _reshape(b: SequenceBuilder, op: Op) -> Tensor:
     return b.view(op.inputs[0], shape)
 
 
-@_form("SQUEEZE")
+@_converts("SQUEEZE")
 def _squeeze(b: SequenceBuilder, op: Op) -> Tensor:
     x = op.inputs[0]
     return b.view(x, np.broadcast_to(0, x.shape).squeeze(op.options.get("squeeze_dims") or None).shape)
 
 
-@_form("EXPAND_DIMS")
+@_converts("EXPAND_DIMS")
 def _expand_dims(b: SequenceBuilder, op: Op) -> Tensor:
     x, axis = op.inputs
     return b.view(x, np.expand_dims(np.broadcast_to(0, x.shape), axis.value.item()).shape)
 
 
-@_form("PACK")
+@_converts("PACK")
 def _pack(b: SequenceBuilder, op: Op) -> Tensor:
     return b.stack(op.inputs, op.options.get("axis", 0))
 
 
-@_form("UNPACK")
+@_converts("UNPACK")
 def _unpack(b: SequenceBuilder, op: Op) -> list[Tensor]:
     return [b.item(op.inputs[0], op.options.get("axis", 0), index) for index in range(len(op.outputs))]
 
 
-@_form("GATHER")
+@_converts("GATHER")
 def _gather(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
     x, indices = op.inputs
     if op.options.get("batch_dims"):
         raise NotImplementedError("it gathers separately for each item of a batch")
     if indices.is_constant and indices.shape == ():
         return b.item(x, op.options.get("axis", 0), indices.value.item())
-    return _as_it_is(b, op)
+    return _unchanged(b, op)
 
 
-@_form("EMBEDDING_LOOKUP")
+@_converts("EMBEDDING_LOOKUP")
 def _embedding_lookup(b: SequenceBuilder, op: Op) -> Tensor:
     return b.op("GATHER", op.inputs[1], op.inputs[0], axis=0)
 
 
-@_form("TRANSPOSE")
+@_converts("TRANSPOSE")
 def _transpose(b: SequenceBuilder, op: Op) -> Tensor:
-    (y,) = _as_it_is(b, op)
+    (y,) = _unchanged(b, op)
     b.note_view(y, op.inputs[0], op.inputs[1].value.tolist())
     return y
 
 
-@_form("REVERSE_V2")
+@_converts("REVERSE_V2")
 def _reverse(b: SequenceBuilder, op: Op) -> Tensor:
     x = op.inputs[0]
     axes = [axis % len(x.shape) for axis in op.inputs[1].value.ravel().tolist()]
     if len(axes) == 1 and b.is_stack(x, axes[0]):
         return b.stack([b.item(x, axes[0], index) for index in reversed(range(x.shape[axes[0]]))], axes[0])
-    (y,) = _as_it_is(b, op)
+    (y,) = _unchanged(b, op)
     if len(axes) == 1:
         b.note_view(y, x, range(len(x.shape)), axes[0])
     return y
 
 
-@_form("STRIDED_SLICE")
+@_converts("STRIDED_SLICE")
 def _strided_slice(b: SequenceBuilder, op: Op) -> Tensor:
     """A slice without masks that keeps every axis, then a reshape for the axes that the masks add or drop."""
     x, index = op.inputs[0], _numpy_index(op)
@@ -195,7 +184,7 @@ def _numpy_index(op: Op) -> list[slice | int | None]:
     return index
 
 
-@_form("TILE")
+@_converts("TILE")
 def _tile(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
     """Keras 3 upsamples by tiling a new axis after the height, and then one after the width."""
     x, times = op.inputs[0], op.inputs[1].value.tolist()
@@ -205,15 +194,15 @@ def _tile(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
             if np.prod(x.shape[:axis]) == np.prod(image.shape[: side + 1]):
                 size = [image.shape[at] * (times[axis] if at == side else 1) for at in (1, 2)]
                 return b.view(b.upsample(image, size), output_shapes(op)[0])
-    return _as_it_is(b, op)
+    return _unchanged(b, op)
 
 
-@_form("ADD_N")
+@_converts("ADD_N")
 def _add_n(b: SequenceBuilder, op: Op) -> Tensor:
     return reduce(lambda total, term: b.op("ADD", total, term), op.inputs)
 
 
-@_form(*WEIGHTED)
+@_converts(*WEIGHTED)
 def _weighted(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
     x, weights = data_input(op), op.inputs[1]
     *operands, bias = [*op.inputs, ABSENT][: 4 if op.type == "TRANSPOSE_CONV" else 3]
@@ -236,7 +225,7 @@ def _weighted(b: SequenceBuilder, op: Op) -> Tensor | list[Tensor]:
         options["depth_multiplier"] = weights.shape[3] // x.shape[3]
     if x.is_float:
         options = {k: v for k, v in options.items() if k not in ("asymmetric_quantize_inputs", "quantized_bias_type")}
-    return _as_it_is(b, replace(op, inputs=[*operands, bias], options=options))
+    return _unchanged(b, replace(op, inputs=[*operands, bias], options=options))
 
 
 def _matrix_product(b: SequenceBuilder, op: Op, bias: Tensor) -> Tensor:
@@ -249,7 +238,7 @@ def _matrix_product(b: SequenceBuilder, op: Op, bias: Tensor) -> Tensor:
     return b.view(b.activate(y, op), output_shapes(op)[0])
 
 
-@_form("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+@_converts("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
 def _batch_blocks(b: SequenceBuilder, op: Op) -> list[Tensor]:
     """Only sized here: dilation.py folds each pair into the convolution between them."""
     x, block, margins = op.inputs[0], op.inputs[1].value, op.inputs[2].value.sum(axis=1)

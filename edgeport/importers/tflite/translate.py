@@ -1,4 +1,4 @@
-"""Rebuild a file's graph with static shapes: fold what is constant, unroll loops, and put operators in plain form."""
+"""Rebuild a TFLite graph with static shapes: fold constants, unroll loops, and canonicalize operators."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,46 +11,45 @@ from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
 from edgeport.graph.ops import op_types
 from edgeport.graph.schema import NUMPY_DTYPES
 from edgeport.importers.tflite.dilation import fold_dilations
-from edgeport.importers.tflite.forms import FORMS, shape_parameters
 from edgeport.importers.tflite.opaque import RANDOM, make_opaque
-from edgeport.importers.tflite.sequences import SequenceBuilder, TensorLists
+from edgeport.importers.tflite.operators import CONVERTERS, shape_parameters
+from edgeport.importers.tflite.unrolling import SequenceBuilder, TensorLists
 from edgeport.runtime import Runner
 
 _NEVER_FOLDED = RANDOM | op_types("CUSTOM", "WHILE", "IF", "VAR_HANDLE")
 _FOLLOWS = "the shape of its input is known only at run time"
-_SIZED_AT_RUN_TIME = "its shape is known only at run time"
 
 
 def make_static(
     file: Graph, fixed_inputs: Mapping[str, float], integer: bool, unroll: bool
 ) -> tuple[Graph, dict[str, Array]]:
-    """The graph, and apart from it the outputs that depend on no input. The inputs of `file` must be static."""
-    walk = _Walk(file, integer, unroll)
+    """Return the static graph, and separately the outputs that are constant. The inputs of `file` must be static."""
+    translator = _Translator(file, integer, unroll)
     inputs = [replace(port, extra={}) for port in file.inputs]
     for port in inputs:
         if port.name in fixed_inputs:
             port.data = port.stored(np.full(port.shape, fixed_inputs[port.name]))
     outputs: list[Tensor] = []
     constants = {}
-    for port, result in zip(file.outputs, walk.graph(file, inputs), strict=True):
+    for port, result in zip(file.outputs, translator.graph(file, inputs), strict=True):
         if result.is_constant:
             constants[port.name] = result.real(result.value)
             continue
         if result in inputs or result in outputs:
-            result = walk.b.reshape(result, result.shape, quant=result.quant)
+            result = translator.b.reshape(result, result.shape, quant=result.quant)
         result.name = port.name
         outputs.append(result)
     free = [port for port in inputs if not port.is_constant]
-    graph = Graph(free, outputs, walk.b.ops, file.name, metadata=dict(file.metadata))
+    graph = Graph(free, outputs, translator.b.ops, file.name, metadata=dict(file.metadata))
     fold_dilations(graph)
-    _settle_state(graph)
+    _drop_or_refuse_variables(graph)
     if any(option.endswith("subgraph_index") for op in graph.ops for option in op.options):
         graph.subgraphs = file.subgraphs
     return graph, constants
 
 
-def _settle_state(graph: Graph) -> None:
-    """Variables that reach no output go: Keras advances its random seeds even in inference."""
+def _drop_or_refuse_variables(graph: Graph) -> None:
+    """Drop variables that reach no output, such as Keras's random seeds. Refuse others in a float model."""
     stateless = replace(graph, ops=[op for op in graph.ops if op.outputs])
     stateless.prune()
     if not (reads := [op for op in stateless.ops if op.kind == "VAR_HANDLE"]):
@@ -70,7 +69,7 @@ def _settle_state(graph: Graph) -> None:
         )
 
 
-class _Walk:
+class _Translator:
     def __init__(self, file: Graph, integer: bool, unroll: bool) -> None:
         self.file, self.integer, self.unroll = file, integer, unroll
         self.b = SequenceBuilder()
@@ -102,7 +101,7 @@ class _Walk:
     def _apply(self, stored: Op, op: Op) -> list[Tensor]:
         try:
             if not self._unsized.isdisjoint(op.inputs):
-                raise NotImplementedError(_FOLLOWS if op.type in FORMS or op.is_a("FILL", "RANGE") else "")
+                raise NotImplementedError(_FOLLOWS if op.type in CONVERTERS or op.is_a("FILL", "RANGE") else "")
             if op.inputs and op.outputs and op.type not in _NEVER_FOLDED and all(t.is_constant for t in op.inputs):
                 if (key := (stored, *op.inputs)) not in self._folded:
                     self._folded[key] = _fold(op)
@@ -123,16 +122,16 @@ class _Walk:
         if self.unroll and op.custom_code.startswith("FlexTensorList"):
             return [self.lists.apply(op)]
         if not all(tensor.is_constant for tensor in shape_parameters(op)):
-            raise NotImplementedError(_SIZED_AT_RUN_TIME)
+            raise NotImplementedError("its shape is known only at run time")
         # An integer graph is not quantized again, so any builtin operator may stay, and a fused LSTM must.
-        if self.integer and op.type != "CUSTOM" and (op.type.endswith("LSTM") or op.type not in FORMS):
+        if self.integer and op.type != "CUSTOM" and (op.type.endswith("LSTM") or op.type not in CONVERTERS):
             outputs = [replace(tensor, signature=None) for tensor in op.outputs]
             self.b.ops.append(replace(op, outputs=outputs))
             return outputs
-        if op.type not in FORMS:
+        if op.type not in CONVERTERS:
             raise NotImplementedError
         try:
-            results = FORMS[op.type](self.b, op)
+            results = CONVERTERS[op.type](self.b, op)
         except ValueError as error:
             if not any(-1 in (port.signature or ())[1:] for port in op.outputs):
                 raise
@@ -153,23 +152,21 @@ class _Walk:
         return self._subgraph(op, "then" if condition.value.all() else "else", inputs)
 
     def _loop(self, op: Op) -> list[Tensor]:
-        """What a failed attempt has added is read by nothing, and is pruned."""
+        """Unroll a WHILE. If that fails, the operators added so far have no readers and are pruned later."""
         state = op.inputs
         while (condition := self._subgraph(op, "cond", state)[0]).is_constant:
             if not condition.value.all():
                 return state
             state = self._subgraph(op, "body", state)
             self._steps += 1
+            size = len(self.b.ops) + self._steps
             fix = "Give the model a shorter sequence, or make its state an input and an output."
-            limits.require_within(f"The operator count of {op.label}, unrolled,", self._size(), limits.OPERATORS, fix)
+            limits.require_within(f"The operator count of {op.label}, unrolled,", size, limits.OPERATORS, fix)
         raise NotImplementedError("it is a loop whose length is known only at run time")
-
-    def _size(self) -> int:
-        return len(self.b.ops) + self._steps
 
 
 def _fold(op: Op) -> list[Tensor]:
-    """Compute an operator of constants. Weights keep their parameters where those are what an NPU takes."""
+    """Constant-fold an operator. Dequantized weights keep their scales if they are symmetric, as the NPU needs."""
     first = op.inputs[0]
     if op.type == "CAST" and first.dtype in NUMPY_DTYPES:
         values = [first.value.astype(op.output.dtype, copy=False)]
