@@ -70,11 +70,8 @@ class DataYaml:
 
     def _locate(self, entry: str) -> Path | None:
         """`path:` often names another computer's folder, and Roboflow starts its entries with a spurious `../`."""
-        here, root, relative = (
-            self.path.parent,
-            portable_path(str(self.fields.get("path") or ".")),
-            portable_path(entry),
-        )
+        here, relative = self.path.parent, portable_path(entry)
+        root = portable_path(str(self.fields.get("path") or "."))
         candidates = [here / root / relative, here / relative, root / relative]
         if relative.parts[:1] == ("..",):
             candidates.insert(0, here.joinpath(*relative.parts[1:]))

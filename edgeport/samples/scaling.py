@@ -189,13 +189,10 @@ def _in_pixel_units(mean: Numbers | None, std: Numbers | None) -> tuple[Numbers 
     elif not small_mean:
         return mean, std
     # Half of ImageNet's normalisation is never meant alone.
-    if (std is None and _equal(mean, IMAGENET.mean)) or (mean is None and _equal(std, IMAGENET.std)):
+    alone, imagenet = (mean, IMAGENET.mean) if std is None else (std, IMAGENET.std)
+    if None in (mean, std) and alone and len(alone) == len(imagenet) and np.allclose(alone, imagenet):
         return IMAGENET.mean, IMAGENET.std
     return mean, std
-
-
-def _equal(numbers: Numbers | None, others: Numbers) -> bool:
-    return numbers is not None and len(numbers) == len(others) and np.allclose(numbers, others)
 
 
 def _options(mean: Numbers | None, std: Numbers | None) -> str:

@@ -8,19 +8,8 @@ Config = dict[str, Any]
 
 _TRUSTED_MODULES = ("builtins", "keras", "tf_keras")
 _SIDE_EFFECTS = re.compile(r"\b(io|raw_ops|summary|debugging|data|saved_model|train)\.|func|print|load_|_file")
-_TENSORFLOW_ACTIVATIONS = (
-    "elu",
-    "gelu",
-    "leaky_relu",
-    "relu",
-    "relu6",
-    "selu",
-    "sigmoid",
-    "softmax_v2",
-    "swish",
-    "tanh",
-)
-_OTHER_PRECISIONS = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "float64")
+_TF_ACTIVATIONS = ("elu", "gelu", "leaky_relu", "relu", "relu6", "selu", "sigmoid", "softmax_v2", "swish", "tanh")
+_NOT_FLOAT32 = ("float16", "bfloat16", "mixed_float16", "mixed_bfloat16", "float64")
 
 
 def objects(node: Any) -> Iterator[Config]:
@@ -70,7 +59,7 @@ def for_inference(node: Any) -> Any:
         return [for_inference(child) for child in node]
     if not isinstance(node, dict):
         return node
-    if str(node.get("module")).startswith("tensorflow.") and str(node.get("config")) in _TENSORFLOW_ACTIVATIONS:
+    if str(node.get("module")).startswith("tensorflow.") and str(node.get("config")) in _TF_ACTIVATIONS:
         return node["config"].removesuffix("_v2")
     cleaned: Config = {}
     for key, value in node.items():
@@ -82,15 +71,11 @@ def for_inference(node: Any) -> Any:
             cleaned[key] = 0.0  # Keras 3 draws a recurrent layer's masks even where it does not use them.
         elif key == "training" and value is True:
             cleaned[key] = False
-        elif key == "dtype" and _policy_name(value) in _OTHER_PRECISIONS:
+        elif key == "dtype" and (settings(value).get("name") if isinstance(value, dict) else value) in _NOT_FLOAT32:
             cleaned[key] = "float32"
         else:
             cleaned[key] = for_inference(value)
     return cleaned
-
-
-def _policy_name(dtype: Any) -> Any:
-    return settings(dtype).get("name") if isinstance(dtype, dict) else dtype
 
 
 def definitions(architecture: Config) -> Iterator[tuple[str, Config]]:

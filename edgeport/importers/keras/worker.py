@@ -72,7 +72,8 @@ class Worker:
 
         self.model, self.call = model, call
         outputs = [tensor._keras_history[0].name for tensor in model.outputs]
-        return sorted(results) if _is_flat_dict(results) else outputs, [layer.name for layer in layers]
+        is_flat_dict = isinstance(results, dict) and not any(map(tf.nest.is_nested, results.values()))
+        return sorted(results) if is_flat_dict else outputs, [layer.name for layer in layers]
 
     def _saved_model(self, path: str) -> tuple[list[str], list[str]]:
         """As a TensorFlow graph, in which Lambda and custom layers are traced already and need no code."""
@@ -156,10 +157,6 @@ def _port(name: str, shape: Any, dtype: Any) -> Port:
     shape = tf.TensorShape(shape)
     sizes = None if shape.rank is None else [-1 if size is None else size for size in shape.as_list()]
     return name, sizes, tf.as_dtype(dtype).name
-
-
-def _is_flat_dict(structure: Any) -> bool:
-    return isinstance(structure, dict) and not any(map(tf.nest.is_nested, structure.values()))
 
 
 def _keras_order(folder: Path) -> tuple[list[str], list[str]]:

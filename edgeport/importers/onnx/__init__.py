@@ -3,8 +3,6 @@
 from pathlib import Path
 
 from edgeport.importers.onnx.load import expand_functions, load_model
-from edgeport.importers.onnx.proto import metadata
-from edgeport.importers.onnx.reference import OnnxReference
 from edgeport.importers.onnx.translate import Translator
 from edgeport.importers.source import Source
 from edgeport.options import ImportOptions
@@ -12,15 +10,4 @@ from edgeport.options import ImportOptions
 
 def import_onnx(path: Path, options: ImportOptions) -> Source:
     """Every tensor keeps its ONNX name and layout. Nodes without a TFLite form become opaque operators."""
-    model = expand_functions(load_model(path, options))
-    translation = Translator(model).translate()
-    reference = OnnxReference(model, translation.named, translation.encodings)
-    return Source(
-        translation.graph,
-        reference,
-        frozenset(translation.named),
-        "onnxruntime",
-        metadata(model),
-        translation.constants,
-        remainder=reference.remainder,
-    )
+    return Translator(expand_functions(load_model(path, options))).translate()

@@ -9,33 +9,15 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import (
-    GraphProto,
-    ModelProto,
-    TensorProto,
-    ValueInfoProto,
-    external_data_helper,
-    helper,
-    inliner,
-    numpy_helper,
-)
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, inliner, numpy_helper
 
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import Shape
 from edgeport.graph.sniff import not_a_model
 from edgeport.importers.inputs import require_file_size, static_shapes
+from edgeport.importers.onnx import proto
 from edgeport.importers.onnx.operators import REFUSALS
-from edgeport.importers.onnx.proto import (
-    DEFAULT_DOMAINS,
-    OLDEST_OPSET,
-    all_graphs,
-    dimensions,
-    metadata,
-    numpy_type,
-    opset,
-    sort_nodes,
-)
 from edgeport.importers.onnx.registry import OPERATORS
 from edgeport.options import ImportOptions
 
@@ -53,13 +35,13 @@ def load_model(path: Path, options: ImportOptions) -> ModelProto:
     try:
         if model.functions:
             model = inliner.inline_local_functions(model)
-        if opset(model) < OLDEST_OPSET:
+        if proto.opset(model) < proto.OLDEST_OPSET:
             model = _upgrade(model, path)
         limits.require_within(
             f"The number of operators in {path.name}", len(model.graph.node), limits.OPERATORS, _SMALLER
         )
-        sort_nodes(model.graph)
-        for graph in all_graphs(model.graph):
+        proto.sort_nodes(model.graph)
+        for graph in proto.all_graphs(model.graph):
             _use_float32(graph)
     except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise UnreadableModel(f"{path.name} is damaged: {error}.", _AGAIN) from error
@@ -84,7 +66,7 @@ def _parse(path: Path) -> ModelProto:
 
 def _names(model: ModelProto) -> Iterator[object]:
     yield from (entry.domain for entry in model.opset_import)
-    for graph in all_graphs(model.graph):
+    for graph in proto.all_graphs(model.graph):
         yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer))
         yield from (size.dim_param for value in graph.input for size in value.type.tensor_type.shape.dim)
         for node in graph.node:
@@ -99,8 +81,8 @@ def _stored_tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 def _load_external_data(model: ModelProto, path: Path) -> None:
     total = 0
-    for tensor in (tensor for graph in all_graphs(model.graph) for tensor in _stored_tensors(graph)):
-        if not external_data_helper.uses_external_data(tensor):
+    for tensor in (tensor for graph in proto.all_graphs(model.graph) for tensor in _stored_tensors(graph)):
+        if tensor.data_location != TensorProto.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
@@ -134,11 +116,11 @@ def _load_external_data(model: ModelProto, path: Path) -> None:
 
 def _upgrade(model: ModelProto, path: Path) -> ModelProto:
     try:
-        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        return onnx.version_converter.convert_version(model, proto.OLDEST_OPSET)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise UnreadableModel(
-            f"{path.name} uses opset {opset(model)}, which onnxruntime does not run, and ONNX cannot upgrade it.",
-            f"Export the model with opset {OLDEST_OPSET} or later.",
+            f"{path.name} uses opset {proto.opset(model)}, which onnxruntime does not run, and ONNX cannot upgrade it.",
+            f"Export the model with opset {proto.OLDEST_OPSET} or later.",
         ) from error
 
 
@@ -157,9 +139,16 @@ def _use_float32(graph: GraphProto) -> None:
 
 def expand_functions(model: ModelProto) -> ModelProto:
     """Inline ONNX's definition of each operator that has no converter, such as Attention. Others become opaque."""
-    kinds = {node.op_type for graph in all_graphs(model.graph) for node in graph.node if node.domain in DEFAULT_DOMAINS}
+    kinds = {
+        node.op_type
+        for graph in proto.all_graphs(model.graph)
+        for node in graph.node
+        if node.domain in proto.DEFAULT_DOMAINS
+    }
     defined = [
-        ("", kind) for kind in sorted(kinds - OPERATORS.keys() - REFUSALS.keys()) if _has_definition(kind, opset(model))
+        ("", kind)
+        for kind in sorted(kinds - OPERATORS.keys() - REFUSALS.keys())
+        if _has_definition(kind, proto.opset(model))
     ]
     if not defined:
         return model
@@ -207,12 +196,12 @@ def _settle_inputs(model: ModelProto, options: ImportOptions) -> None:
     # Before version 4 every weight had to be listed as an input.
     model.ir_version = max(model.ir_version, 4)
     # Recorded shapes go stale when an export is made dynamic by editing its inputs.
-    for nested in all_graphs(graph):
+    for nested in proto.all_graphs(graph):
         nested.ClearField("value_info")
 
 
 def _exported_size(model: ModelProto) -> tuple[int, int] | None:
-    recorded = metadata(model).get("imgsz", "")
+    recorded = proto.metadata(model).get("imgsz", "")
     sizes = [int(number) for number in re.findall(r"[1-9]\d*", recorded)]
     return (sizes[0], sizes[-1]) if sizes else None
 
@@ -243,14 +232,14 @@ def _settled_symbols(inputs: Sequence[ValueInfoProto], options: ImportOptions) -
 
 
 def _declared(value: ValueInfoProto, symbols: dict[str, int]) -> Shape | None:
-    shape = dimensions(value)
+    shape = proto.dimensions(value)
     if shape is None:
         return None
     return tuple(size or symbols.get(name, -1) for size, name in zip(shape, _symbols(value), strict=True))
 
 
 def _filled(value: ValueInfoProto, shape: Shape, number: float) -> TensorProto:
-    dtype = numpy_type(value.type.tensor_type.elem_type)
+    dtype = proto.numpy_type(value.type.tensor_type.elem_type)
     with np.errstate(all="ignore"):
         stored = np.asarray(number).astype(dtype)
     if dtype.kind != "f" and stored != number:

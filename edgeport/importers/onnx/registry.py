@@ -22,6 +22,8 @@ _KEEPS_SIGN = op_types(
     "SUM", "TRANSPOSE",
 )  # fmt: skip
 _LOOK_BACK = 32
+Ints = Sequence[int]
+"""An ONNX attribute of type INTS."""
 _COPIES_AT_ONCE = 8
 _ONE_TYPE = BROADCASTING | op_types("CONCATENATION")
 

@@ -1,9 +1,11 @@
-"""Translate an ONNX graph in one pass: fold constants, convert nodes, and make the unsupported ones opaque."""
+"""Translate an ONNX graph in one pass: fold constants, convert nodes, and make the unsupported ones opaque.
+
+If is inlined, and Loop and Scan are unrolled, where the condition or the trip count is constant.
+"""
 
 import inspect
 from collections import ChainMap
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -13,25 +15,30 @@ from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
 from edgeport.importers.inputs import require_tensor_size
-from edgeport.importers.onnx.control import CONTROL_FLOW
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
 from edgeport.importers.onnx.operators import REFUSALS, quantized
-from edgeport.importers.onnx.proto import DEFAULT_DOMAINS, attributes, label, needed_nodes, opset, reads, static_shape
-from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import OPERATORS, Context, Converter, Encoding, Node, Unsupported
+from edgeport.importers.onnx.proto import (
+    DEFAULT_DOMAINS,
+    attributes,
+    label,
+    metadata,
+    needed_nodes,
+    opset,
+    reads,
+    static_shape,
+)
+from edgeport.importers.onnx.reference import OnnxReference, RuntimeFailure, evaluate
+from edgeport.importers.onnx.registry import OPERATORS, Context, Converter, Node, Unsupported
+from edgeport.importers.source import Source
 from edgeport.importers.verify import require_finite_weights
 
 _signature = cache(inspect.signature)
 _CAN_GROW = frozenset({"Expand", "Range", "Tile"})
+Call = Callable[[GraphProto, Sequence[Tensor]], list[Tensor]]
+"""Translates a body for these inputs, and returns its outputs."""
 
-
-@dataclass
-class Translation:
-    graph: Graph
-    named: dict[str, Tensor]
-    """The graph's computed tensors that onnxruntime can be asked for, by their ONNX names."""
-    encodings: dict[str, Encoding]
-    constants: dict[str, Array]
+_Inputs = Sequence[Tensor | None]
+_OPEN_LOOP = "its length depends on an input, and the NPU has no loops"
 
 
 class Translator:
@@ -44,7 +51,7 @@ class Translator:
         self.ops: list[Op] = []
         self.context = Context.before(model.graph)
 
-    def translate(self) -> Translation:
+    def translate(self) -> Source:
         source, inputs = self.model.graph, []
         for value in source.input:
             element_type = value.type.tensor_type.elem_type
@@ -61,9 +68,12 @@ class Translator:
         graph = Graph(inputs, outputs, self.ops)
         graph.prune()
         require_finite_weights(graph)
+        # The computed tensors that onnxruntime can be asked for.
         visible = {name for node in source.node for name in node.output} | {value.name for value in source.input}
         named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
-        return Translation(graph, named, self.context.encodings, constants)
+        reference = OnnxReference(self.model, named, self.context.encodings)
+        names, recorded = frozenset(named), metadata(self.model)
+        return Source(graph, reference, names, "onnxruntime", recorded, constants, remainder=reference.remainder)
 
     def _graph(self, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
         self.values = self.values.new_child(dict(zip((value.name for value in graph.input), inputs, strict=False)))
@@ -192,3 +202,63 @@ def _apply(operator: Converter, b: Node, inputs: Sequence[Tensor | None], node: 
     with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
         result = operator.convert(b, *inputs, **options)
     return [result] if isinstance(result, Tensor) else list(result)
+
+
+def branch(b: Node, node: NodeProto, inputs: _Inputs, call: Call) -> list[Tensor]:
+    reason = "its condition depends on an input; if that input is a setting, give it a value with --fix-input"
+    return call(_body(node, "then_branch" if _decided(inputs[0], reason) else "else_branch"), [])
+
+
+def loop(b: Node, node: NodeProto, inputs: _Inputs, call: Call) -> list[Tensor]:
+    """Unroll a Loop. tf2onnx exports recurrent layers that it does not recognise as one."""
+    count, condition, carried = inputs[0], inputs[1], [tensor for tensor in inputs[2:] if tensor]
+    length = _decided(count, _OPEN_LOOP) if count else np.inf
+    proceed = condition or b.constant(True)
+    steps: list[list[Tensor]] = []
+    while len(steps) < length and (not condition or _decided(proceed, _OPEN_LOOP)):
+        what = f"The number of steps in {b.sources[0]}"
+        limits.require_within(what, len(steps), limits.OPERATORS, "Export the model for shorter sequences.")
+        proceed, *results = call(_body(node, "body"), [b.constant(np.int64(len(steps))), proceed, *carried])
+        carried = results[: len(carried)]
+        steps.append(results[len(carried) :])
+    if not steps and len(carried) < len(node.output):
+        raise Unsupported("it runs no step, so its results are empty")
+    return [*carried, *(b.stack(items, 0) for items in zip(*steps, strict=True))]
+
+
+def scan(b: Node, node: NodeProto, inputs: _Inputs, call: Call) -> list[Tensor]:
+    if b.opset < 9:
+        raise Unsupported("it has the form of opset 8; export the model with a later opset")
+    options, tensors = attributes(node), [tensor for tensor in inputs if tensor]
+
+    def setting(name: str, index: int) -> int:
+        return int(options[name][index]) if name in options else 0
+
+    carried, sequences = tensors[: -options["num_scan_inputs"]], tensors[-options["num_scan_inputs"] :]
+    columns = [
+        b.unstack(x, setting("scan_input_axes", index))[:: -1 if setting("scan_input_directions", index) else 1]
+        for index, x in enumerate(sequences)
+    ]
+    steps = []
+    for items in zip(*columns, strict=True):
+        results = call(_body(node, "body"), [*carried, *items])
+        carried = results[: len(carried)]
+        steps.append(results[len(carried) :])
+    return carried + [
+        b.stack(items[:: -1 if setting("scan_output_directions", index) else 1], setting("scan_output_axes", index))
+        for index, items in enumerate(zip(*steps, strict=True))
+    ]
+
+
+CONTROL_FLOW = {"If": branch, "Loop": loop, "Scan": scan}
+
+
+def _body(node: NodeProto, name: str) -> GraphProto:
+    body: GraphProto = next(attribute.g for attribute in node.attribute if attribute.name == name)
+    return body
+
+
+def _decided(tensor: Tensor | None, reason: str) -> int:
+    if tensor is None or tensor.data is None:
+        raise Unsupported(reason)
+    return int(tensor.data.item())

@@ -43,7 +43,11 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
     A loop is unrolled only if something can check the result. LiteRT cannot where the loop holds Flex operators, so a
     caller that will put its own runtime in LiteRT's place says so with `other_reference`.
     """
-    _refuse_compiled(graph)
+    if any(op.custom_code == "ethos-u" for op in graph.ops):
+        raise ModelError(
+            "The model is already compiled by Vela: its layers have become an NPU command stream.",
+            "Convert the file that Vela was given. `edgeport check` says which NPU this one is for.",
+        )
     file = _repaired(graph)
     open_shapes = {tensor.name: tensor.signature or tensor.shape for tensor in file.inputs}
     for tensor, shape in zip(file.inputs, static_shapes(open_shapes, options), strict=True):
@@ -63,14 +67,6 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
         return runner.real(*with_fixed_inputs(runnable.inputs, inputs, options))
 
     return Source(static, reference, frozenset(tensors), "LiteRT", constants=constants)
-
-
-def _refuse_compiled(graph: Graph) -> None:
-    if any(op.custom_code == "ethos-u" for op in graph.ops):
-        raise ModelError(
-            "The model is already compiled by Vela: its layers have become an NPU command stream.",
-            "Convert the file that Vela was given. `edgeport check` says which NPU this one is for.",
-        )
 
 
 def _repaired(graph: Graph) -> Graph:

@@ -1,6 +1,6 @@
 """Convolutions, and the sliding window and NHWC layout that pools and resizes share with them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from edgeport.graph import Shape, Tensor
 from edgeport.graph.model import PaddingRule
 from edgeport.graph.shapes import same_padding
-from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, operator
 
 Pads = tuple[tuple[int, int], ...]
 NO_PADS: Pads = ((0, 0), (0, 0))
@@ -26,7 +26,7 @@ def from_nhwc(b: Node, y: Tensor, rank: int) -> Tensor:
     return b.move_axis(y if rank == 4 else b.reshape(y, (y.shape[0], *y.shape[2:])), -1, 1)
 
 
-def planar(values: Sequence[int], default: int = 1) -> Shape:
+def planar(values: Ints, default: int = 1) -> Shape:
     """A value for each spatial axis, as (height, width)."""
     return (default, default, *values)[-2:]
 
@@ -43,15 +43,7 @@ class Window:
     auto_pad: str = "NOTSET"
 
     @classmethod
-    def over(
-        cls,
-        x: Tensor,
-        kernel: Sequence[int],
-        strides: Sequence[int],
-        dilations: Sequence[int],
-        pads: Sequence[int],
-        auto_pad: str,
-    ) -> "Window":
+    def over(cls, x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> "Window":
         axes = x.shape[1:3], planar(kernel), planar(strides), planar(dilations)
         befores, afters = planar(pads[: len(pads) // 2], 0), planar(pads[len(pads) // 2 :], 0)
         pairs = NO_PADS if auto_pad == "VALID" else tuple(zip(befores, afters, strict=True))
@@ -99,11 +91,11 @@ def conv(
     bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
+    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Tensor:
     constant_value(weights, "its weights")
     image, filters = to_nhwc(b, x), to_nhwc(b, weights)
@@ -123,13 +115,13 @@ def conv_transpose(
     bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
+    dilations: Ints = (),
     group: int = 1,
-    kernel_shape: Sequence[int] = (),
-    output_padding: Sequence[int] = (),
-    output_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
     filters = _output_major(b, weights, group)

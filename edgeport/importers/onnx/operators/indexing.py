@@ -1,18 +1,17 @@
 """Slices, gathers and scatters, and the tensor sequences that PyTorch exports for `split`, `chunk` and `unbind`."""
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
 from edgeport.graph import Array, Tensor
-from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, integers, operator
 
 
 @operator("Split", limits="Constant sizes")
 def split(
-    b: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0, split: Sequence[int] = ()
+    b: Node, x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int = 0, split: Ints = ()
 ) -> list[Tensor]:
     length, parts = x.shape[axis], len(b.output_names)
     even = [min(index * -(-length // parts), length) for index in range(parts + 1)]
@@ -31,9 +30,9 @@ def slice_(
     along: Tensor | None = None,
     step: Tensor | None = None,
     *,
-    starts: Sequence[int] = (),
-    ends: Sequence[int] = (),
-    axes: Sequence[int] = (),
+    starts: Ints = (),
+    ends: Ints = (),
+    axes: Ints = (),
 ) -> Tensor:
     begins, stops = integers(begin or starts, "its bounds"), integers(end or ends, "its bounds")
     steps = integers(step or [1] * len(begins), "its steps")

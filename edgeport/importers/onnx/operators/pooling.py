@@ -1,6 +1,6 @@
 """Max, average and Lp pooling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
 from math import prod
@@ -13,7 +13,7 @@ from edgeport.graph import Array, OpType, Tensor
 from edgeport.graph.shapes import same_padding
 from edgeport.importers.onnx.operators.arithmetic import raised
 from edgeport.importers.onnx.operators.convolution import NO_PADS, Pads, Window, from_nhwc, to_nhwc
-from edgeport.importers.onnx.registry import Node, Unsupported, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, operator
 
 _Pool = Callable[..., Tensor]
 
@@ -50,13 +50,13 @@ def max_pool(
     b: Node,
     x: Tensor,
     *,
-    kernel_shape: Sequence[int],
+    kernel_shape: Ints,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
+    dilations: Ints = (),
+    pads: Ints = (),
     storage_order: int = 0,
-    strides: Sequence[int] = (),
+    strides: Ints = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
     declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
@@ -87,13 +87,13 @@ def average_pool(
     b: Node,
     x: Tensor,
     *,
-    kernel_shape: Sequence[int],
+    kernel_shape: Ints,
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Tensor:
     image = to_nhwc(b, x)
     declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
@@ -130,9 +130,7 @@ def average_pool(
 
 
 @operator("LpPool", limits="Up to 3-D; no `ceil_mode`")
-def lp_pool(
-    b: Node, x: Tensor, *, kernel_shape: Sequence[int], p: int = 2, ceil_mode: int = 0, **window: Any
-) -> Tensor:
+def lp_pool(b: Node, x: Tensor, *, kernel_shape: Ints, p: int = 2, ceil_mode: int = 0, **window: Any) -> Tensor:
     if ceil_mode:
         raise Unsupported("it rounds its size up")
     mean = average_pool(b, raised(b, b.op("ABS", x), p), kernel_shape=kernel_shape, count_include_pad=1, **window)

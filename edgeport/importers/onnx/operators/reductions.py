@@ -1,13 +1,11 @@
 """Reductions."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from edgeport.graph import OpType, Tensor
 from edgeport.graph.schema import DTYPE_CODES
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
-from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, integers, operator
 
 _STEPS: dict[str, tuple[OpType | None, OpType, OpType | None]] = {
     "ReduceL1": ("ABS", "SUM", None),
@@ -30,7 +28,7 @@ def reduction(
     x: Tensor,
     chosen: Tensor | None = None,
     *,
-    axes: Sequence[int] = (),
+    axes: Ints = (),
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Tensor:

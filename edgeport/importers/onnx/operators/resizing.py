@@ -17,7 +17,7 @@ from edgeport.importers.onnx.operators.convolution import from_nhwc, planar, to_
 from edgeport.importers.onnx.operators.indexing import pick
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, operator
 
 _TFLITE_RULES: tuple[dict[str, Any], ...] = ({}, {"half_pixel_centers": True}, {"align_corners": True})
 
@@ -33,7 +33,7 @@ def upsample(
 
 
 @operator("Resize", limits="Constant scales or sizes; no `tf_crop_and_resize`; no `keep_aspect_ratio_policy`")
-def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Sequence[int] = (), **rules: Any) -> Tensor:
+def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Ints = (), **rules: Any) -> Tensor:
     if rules.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         raise Unsupported("it crops to a region")
     if rules.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -43,7 +43,7 @@ def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Sequence[int] = (
     return _resize(b, x, along, constant_value(amounts[-1], "its scales or sizes"), b.opset, rules)
 
 
-def _resize(b: Node, x: Tensor, axes: Sequence[int], amounts: Array, opset: int, rules: dict[str, Any]) -> Tensor:
+def _resize(b: Node, x: Tensor, axes: Ints, amounts: Array, opset: int, rules: dict[str, Any]) -> Tensor:
     """`amounts` are scales if they are floats, and sizes if not."""
     by_scale, nearest = amounts.dtype.kind == "f", rules.get("mode", "nearest") == "nearest"
     changes = {

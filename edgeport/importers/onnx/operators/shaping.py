@@ -1,6 +1,5 @@
 """Operators that make constants, or that reshape, rearrange, repeat or pad a tensor."""
 
-from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from edgeport.graph import Array, Shape, Tensor
 from edgeport.graph.model import PaddingRule
 from edgeport.importers.inputs import require_tensor_size
-from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, integers, operator
+from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, integers, operator
 
 _REFLECT = 0  # TFLite's MirrorPadMode.
 
@@ -70,18 +69,18 @@ def flatten(b: Node, x: Tensor, *, axis: int = 1) -> Tensor:
 
 
 @operator("Squeeze", folds=False)
-def squeeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+def squeeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
     dropped = tuple(integers(chosen or axes, "its axes"))
     return b.reshape(x, np.broadcast_to(0, x.shape).squeeze(dropped or None).shape)
 
 
 @operator("Unsqueeze", folds=False)
-def unsqueeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
+def unsqueeze(b: Node, x: Tensor, chosen: Tensor | None = None, *, axes: Ints = ()) -> Tensor:
     return b.reshape(x, np.expand_dims(np.broadcast_to(0, x.shape), integers(chosen or axes, "its axes")).shape)
 
 
 @operator("Transpose", folds=False)
-def transpose(b: Node, x: Tensor, *, perm: Sequence[int] = ()) -> Tensor:
+def transpose(b: Node, x: Tensor, *, perm: Ints = ()) -> Tensor:
     return b.transpose(x, perm or range(len(x.shape))[::-1])
 
 
@@ -140,7 +139,7 @@ def pad(
     axes: Tensor | None = None,
     *,
     mode: str = "constant",
-    pads: Sequence[int] = (),
+    pads: Ints = (),
     value: float = 0.0,
 ) -> Tensor:
     pairs = np.zeros((len(x.shape), 2), np.int64)
