@@ -1,4 +1,4 @@
-"""The rules that say what is wrong with a model. Each is one function under `@rule`, in any module of this package."""
+"""What is wrong with a model. Each rule is one function under `@rule`, in any module of this package."""
 
 import importlib
 import pkgutil

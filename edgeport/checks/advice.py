@@ -49,9 +49,8 @@ def _cut_before(graph: Graph, ops: Sequence[Op], by_tensor: bool) -> list[str]:
         return []
     producers = graph.producers()
     removed_inputs = [tensor for op in graph.ops if op in removed for tensor in op.inputs]
-    new_outputs = [
-        t for t in dict.fromkeys([*graph.outputs, *removed_inputs]) if t in producers and t not in removed_tensors
-    ]
+    ends = dict.fromkeys([*graph.outputs, *removed_inputs])
+    new_outputs = [tensor for tensor in ends if tensor in producers and tensor not in removed_tensors]
     # A layer that was rewritten into several operators can be cut only as a whole.
     removed_layers = {source for op in removed for source in op.sources}
     names = []

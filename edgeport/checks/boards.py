@@ -1,9 +1,10 @@
-"""Rules about a board's stock firmware. It may be unable to run a model that is wholly on the NPU."""
+"""Rules about the board: its memory, which Vela never checks, and what its stock firmware can run and read."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject, about
+from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject, about, describe
 from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph, Shape
@@ -16,6 +17,50 @@ from edgeport.npu import Compiled, all_ops
 from edgeport.text import count, kib, listed, short
 
 _OWN_FIRMWARE = "build your own firmware with --firmware"
+
+
+@rule("error", phase="memory")
+def arena_overflow(subject: CompiledSubject) -> Iterator[Observation]:
+    """The model needs a larger tensor arena than the target's firmware has.
+
+    The arena holds Vela's memory plan and TensorFlow Lite Micro's own records, so it is a little more than the figure
+    that Vela prints. Vela does not check it against any limit, and `--arena-cache-size` is only a hint. On the board,
+    `AllocateTensors` would fail.
+
+    The need follows the input's area, so a smaller `--input-size` helps most. `--outputs raw` removes a detector's
+    SOFTMAX, and `--optimise size` trades cycles for memory.
+    """
+    limit, footprint = subject.target.arena_limit, subject.footprint
+    if limit is None or "arena" not in footprint.violations(subject.target.constraints):
+        return
+    peak = footprint.peak
+    fix = "Try --optimise size, or make the model's largest tensors smaller."
+    if size := _size_that_fits(subject, limit / footprint.arena_bytes):
+        fix = f"Going by area, an input of {size} fits: convert with --input-size {size}, or try --optimise size."
+    if peak and peak.op.type == "SOFTMAX":
+        fix = f"If this is a detector, cut its decoding off with --outputs raw. {fix}"
+    yield about(
+        [peak.op] if peak else [],
+        f"The model does not fit: it needs an arena of {kib(footprint.arena_bytes)}, and {subject.target.name} has "
+        f"{kib(limit)}." + (f" Memory use peaks in {describe(peak.op)}." if peak else ""),
+        fix,
+    )
+
+
+@rule("error", phase="memory")
+def flash_overflow(subject: CompiledSubject) -> Iterator[Observation]:
+    """The compiled file is larger than the flash that the target has for a model.
+
+    Nearly all of the file is weights, so the input size makes little difference. Vela's encoder spends fewer bits on
+    coarser weights: `edgeport convert --flash-budget SIZE` coarsens the layers that suffer least until the file fits.
+    """
+    limit, footprint = subject.target.flash_limit, subject.footprint
+    if limit is not None and "flash" in footprint.violations(subject.target.constraints):
+        yield Observation(
+            f"The model does not fit: it takes {kib(footprint.flash_bytes)} of flash, and {subject.target.name} has "
+            f"{kib(limit)}.",
+            f"Convert the float model with --flash-budget {limit // 1024}KiB, or use a smaller model.",
+        )
 
 
 @rule("error", phase="board")
@@ -215,3 +260,14 @@ def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Seq
 
 def _shapes(shapes: Sequence[Shape]) -> str:
     return ", ".join(f"[{','.join(map(str, shape))}]" for shape in shapes)
+
+
+def _size_that_fits(subject: Subject, share: float) -> str | None:
+    """An input size with `share` of the area. Sides are multiples of 32, as most detectors need, or of 8 if small."""
+    image = image_shape(subject.graph.inputs[0].shape) if subject.graph.inputs else None
+    if image is None:
+        return None
+    sides = [int(side * math.sqrt(share)) for side in (image.height, image.width)]
+    step = 32 if min(sides) >= 32 else 8
+    height, width = (side // step * step for side in sides)
+    return None if not height or not width else str(height) if height == width else f"{height}x{width}"

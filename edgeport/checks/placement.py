@@ -4,16 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from edgeport.checks.advice import with_best_fix
-from edgeport.checks.custom_ops import CONTROL_FLOW, is_unknown_custom
 from edgeport.checks.precision import wrapping_ops
-from edgeport.checks.subject import CompiledSubject, VelaSubject, about, is_float_op, kinds, these_stay
+from edgeport.checks.subject import CompiledSubject, VelaSubject, about, describe, is_float_op, kinds, these_stay
+from edgeport.checks.tflm import is_unknown_custom
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Layer, chain_name, is_npu_op
 from edgeport.rewrites import bias_clashes
-from edgeport.text import count, kib, listed, short
+from edgeport.text import count, kib, listed
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
 
@@ -180,18 +180,11 @@ def _takes_pictures(graph: Graph) -> bool:
     return any((image := image_shape(tensor.shape)) and image.channels == 3 for tensor in graph.inputs)
 
 
-def describe(op: Op) -> str:
-    return f"{op.kind} {short(op.label)}" + (f" {list(op.output.shape)}" if op.outputs else "")
-
-
 def _unreported_cpu_layers(subject: CompiledSubject) -> list[Layer]:
     """The layers on the CPU, but for those that another rule reports."""
     wrapping = set(wrapping_ops(subject))
-    return [
-        layer
-        for layer in subject.on_cpu
-        if layer.op not in wrapping and layer.op.type not in CONTROL_FLOW and not is_unknown_custom(layer.op)
-    ]
+    inner = [layer for layer in subject.on_cpu if layer.op not in wrapping]
+    return [layer for layer in inner if not layer.op.is_a("IF", "WHILE") and not is_unknown_custom(layer.op)]
 
 
 def _is_in_float_island(op: Op) -> bool:

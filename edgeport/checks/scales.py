@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about, is_float_op, operands
+from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about, is_float_op, named, operands
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Quant, Tensor, data_input
 from edgeport.graph.ops import COPIES, POOLS, REDUCTIONS, RESIZES, UNARY, moving, op_types, operator_of
@@ -135,7 +135,7 @@ def wrong_fixed_scale(subject: Subject) -> Iterator[Observation]:
         values = "probabilities" if wrong[0].is_a("SOFTMAX", "LOGISTIC") else "values"
         yield about(
             wrong,
-            f"{wrong[0].kind} {short(wrong[0].label)} declares output scale {declared.scale:.4g} and zero point "
+            f"{named(wrong[0])} declares output scale {declared.scale:.4g} and zero point "
             f"{declared.zero_point}, but its kernel always writes with 1/{1 / fixed.scale:.0f} and {fixed.zero_point}. "
             f"The {values} would be read wrongly, or the runtime would refuse the model.",
             _FROM_SOURCE,
@@ -152,7 +152,7 @@ def ignored_rescale(subject: Subject) -> Iterator[Observation]:
     Give both tensors the same parameters and requantize with a QUANTIZE, or convert the model from its float source.
     """
     ops = [op for op in subject.ops if op.type in _KEEPS_SCALE and changes_scale(op)]
-    lines = [f"{op.kind} {short(op.label)} goes from {_scale(data_input(op))} to {_scale(op.output)}" for op in ops]
+    lines = [f"{named(op)} goes from {_scale(data_input(op))} to {_scale(op.output)}" for op in ops]
     if ops:
         yield about(
             ops,

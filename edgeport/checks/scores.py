@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about
+from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, about, named
 from edgeport.findings import Observation, rule
-from edgeport.graph import Op, Tensor, data_input
+from edgeport.graph import Graph, Op, Tensor, data_input
 from edgeport.graph.ops import CONVERSIONS, COPIES, RESIZES, moving
 from edgeport.text import listed, short
 
@@ -29,7 +29,7 @@ def shared_score_scale(subject: Subject) -> Iterator[Observation]:
     boxes by the image size before they are joined to the scores.
     """
     scores: set[Tensor] = set()
-    post_processing = _post_processing_tensors(subject)
+    post_processing = _post_processing_tensors(subject.graph)
     for op in subject.graph.ops:
         if op.is_a("LOGISTIC", "SOFTMAX"):
             scores.update(op.outputs)
@@ -41,8 +41,8 @@ def shared_score_scale(subject: Subject) -> Iterator[Observation]:
                 values = "can only be 0" if quant.scale > 2 else f"can only be 0, {quant.scale:.3g}, and so on"
                 yield about(
                     [op],
-                    f"{op.kind} {short(op.label)} puts boxes and scores on one scale, with steps of "
-                    f"{quant.scale:.3g}. A score from 0 to 1 {values}, so detections are lost.",
+                    f"{named(op)} puts boxes and scores on one scale, with steps of {quant.scale:.3g}. "
+                    f"A score from 0 to 1 {values}, so detections are lost.",
                     "Convert the float model, which keeps them apart: `edgeport convert SOURCE --calib SAMPLES`. "
                     "Or divide the boxes by the image size before the concatenation.",
                 )
@@ -58,26 +58,21 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
     Calibrate on samples that hold objects of every size. `edgeport convert` also keeps room for confident scores when
     the samples have none.
     """
-    graph = subject.graph
-    final_tensors = _origins(subject, graph.outputs)
-    producers = [subject.producers[tensor] for tensor in final_tensors if tensor in subject.producers]
-    logits = _origins(subject, [op.inputs[0] for op in producers if op.type == "LOGISTIC"])
+    graph, producers = subject.graph, subject.graph.producers()
+    final_ops = [producers[tensor] for tensor in _origins(graph, graph.outputs) if tensor in producers]
+    logits = _origins(graph, [op.inputs[0] for op in final_ops if op.type == "LOGISTIC"])
     # Without a LOGISTIC, logits are recognised as a convolution with no activation and an almost all negative range.
-    logits += [op.output for op in producers if _is_linear_feature_map(op) and _is_mostly_negative(op.output)]
+    logits += [op.output for op in final_ops if _is_linear_feature_map(op) and _is_mostly_negative(op.output)]
     confident_logit = math.log(_CONFIDENT / (1 - _CONFIDENT))
     ceilings = {tensor: ceiling for tensor in logits if (ceiling := _real_range(tensor)[1]) < confident_logit}
     # Name a range where it arises, not again at each operator that copies it.
-    copies = {
-        t
-        for op in graph.ops
-        if op.type in _KEEPS_VALUES and not ceilings.keys().isdisjoint(op.inputs)
-        for t in op.outputs
-    }
+    copying = [op for op in graph.ops if op.type in _KEEPS_VALUES and not ceilings.keys().isdisjoint(op.inputs)]
+    copies = {tensor for op in copying for tensor in op.outputs}
     ceilings = {tensor: ceiling for tensor, ceiling in ceilings.items() if tensor not in copies}
     if ceilings:
         highest = max(ceilings.values())
         yield about(
-            [subject.producers[tensor] for tensor in ceilings if tensor in subject.producers],
+            [producers[tensor] for tensor in ceilings if tensor in producers],
             f"The range of the logits in {listed((short(tensor.name) for tensor in ceilings), most=2)} ends at "
             f"{highest:.2f}, so a score there can never be above {1 / (1 + math.exp(min(-highest, 50))):.2f}.",
             "Convert the float model, on samples that hold objects of every size: "
@@ -86,19 +81,19 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
         )
 
 
-def _origins(subject: Subject, copies: list[Tensor]) -> list[Tensor]:
+def _origins(graph: Graph, copies: list[Tensor]) -> list[Tensor]:
     """`copies`, and every tensor from which they took their values unchanged."""
     tensors = dict.fromkeys(copies)
-    for op in reversed(subject.graph.ops):
+    for op in reversed(graph.ops):
         if op.type in _KEEPS_VALUES and op.inputs and not tensors.keys().isdisjoint(op.outputs):
             tensors.update(dict.fromkeys(op.inputs if op.type in _JOINING else [data_input(op)]))
     return [tensor for tensor in tensors if not tensor.is_constant]
 
 
-def _post_processing_tensors(subject: Subject) -> set[Tensor]:
+def _post_processing_tensors(graph: Graph) -> set[Tensor]:
     """The tensors that reach an output without passing any weights."""
-    tensors = set(subject.graph.outputs)
-    for op in reversed(subject.graph.ops):
+    tensors = set(graph.outputs)
+    for op in reversed(graph.ops):
         if op.type not in HEAVY_LAYERS and not tensors.isdisjoint(op.outputs):
             tensors.update(op.inputs)
     return tensors

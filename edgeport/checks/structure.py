@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgeport.checks.subject import HEAVY_LAYERS, Subject, about
+from edgeport.checks.subject import HEAVY_LAYERS, Subject, about, named
 from edgeport.findings import Observation, rule
 from edgeport.graph import ABSENT, Array, Op, Shape, Tensor
 from edgeport.graph.layout import image_shape
@@ -25,7 +25,7 @@ def malformed_graph(subject: Subject) -> Iterator[Observation]:
     from a script that edited it. Export the model again.
     """
     if broken := [op for op in subject.ops if not _has_operands(op)]:
-        yield about(broken, f"{broken[0].kind} {short(broken[0].label)} lacks an input or an output.", _EXPORT_AGAIN)
+        yield about(broken, f"{named(broken[0])} lacks an input or an output.", _EXPORT_AGAIN)
         return
     if not subject.graph.ops or not subject.graph.outputs:
         yield Observation("The model has no operators or no outputs, so it computes nothing.", _EXPORT_AGAIN)
@@ -76,7 +76,7 @@ def wrong_shape(subject: Subject) -> Iterator[Observation]:
     Export the model at the size that you need, or convert the unedited model with `--input-size`.
     """
     wrong = {op: problem for op in subject.graph.ops if (problem := _shape_problem(op))}
-    lines = [f"{op.kind} {short(op.label)} {problem}" for op, problem in wrong.items()]
+    lines = [f"{named(op)} {problem}" for op, problem in wrong.items()]
     if wrong:
         yield about(
             list(wrong),

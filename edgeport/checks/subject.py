@@ -11,7 +11,7 @@ from edgeport.graph import ABSENT, Graph, Op, Tensor
 from edgeport.graph.ops import WEIGHTED, of_family, op_types
 from edgeport.hardware import Target
 from edgeport.npu import Compiled, Footprint, Layer, all_ops, is_npu_op
-from edgeport.text import count, listed
+from edgeport.text import count, listed, short
 
 HEAVY_LAYERS = WEIGHTED | of_family("recurrent") | op_types("BATCH_MATMUL")
 """The operators that multiply by weights, or by a second matrix. What follows the last of them is post-processing."""
@@ -41,10 +41,6 @@ class Subject:
     def ops(self) -> list[Op]:
         """The operators of every subgraph."""
         return all_ops(self.graph)
-
-    @cached_property
-    def producers(self) -> dict[Tensor, Op]:
-        return self.graph.producers()
 
     def command(self, verb: str, *options: str) -> str:
         """A command line for this model and target, to be pasted into a shell."""
@@ -84,6 +80,14 @@ def operands(op: Op) -> list[Tensor]:
 
 def is_float_op(op: Op) -> bool:
     return any(tensor.is_float and not tensor.is_constant for tensor in operands(op))
+
+
+def named(op: Op) -> str:
+    return f"{op.kind} {short(op.label)}"
+
+
+def describe(op: Op) -> str:
+    return named(op) + (f" {list(op.output.shape)}" if op.outputs else "")
 
 
 def kinds(ops: Iterable[Op]) -> str:
