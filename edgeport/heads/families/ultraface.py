@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgeport.heads.families import detector_family
-from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match, name_groups
 from edgeport.heads.record import Boxes, Scores
 
 _PRIOR_SIDES = ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))
@@ -19,7 +19,7 @@ def _match(tail: ProbedTail) -> HeadMatch | None:
         "ultraface",
         Boxes("centre", size="exp", rate=0.2),
         Scores("softmax", background=0),
-        [{"box": box.columns, "classes": classes.columns} for classes, box in tail.groups_by_width],
+        name_groups(tail.groups_by_width, "classes", "box"),
         tail.grid_priors(0.5, [np.hstack([0.1 * size, size]) for size in sizes], tiling=True),
         assumed="UltraFace's default prior boxes",
     )

@@ -1,7 +1,7 @@
 """YOLOX exported without decoding: box offsets, objectness and class scores at each level."""
 
 from edgeport.heads.families import detector_family
-from edgeport.heads.match.evidence import Columns, HeadMatch, ProbedTail, groups_match
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match, name_groups
 from edgeport.heads.record import Boxes, Scores
 
 
@@ -10,9 +10,6 @@ def _match(tail: ProbedTail) -> HeadMatch | None:
     fits = groups_match(tail.groups[0], ("none", 4), ("sigmoid", 1), ("sigmoid", None))
     if tail.mask_count or not (fits and tail.is_pyramid):
         return None
-    columns: list[Columns] = [
-        {"box": box.columns, "objectness": objectness.columns, "classes": classes.columns}
-        for box, objectness, classes in tail.groups
-    ]
+    columns = name_groups(tail.groups, "box", "objectness", "classes")
     boxes, scores = Boxes("centre", size="exp"), Scores("sigmoid", "sigmoid")
     return tail.as_family("yolox", boxes, scores, columns, tail.grid_priors(0), assumed="YOLOX's box decoding")

@@ -1,7 +1,7 @@
 """YuNet, a face detector with five landmarks. Its class and objectness scores are interchangeable."""
 
 from edgeport.heads.families import detector_family
-from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match
+from edgeport.heads.match.evidence import HeadMatch, ProbedTail, groups_match, name_groups
 from edgeport.heads.record import Boxes, Extra, Scores
 
 
@@ -14,10 +14,7 @@ def _match(tail: ProbedTail) -> HeadMatch | None:
         "yunet",
         Boxes("centre", size="exp"),
         Scores("sigmoid", "sigmoid", class_power=0.5, objectness_power=0.5),
-        [
-            {"box": box.columns, "objectness": objectness.columns, "classes": classes.columns, "extra": points.columns}
-            for classes, objectness, box, points in tail.groups_by_width
-        ],
+        name_groups(tail.groups_by_width, "classes", "objectness", "box", "extra"),
         tail.grid_priors(0),
         Extra("keypoints", dimensions=2),
         assumed="YuNet's box and landmark decoding",

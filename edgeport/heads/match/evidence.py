@@ -134,6 +134,11 @@ def groups_match(groups: list[ColumnGroup], *pattern: tuple[Function, int | None
     )
 
 
+def name_groups(levels: list[list[ColumnGroup]], *parts: Part) -> list[Columns]:
+    """Each level's columns, given the part that each of its groups holds."""
+    return [{part: group.columns for part, group in zip(parts, level, strict=False)} for level in levels]
+
+
 def build_level(table: AnchorTable, channels: Columns, priors: Array, size: Size, tolerance: float) -> Level:
     """A level with these [rows, 6] priors. If they follow a grid, only the first cell's and the stride are kept."""
     (height, width), max_error = table.grid, tolerance * max(size)
