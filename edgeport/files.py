@@ -1,4 +1,4 @@
-"""Write a set of files so that it appears whole or not at all, and lend folders for files that do not stay."""
+"""Write a set of files atomically, and provide temporary folders."""
 
 import hashlib
 import os
@@ -32,12 +32,12 @@ def write_files(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path]
 
 
 def check_destination(folder: Path, paths: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work is done, what `write_files` could never write."""
+    """Reject a destination that `write_files` could not write, before any work is done."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, so results cannot go into it.", "Name a folder with -o.")
-    nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
-    if not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write to {nearest}: it is read-only.", "Choose another folder with -o.")
+    existing_parent = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
+    if not os.access(existing_parent, os.W_OK):
+        raise UsageError(f"Cannot write to {existing_parent}: it is read-only.", "Choose another folder with -o.")
     existing = [path for path in inputs if path.exists()]
     for path in paths:
         if path.is_dir():
@@ -61,7 +61,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def _lock(folder: Path) -> AbstractContextManager[object]:
-    """Keeps two runs from interleaving their files. It lives elsewhere, so that the folder holds only results."""
+    """A lock against two runs mixing their files. It is kept elsewhere, so that the folder holds only results."""
     from filelock import FileLock
 
     key = hashlib.sha256(bytes(Path.home()) + bytes(folder.resolve())).hexdigest()[:16]

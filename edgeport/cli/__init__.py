@@ -31,8 +31,8 @@ app.command("fragment")(build_systems.fragment_command)
 app.command("fingerprint")(build_systems.fingerprint_command)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         typer.echo(f"edgeport {version('edgeport')}")
@@ -62,6 +62,6 @@ def main(interrupted: Callable[[], bool] = lambda: False) -> None:
     except Exception as error:
         if "--debug" in arguments or interrupted():
             raise
-        # The traceback holds every frame's arrays, and after a MemoryError the message needs some of that room.
+        # The traceback holds every frame's arrays, and after a MemoryError the message needs some of that memory.
         traceback.clear_frames(error.__traceback__)
         sys.exit(report(as_failure(error), arguments))

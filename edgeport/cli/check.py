@@ -8,6 +8,7 @@ import typer
 
 from edgeport.cli.failures import as_failure, print_as_check_result
 from edgeport.cli.options import Verbose, with_options
+from edgeport.text import count
 
 if TYPE_CHECKING:
     from edgeport.checks import CheckResult
@@ -43,33 +44,31 @@ def check_command(
 
 
 def _print_result(model: Path, result: "CheckResult", verbose: bool) -> None:
-    from edgeport.cli import terminal
-    from edgeport.cli.terminal import print_findings, printable
-    from edgeport.text import count, kib
+    from edgeport.cli.terminal import console, print_findings, printable, size_and_limit
 
-    console = terminal.console()
+    screen = console()
     target, footprint, compiled = result.target, result.footprint, result.compiled
-    console.print(f"{printable(model.name)} on {target.name}\n", style="bold")
-    print_findings(console, result.findings, verbose)
+    screen.print(f"{printable(model.name)} on {target.name}\n", style="bold")
+    print_findings(screen, result.findings, verbose)
     if compiled:
-        console.print(f"Plain Vela {compiled.vela_version} ({target.system_config}, {target.memory_mode}) estimates:")
-        console.print(f"  time       {compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms on the NPU")
+        screen.print(f"Plain Vela {compiled.vela_version} ({target.system_config}, {target.memory_mode}) estimates:")
+        screen.print(f"  time       {compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms on the NPU")
     elif footprint:
-        console.print("As it was compiled:")
+        screen.print("As it was compiled:")
     if footprint:
-        console.print(f"  operators  {footprint.npu_ops:,} on the NPU, {footprint.cpu_ops:,} on the CPU")
+        screen.print(f"  operators  {footprint.npu_ops:,} on the NPU, {footprint.cpu_ops:,} on the CPU")
         violations = footprint.violations(target.constraints)
         for name, size, limit in (
             ("SRAM", footprint.sram_bytes, None),
             ("arena", footprint.arena_bytes, target.arena_limit),
             ("flash", footprint.flash_bytes, target.flash_limit),
         ):
-            fit = "" if limit is None else f" of {kib(limit)}: {'does not fit' if name in violations else 'fits'}"
-            console.print(f"  {name:<11}{kib(size)}{fit}")
-        console.print()
+            verdict = ": does not fit" if name in violations else ": fits"
+            screen.print(f"  {name:<11}{size_and_limit(size, limit, verdict)}")
+        screen.print()
     if result.files:
-        console.print(printable(f"Report: {', '.join(map(str, result.files))}"), soft_wrap=True)
+        screen.print(printable(f"Report: {', '.join(map(str, result.files))}"), soft_wrap=True)
     severities = [finding.severity for finding in result.findings]
-    tally = f"{count(severities.count('error'), 'error')}, {count(severities.count('warning'), 'warning')}."
+    counts = f"{count(severities.count('error'), 'error')}, {count(severities.count('warning'), 'warning')}."
     more = f" For more: edgeport explain {result.findings[0].code}" if result.findings else ""
-    console.print(tally + more, style="bold green" if result.ok else "bold red")
+    screen.print(counts + more, style="bold green" if result.ok else "bold red")

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, echo
 
+from edgeport.cli.options import AsJson
+
 if TYPE_CHECKING:
     from edgeport.emit.report.diff import Diff, Figure
 
@@ -24,7 +26,7 @@ def diff_command(
             "cycles=2% or flash=4KiB; io, scales, warnings or fit; or all. Repeat it, or use commas.",
         ),
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Say what changed between two builds, and fail on a regression."""
     from edgeport.emit.report.diff import diff
@@ -47,14 +49,12 @@ def _print_diff(result: "Diff", title: str, guarded: bool) -> None:
         moved = ([name, f"{old:,}", f"{new:,}", f"{new - old:+,}"] for name, old, new in result.layers)
         print_table(screen, [["cycles that changed most", "A", "B", "change"], *moved])
     findings = [f"new: {code}" for code in result.new_findings] + [f"gone: {code}" for code in result.gone_findings]
-    for heading, lines in (
-        (
-            "inputs, outputs and decoding",
-            [f"{key}: {_value(old)} -> {_value(new)}" for key, old, new in result.interface],
-        ),
-        ("setup", [f"{key}: {_value(old)} -> {_value(new)}" for key, old, new in result.setup]),
-        ("warnings and errors", findings),
-    ):
+    interface, setup = (
+        [f"{key}: {_value(old)} -> {_value(new)}" for key, old, new in changes]
+        for changes in (result.interface, result.setup)
+    )
+    sections = {"inputs, outputs and decoding": interface, "setup": setup, "warnings and errors": findings}
+    for heading, lines in sections.items():
         if len(lines) > _CHANGES_SHOWN + 1:
             lines[_CHANGES_SHOWN:] = [f"and {len(lines) - _CHANGES_SHOWN:,} more (--json lists them)"]
         if lines:
@@ -70,19 +70,19 @@ def _figure(figure: "Figure") -> list[str]:
     from edgeport.emit.report.diff import SCORES, SIZES
 
     name, guard, old, new = figure
-    form = ",.2f" if guard in SCORES else ",.0f"
-    cells = [f"{name} bytes" if guard in SIZES else name, *("-" if x is None else format(x, form) for x in (old, new))]
+    number_format = ",.2f" if guard in SCORES else ",.0f"
+    cells = [
+        f"{name} bytes" if guard in SIZES else name,
+        *("-" if value is None else format(value, number_format) for value in (old, new)),
+    ]
     if old is None or new is None:
         return cells
     if old == new:
         return [*cells, "same"]
-    return [
-        *cells,
-        format(new - old, f"+{form}"),
-        *([f"{(new - old) / old:+.1%}"] if old and guard not in SCORES else []),
-    ]
+    relative = [f"{(new - old) / old:+.1%}"] if old and guard not in SCORES else []
+    return [*cells, format(new - old, f"+{number_format}"), *relative]
 
 
 def _value(value: Any) -> str:
-    said = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return said if len(said) <= _VALUE_LENGTH else f"{said[: _VALUE_LENGTH - 3]}..."
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _VALUE_LENGTH else f"{text[: _VALUE_LENGTH - 3]}..."

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option, echo
+from typer import Option, echo
 
-from edgeport.cli.options import Verbose, with_options
+from edgeport.cli.options import AnyModel, AsJson, Verbose, with_options
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -19,7 +19,7 @@ _MISTAKES_SHOWN = 10
 
 @with_options("eval")
 def eval_command(
-    model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
+    model: AnyModel,
     data: Annotated[
         Path,
         Option(
@@ -35,7 +35,7 @@ def eval_command(
     kernels: Annotated[
         Literal["fast", "reference"], Option(help="LiteRT's int8 kernels; reference ones round as the NPU does.")
     ] = "fast",
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     *,
     verbose: Verbose = False,
     **options: Any,
@@ -55,10 +55,14 @@ def eval_command(
     _print_classes(screen, result)
     print_findings(screen, result.findings, verbose)
     screen.print(printable(f"{model.name} on {result.samples:,} samples of {data}"), style="bold")
-    floats = result.float_scores.metrics if result.float_scores else {}
+    float_metrics = result.float_scores.metrics if result.float_scores else {}
     for name, value in result.metrics.items():
-        beside = f"   float {floats[name]:6.2f}   difference {value - floats[name]:+.2f}" if name in floats else ""
-        screen.print(f"  {result.TITLES[name]:<18} {value:6.2f}{beside}")
+        float_column = (
+            f"   float {float_metrics[name]:6.2f}   difference {value - float_metrics[name]:+.2f}"
+            if name in float_metrics
+            else ""
+        )
+        screen.print(f"  {result.TITLES[name]:<18} {value:6.2f}{float_column}")
 
 
 def _print_classes(screen: "Console", result: "Evaluation") -> None:
@@ -67,9 +71,9 @@ def _print_classes(screen: "Console", result: "Evaluation") -> None:
     measure = "AP50-95" if result.confusion is None else "right %"
     rows = [["class", "labels", *(["float", "this model", "difference"] if result.float_scores else [measure])]]
     for row in result.table():
-        beside = [] if row.float_score is None else [f"{row.float_score:.1f}"]
+        float_column = [] if row.float_score is None else [f"{row.float_score:.1f}"]
         difference = [] if row.difference is None else [f"{row.difference:+.1f}"]
-        rows.append([row.name, f"{row.labels:,}", *beside, f"{row.score:.1f}", *difference])
+        rows.append([row.name, f"{row.labels:,}", *float_column, f"{row.score:.1f}", *difference])
     print_table(screen, rows)
     if result.confusion is None:
         return
@@ -81,10 +85,10 @@ def _print_classes(screen: "Console", result: "Evaluation") -> None:
         print_table(screen, [header, *body])
         return
     mistakes = [
-        (count, f"{names[truth]} taken for {[*names, 'another class'][answer]}")
-        for truth, counts in enumerate(result.confusion)
-        for answer, count in enumerate(counts)
-        if count and answer != truth
+        (count, f"{names[label]} taken for {[*names, 'another class'][predicted]}")
+        for label, counts in enumerate(result.confusion)
+        for predicted, count in enumerate(counts)
+        if count and predicted != label
     ]
     commonest = sorted(mistakes, key=lambda mistake: -mistake[0])[:_MISTAKES_SHOWN]
     print_table(screen, [["commonest mistakes", "samples"], *([text, str(count)] for count, text in commonest)])

@@ -21,7 +21,7 @@ _LIBRARIES = {"ai_edge_litert": "LiteRT", "onnxruntime": "onnxruntime", "PIL": "
 
 
 def as_failure(error: Exception) -> EdgeportError:
-    """A lack of memory is named as that, even where a stage took it for a fault of the model."""
+    """The error to report. Running out of memory is reported as such, even if a stage blamed the model."""
     cause: BaseException | None = error
     while cause and not isinstance(error, OutOfMemory):
         no_memory = isinstance(cause, MemoryError) or getattr(cause, "errno", None) == errno.ENOMEM
@@ -44,7 +44,7 @@ def print_as_check_result(failure: EdgeportError, target: str | None) -> None:
     typer.echo(json.dumps({"target": target, "findings": findings, "npu": None}, indent=2))
 
 
-def report_crash(number: signal.Signals, stack: str, arguments: Sequence[str]) -> int:
+def report_crash(signal_number: signal.Signals, stack: str, arguments: Sequence[str]) -> int:
     """For a command that a signal ended. `stack` is what `faulthandler` wrote, innermost call first."""
     from edgeport.cli.terminal import console
 
@@ -52,19 +52,19 @@ def report_crash(number: signal.Signals, stack: str, arguments: Sequence[str]) -
     screen.show_cursor()  # The progress bar hid it.
     if "--debug" in arguments:
         screen.print(stack, soft_wrap=True)
-    failure = _crash(number, stack)
+    failure = _crash(signal_number, stack)
     words = [part for word in arguments if word != "--debug" for part in word.split("=", 1)]
     if words[:1] == ["check"] and "--json" in words:
         print_as_check_result(failure, dict(pairwise(words)).get("--target"))
     return report(failure, arguments)
 
 
-def _crash(number: signal.Signals, stack: str) -> EdgeportError:
-    if number.name == "SIGKILL":
+def _crash(signal_number: signal.Signals, stack: str) -> EdgeportError:
+    if signal_number.name == "SIGKILL":
         return OutOfMemory("The system killed edgeport, as it does when this computer runs out of memory.")
     files = re.findall(r'File "(.*)", line', stack)
     library = next((name for folder, name in _LIBRARIES.items() if files and f"/{folder}/" in files[0]), None)
-    ending = f"{number.name}, {signal.strsignal(number)}"
+    ending = f"{signal_number.name}, {signal.strsignal(signal_number)}"
     if library != "LiteRT":
         return Crashed(
             f"edgeport was stopped in {library or 'native code'} ({ending}).",

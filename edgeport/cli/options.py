@@ -7,15 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from edgeport.errors import UsageError
 from edgeport.options import DECLARATIONS, TYPES, Command, Options, choices_of, flag_of, names_a_path, options_of
 
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every finding, layer and log line.")]
-
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+AnyModel = Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)]
 Function = TypeVar("Function", bound=Callable[..., None])
-DEFAULT = Path("edgeport.toml")
+_DEFAULT_CONFIG = Path("edgeport.toml")
 
 
 def with_options(command: Command) -> Callable[[Function], Function]:
@@ -47,19 +48,19 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _load(context: Context, path: Path | None) -> Path | None:
-    path = path or (DEFAULT if DEFAULT.is_file() else None)
+def _load_config(context: Context, path: Path | None) -> Path | None:
+    path = path or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.is_file() else None)
     if path is None:
         return None
     try:
-        given = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read {path}: {error}.", 'It holds lines such as target = "himax-we2".') from error
     assert context.parent is not None
     # `compile` passes over the keys that only `convert` takes, so that one file serves both.
     convert = context.parent.command.get_command(context, "convert")  # type: ignore[attr-defined]
     known = [parameter.name for parameter in convert.params if parameter.name != "config"]
-    settings = {key.replace("-", "_"): value for key, value in given.items()}
+    settings = {key.replace("-", "_"): value for key, value in table.items()}
     for key in settings:
         if key not in known:
             likely = "".join(f"Did you mean {guess}? " for guess in difflib.get_close_matches(key, known, 1))
@@ -69,6 +70,7 @@ def _load(context: Context, path: Path | None) -> Path | None:
 
 
 def _as_flag(key: str, value: Any, folder: Path) -> Any:
+    """A value from the TOML file, as it would be typed on the command line."""
     if names_a_path(key, value):
         return str(folder / str(value))
     declared = DECLARATIONS.get(key)
@@ -86,5 +88,7 @@ def _text(value: Any, separator: str) -> str:
 
 Config = Annotated[
     Path | None,
-    Option(metavar="FILE", callback=_load, is_eager=True, help="Options in a TOML file; by default ./edgeport.toml."),
+    Option(
+        metavar="FILE", callback=_load_config, is_eager=True, help="Options in a TOML file; by default ./edgeport.toml."
+    ),
 ]

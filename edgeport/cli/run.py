@@ -1,16 +1,15 @@
 """`edgeport run`."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, echo
 
-from edgeport.cli.options import Verbose, with_options
+from edgeport.cli.options import AnyModel, AsJson, Verbose, with_options
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from edgeport.evaluate import Run
 
 _SHOWN = 10
@@ -18,14 +17,14 @@ _SHOWN = 10
 
 @with_options("run")
 def run_command(
-    model: Annotated[Path, Argument(help="A source model, or a float, int8 or compiled .tflite file.", readable=False)],
+    model: AnyModel,
     input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where the files go.", readable=False)] = Path(
         "output"
     ),
     score: Annotated[float | None, Option(min=0, max=1, help="The least score to report.")] = None,
     iou: Annotated[float | None, Option(min=0, max=1, help="Boxes that overlap more are one object.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     *,
     verbose: Verbose = False,
     **options: Any,
@@ -48,21 +47,21 @@ def run_command(
         screen.print(printable(line), soft_wrap=True)
 
 
-def _summary(result: "Run", most: int | None) -> "Iterator[str]":
+def _summary(result: "Run", limit: int | None) -> Iterator[str]:
     def more(items: list[Any]) -> list[str]:
-        return [f"  and {len(items) - most:,} more"] if most and len(items) > most else []
+        return [f"  and {len(items) - limit:,} more"] if limit and len(items) > limit else []
 
-    for name, found in list(zip(result.inputs, result.found or (), strict=False))[:most]:
-        yield name if found else f"{name}: nothing found"
-        for one in found[:most]:
-            box = "  at " + ", ".join(f"{side:.0f}" for side in one.box) if one.box else ""
-            yield f"  {one.score:.2f}  {one.name}{box}"
-        yield from more(found)
+    for name, detections in list(zip(result.inputs, result.found or (), strict=False))[:limit]:
+        yield name if detections else f"{name}: nothing found"
+        for detection in detections[:limit]:
+            box = "  at " + ", ".join(f"{side:.0f}" for side in detection.box) if detection.box else ""
+            yield f"  {detection.score:.2f}  {detection.name}{box}"
+        yield from more(detections)
     yield from more(result.found or [])
     yield "Outputs"
     for index, (name, values) in enumerate(zip(result.output_names, result.outputs, strict=True)):
-        span = f", from {values.min().item():.4g} to {values.max().item():.4g}" if values.size else ""
-        yield f"  output_{index}  {name}: {values.dtype} {list(values.shape)}{span}"
+        value_range = f", from {values.min().item():.4g} to {values.max().item():.4g}" if values.size else ""
+        yield f"  output_{index}  {name}: {values.dtype} {list(values.shape)}{value_range}"
     yield "Wrote"
-    yield from (f"  {file}" for file in result.files[:most])
+    yield from (f"  {file}" for file in result.files[:limit])
     yield from more(result.files)

@@ -1,7 +1,6 @@
 """The one screen that ends `convert` and `compile`."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,12 +8,12 @@ from rich.text import Text
 
 from edgeport.build import Build
 from edgeport.checks.boards import stock_firmware_reads
-from edgeport.cli.terminal import console, print_findings, printable
+from edgeport.cli.terminal import console, print_findings, printable, size_and_limit
 from edgeport.emit.firmware import identifier
+from edgeport.emit.report.text import placement
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
-from edgeport.npu import chain_name
-from edgeport.text import count, kib
+from edgeport.text import kib
 
 _OUTPUTS_SHOWN = 3
 
@@ -31,14 +30,13 @@ def print_summary(build: Build, config: Path | None, verbose: bool) -> None:
 
 def _results(build: Build) -> Iterator[tuple[str, str]]:
     compiled, target = build.compiled, build.target
-    total = compiled.npu_ops + compiled.cpu_ops
-    share = 100 * compiled.npu_ops // total if total else 100
-    fused = "".join(f", {number} {name} fused" for name, number in Counter(map(chain_name, compiled.fused)).items())
-    yield "NPU", f"{share}% of {count(total, 'operator')}, {compiled.cpu_ops:,} on the CPU{fused}"
+    share, total, rest = placement(compiled)
+    yield "NPU", f"{share} of {total}, {rest}"
     without = ", without the CPU's operators" * bool(compiled.cpu_ops)
     yield "time", f"{compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms (Vela's estimate{without})"
-    yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {_against(compiled.arena_bytes, target.arena_limit)}"
-    yield "flash", _against(compiled.flash_bytes, target.flash_limit)
+    arena = size_and_limit(compiled.arena_bytes, target.arena_limit, ", fits")
+    yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {arena}"
+    yield "flash", size_and_limit(compiled.flash_bytes, target.flash_limit, ", fits")
     if unfused := build.unfused:
         fit = "fits" if unfused.fits(target) else "does not fit"
         yield "unfused", f"{unfused.cycles:,} cycles, arena {kib(unfused.arena_bytes)}, {fit} (the vendor's own build)"
@@ -51,9 +49,11 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
 
 def _ports(build: Build) -> Iterator[tuple[str, str]]:
     inputs = ", ".join(map(_port, build.graph.inputs))
-    if (used := build.preprocessing) and used.built_in:
+    if (preprocessing := build.preprocessing) and preprocessing.built_in:
         colour = "RGB" if build.graph.inputs[0].shape[3] == 3 else "grey"
-        inputs += f": {colour} pixels minus 128, {'letterboxed' if used.resize == 'letterbox' else 'stretched'}"
+        inputs += (
+            f": {colour} pixels minus 128, {'letterboxed' if preprocessing.resize == 'letterbox' else 'stretched'}"
+        )
     yield "input", inputs
     outputs = build.graph.outputs
     listed = ", ".join(map(_port, outputs)) if len(outputs) <= _OUTPUTS_SHOWN else f"{len(outputs)} tensors"
@@ -89,7 +89,3 @@ def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
 
 def _port(tensor: Tensor) -> str:
     return f"{tensor.dtype} {list(tensor.shape)}"
-
-
-def _against(size: int, limit: int | None) -> str:
-    return kib(size) + ("" if limit is None else f" of {kib(limit)}, fits")

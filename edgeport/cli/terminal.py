@@ -12,6 +12,7 @@ from rich.text import Text
 
 from edgeport.findings import Finding
 from edgeport.progress import Progress, silent
+from edgeport.text import kib
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 _LAYERS_SHOWN = 3
@@ -19,10 +20,10 @@ _NAME_LENGTH = 60
 
 
 def console(stderr: bool = False) -> Console:
-    """Prints text as text. Piped output has no colour, and its lines are not wrapped."""
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    made.soft_wrap = not made.is_terminal
-    return made
+    """A console without markup. Piped output has no colour, and its lines are not wrapped."""
+    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    screen.soft_wrap = not screen.is_terminal
+    return screen
 
 
 @contextmanager
@@ -45,6 +46,10 @@ def progress_bar() -> Iterator[Progress]:
             display.update(tasks[stage], completed=done)
 
         yield update
+
+
+def size_and_limit(size: int, limit: int | None, verdict: str) -> str:
+    return kib(size) + ("" if limit is None else f" of {kib(limit)}{verdict}")
 
 
 def print_table(screen: Console, rows: list[list[str]]) -> None:
@@ -77,7 +82,7 @@ def print_findings(console: Console, findings: Sequence[Finding], verbose: bool 
 
 
 def printable(text: str) -> str:
-    """Names come from the model, and must not reach a terminal as control sequences."""
+    """Escape control characters, since names come from the model."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
@@ -93,7 +98,7 @@ def _first_layers(layers: Sequence[str]) -> str:
 
 
 def rerun_command(arguments: Sequence[str], options: Sequence[str]) -> str:
-    """`arguments` are the words after `edgeport`. Each of `options` replaces an earlier use of the same flag."""
+    """The user's command with a fix applied. Each of `options` replaces any use of its flag in `arguments`."""
     flags = {word for word in options if word.startswith("--")}
     with_value = {flag for flag, following in pairwise(options) if flag in flags and following not in flags}
     kept = [

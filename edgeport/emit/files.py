@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeport.build import Build
+from edgeport.emit.firmware.sources import generate
 from edgeport.emit.report.page import REPORT_SUFFIXES, report_files
 from edgeport.emit.report.subject import Reported
 from edgeport.files import check_destination, write_files
@@ -22,16 +23,14 @@ def check_folder(job: Job) -> None:
 
 
 def write_build(build: Build, remainder: Remainder | None, job: Job) -> Build:
-    """The build, with the paths of its files."""
+    """Write all the files, and return the build with their paths."""
     job.progress("Writing files", 0, 1)
     manifest = json.dumps(build.to_json(), indent=2) + "\n"
     contents = (write_tflite(build.graph), build.compiled.model, manifest.encode())
     files = {build.name + suffix: content for suffix, content in zip(_SUFFIXES, contents, strict=False)}
     files |= report_files(Reported.of_build(build))
     if job.options.firmware:
-        from edgeport.emit import firmware
-
-        files |= {f"firmware/{name}": content for name, content in firmware.generate(build).items()}
+        files |= {f"firmware/{name}": content for name, content in generate(build).items()}
     if build.remainder and remainder and remainder.content:
         files[build.remainder] = remainder.content
     return replace(build, files=write_files(job.options.output, files, _inputs(job)))

@@ -7,14 +7,4 @@ from edgeport.evaluate.running import Found, Run
 from edgeport.evaluate.scores import Evaluation, Scores
 from edgeport.evaluate.scoring import score_graph
 
-__all__ = [
-    "Agreement",
-    "Evaluation",
-    "Found",
-    "Predictor",
-    "Run",
-    "Scores",
-    "agreement",
-    "draw",
-    "score_graph",
-]
+__all__ = ["Agreement", "Evaluation", "Found", "Predictor", "Run", "Scores", "agreement", "draw", "score_graph"]

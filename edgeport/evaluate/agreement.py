@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from edgeport.evaluate.confidence import ANSWERS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
+from edgeport.evaluate.confidence import COUNTED_ITEMS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
 from edgeport.evaluate.outputs import DetectionComparison, OutputComparison
 from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
@@ -18,8 +18,8 @@ from edgeport.samples.lazy import spread
 _OUTPUTS_KEPT = 3
 _BATCH = 16
 _VALUES_COMPUTED = 2**29
-"""This bounds how many calibration samples a large model is run on once more, though never below `_LEAST_LIMIT`."""
-_LEAST_LIMIT = 48
+"""Limits how many calibration samples a large model is run on again, but never below `_MIN_SAMPLES`."""
+_MIN_SAMPLES = 48
 _ENOUGH_TO_REFUSE = 40
 
 
@@ -30,7 +30,7 @@ class Agreement:
     samples: int
     agreed: int
     total: int
-    """The answers that were compared, such as the detections that either model makes; 0 for "snr"."""
+    """How many decisions were compared, such as the detections of either model; 0 for "snr"."""
     snr: dict[str, float]
     """Each output's signal-to-noise ratio in dB, by name."""
     ruin: str
@@ -74,12 +74,12 @@ class Agreement:
 
     @property
     def certainty(self) -> str:
-        """How sure the figure is, and how many of its samples were held out; empty if there is no figure."""
+        """The confidence interval and the number of held-out samples, as text; empty if there is no figure."""
         if self.value is None or self.interval is None:
             return ""
         held_out = self.samples - self.calibration_samples
-        seen = "held out" if held_out == self.samples else f"{held_out} held out" if held_out else "not held out"
-        return f"{seen}; {self.interval[0]:.0f} to {self.interval[1]:.0f}{self.unit} at 95% confidence"
+        origin = "held out" if held_out == self.samples else f"{held_out} held out" if held_out else "not held out"
+        return f"{origin}; {self.interval[0]:.0f} to {self.interval[1]:.0f}{self.unit} at 95% confidence"
 
     def __str__(self) -> str:
         samples = "1 sample" if self.samples == 1 else f"{self.samples} samples"
@@ -92,7 +92,7 @@ class Agreement:
             answer = "class" if self.measure == "top1" else "sequence of classes"
             return f"{self.value:.1f}% get the same {answer}{where} ({self.agreed} of {self.total} samples)"
         counts = f"{self.agreed:,} of {self.total:,}, in {samples}"
-        return f"{self.value:.1f}% of {ANSWERS[self.measure]} match{where} ({counts})"
+        return f"{self.value:.1f}% of {COUNTED_ITEMS[self.measure]} match{where} ({counts})"
 
     def to_json(self) -> Json:
         record: Json = {"summary": str(self), "measured": self.measured, "collapsed": self.collapsed}
@@ -137,21 +137,21 @@ def judge_agreement(
     comparison = _Comparison(float_graph, int8_graph, head)
     comparison.add(held_out, progress)
     values = sum(tensor.size for tensor in float_graph.tensors() if not tensor.is_constant)
-    spare = spread(calibrating, max(_VALUES_COMPUTED // values, _LEAST_LIMIT))
+    extra_samples = spread(calibrating, max(_VALUES_COMPUTED // values, _MIN_SAMPLES))
     # Batches are interleaved, since sorted samples are often grouped by class.
-    batches = -(-len(spare) // _BATCH)
+    batches = -(-len(extra_samples) // _BATCH)
     for start in range(batches):
         if comparison.decided:
             break
         # The report draws the first outputs beside the first held-out samples, or else the first of these.
-        comparison.add(spare[start::batches], progress, keep=not held_out and batches == 1)
+        comparison.add(extra_samples[start::batches], progress, keep=not held_out and batches == 1)
     output, figure = comparison.weakest()
     result = comparison.result(output, figure, measured=not figure.lacking)
     return replace(result, lacking=figure.lacking, calibration_samples=result.samples - len(held_out))
 
 
 class _Comparison:
-    """Both graphs' results so far."""
+    """Runs both graphs, and accumulates the comparison of their outputs."""
 
     def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None) -> None:
         producers = float_graph.producers()
@@ -174,13 +174,13 @@ class _Comparison:
     def add(self, samples: Sequence[Sample], progress: Progress, keep: bool = True) -> None:
         total = self._count + len(samples)
         for sample in samples:
-            expected, got = self._run_float.real(*sample), self._run_int8.real(*sample)
-            for output, wanted, given in zip(self.outputs, expected, got, strict=True):
-                output.add(wanted, given)
+            expected, actual = self._run_float.real(*sample), self._run_int8.real(*sample)
+            for output, float_values, quantized_values in zip(self.outputs, expected, actual, strict=True):
+                output.add(float_values, quantized_values)
             if keep and len(self._kept) < _OUTPUTS_KEPT:
-                self._kept.append((expected, got))
+                self._kept.append((expected, actual))
             if self._detections:
-                self._detections.add(expected, got)
+                self._detections.add(expected, actual)
             self._count += 1
             progress("Comparing with float", self._count, total)
 
@@ -228,9 +228,9 @@ class _Comparison:
 
 
 def _unscored_parts(head: Detector) -> list[list[int]]:
-    """The outputs for boxes, for extras, and for prototypes. One level alone may be noise where nothing is found.
+    """The indices of the outputs for boxes, for extras and for prototypes, in groups that collapse only together.
 
-    Scores are judged once they are decoded, so outputs that hold any are left out.
+    One level alone may be noise where nothing is detected. Outputs with scores are judged after decoding instead.
     """
     scores = {view.output for level in head.levels for view in (level.classes, level.objectness) if view}
     parts = (

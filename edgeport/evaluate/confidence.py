@@ -27,7 +27,7 @@ _BEST_DECIBELS = 99.0
 _Z = 1.96
 _RESAMPLINGS = 200
 
-ANSWERS = {
+COUNTED_ITEMS = {
     "detections": "detections",
     "top1": "samples with a leading class",
     "positives": "scores above 0.5",
@@ -64,42 +64,45 @@ class Figure:
         return not self.lacking and not self.interval[0] < self.limit <= self.interval[1]
 
 
-def share(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
-    """From each sample's number of answers that agree, and of all answers."""
+def match_rate(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
+    """The percentage of matches, from each sample's counts of matching and of all decisions."""
     table = np.array(counts, np.float64).reshape(-1, 2)
     agreed, total = map(int, table.sum(axis=0))
     if not total:
-        return Figure(measure, 0, (0, 100), lacking=_lacking(measure, 0, len(table)))
+        return Figure(measure, 0, (0, 100), lacking=_why_too_few(measure, 0, len(table)))
     value = 100 * agreed / total
-    # One sample's answers go wrong together, which the Wilson interval does not allow for and resampling does.
-    sums = _resampled(table)
-    bounds = [*_wilson(agreed, total), *_central(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0)]
-    plainly_poor = total - agreed >= _ENOUGH_MISSES and value < LIMITS[measure]
+    # Errors within a sample are correlated. The bootstrap allows for that, and the Wilson interval does not.
+    sums = _bootstrap_sums(table)
+    bounds = [
+        *_wilson(agreed, total),
+        *_percentile_interval(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0),
+    ]
+    clearly_poor = total - agreed >= _ENOUGH_MISSES and value < LIMITS[measure]
     enough_samples = len(table) >= (ENOUGH_SAMPLES if total > len(table) else ENOUGH_ANSWERS)
-    plainly_good = enough_samples and min(bounds) >= LIMITS[measure]
-    lacking = "" if plainly_poor or plainly_good else _lacking(measure, total, len(table))
+    clearly_good = enough_samples and min(bounds) >= LIMITS[measure]
+    lacking = "" if clearly_poor or clearly_good else _why_too_few(measure, total, len(table))
     return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
 
 
 def signal_to_noise(energies: Sequence[tuple[float, float]], size: int) -> Figure:
-    """From each sample's sum of squares of the signal, and of the error, over `size` values."""
+    """The SNR in dB, from each sample's sums of squares of signal and error over `size` values."""
     table = np.array(energies, np.float64).reshape(-1, 2)
-    value, resampled = float(_decibels(table.sum(axis=0))), _decibels(_resampled(table))
-    bounds = [value, *_central(resampled, np.isfinite(resampled))]
-    lacking = _lacking("snr", size * len(table), len(table))
+    value, resampled = float(_decibels(table.sum(axis=0))), _decibels(_bootstrap_sums(table))
+    bounds = [value, *_percentile_interval(resampled, np.isfinite(resampled))]
+    lacking = _why_too_few("snr", size * len(table), len(table))
     if not table[:, 0].any():
         lacking = "the float output is zero on every sample"
     return Figure("snr", value, (min(bounds), max(bounds)), lacking=lacking)
 
 
-def _lacking(measure: Measure, total: int, samples: int) -> str:
+def _why_too_few(measure: Measure, total: int, samples: int) -> str:
     if samples < ENOUGH_SAMPLES:
         return f"{samples} sample{' is' if samples == 1 else 's are'} too few"
     if total >= ENOUGH_ANSWERS:
         return ""
     if total == samples and measure in ("top1", "sequences", "snr"):
         return f"{samples} samples are too few; it takes {ENOUGH_ANSWERS}"
-    return f"it takes {ENOUGH_ANSWERS} {ANSWERS[measure]}, and {samples} samples give {total or 'none'}"
+    return f"it takes {ENOUGH_ANSWERS} {COUNTED_ITEMS[measure]}, and {samples} samples give {total or 'none'}"
 
 
 def _wilson(agreed: int, total: int) -> tuple[float, float]:
@@ -108,13 +111,13 @@ def _wilson(agreed: int, total: int) -> tuple[float, float]:
     return 100 * max(centre - half, 0), 100 * min(centre + half, 1)
 
 
-def _resampled(table: Array) -> Array:
+def _bootstrap_sums(table: Array) -> Array:
     """The columns' sums over bootstrap resamples of the rows."""
     rows = np.random.default_rng(0).integers(len(table), size=(_RESAMPLINGS, len(table)))
     return np.asarray(table[rows].sum(axis=1))
 
 
-def _central(values: Array, usable: Array) -> list[float]:
+def _percentile_interval(values: Array, usable: Array) -> list[float]:
     return list(np.percentile(values[usable], [2.5, 97.5]).tolist()) if usable.any() else []
 
 

@@ -1,14 +1,14 @@
 """Compare the decisions that firmware would take from an output: a class, a class at each position, or a threshold.
 
-Most answers of such outputs are "nothing here". Counting those would hide the loss of all the others, so only the
-answers where either model finds something count.
+Most such decisions are background. Counting those would hide the loss of all the others, so only those count where
+either model finds something.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from edgeport.evaluate.confidence import Figure, Measure, share
+from edgeport.evaluate.confidence import Figure, Measure, match_rate
 from edgeport.graph import Array
 
 _PROBABILITY_STEP = 1 / 256
@@ -24,66 +24,75 @@ _BLANK_SHARE = 0.25
 _LEAST_MASK = 32
 
 
-class Classes:
-    """The likeliest class, once or at each position. Those within an int8 step in float are one answer."""
+class _Labelled:
+    """Decisions that are labels. Each sample adds a tuple of arrays, starting with the float model's labels."""
 
-    def __init__(self, axis: int) -> None:
-        self._axis = axis
-        self._count = 0
-        self._in_a_row = False
-        self._samples: list[tuple[Array, Array, Array, Array]] = []
-        """Each position's float class, its quantized class, its float lead, and whether any class stands out."""
-
-    def add(self, probabilities: Array, got: Array) -> None:
-        """`got` need only rank the classes."""
-        probabilities, got = (np.moveaxis(values, self._axis, -1) for values in (probabilities, got))
-        self._count = probabilities.shape[-1]
-        self._in_a_row = sum(size > 1 for size in probabilities.shape[:-1]) == 1
-        probabilities, got = (_thinned(values.reshape(-1, self._count)) for values in (probabilities, got))
-        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
-        wanted, given = probabilities.argmax(axis=1), got.argmax(axis=1)
-        tied = first - probabilities[np.arange(len(given)), given] < _PROBABILITY_STEP
-        stands_out = first - probabilities.min(axis=1) >= _PROBABILITY_STEP
-        self._samples.append((wanted, np.where(tied, wanted, given), first - second, stands_out))
-
-    @property
-    def figure(self) -> Figure:
-        wanted, given, _, counted = self._tables()
-        if wanted.shape[1] == 1:
-            return _share("top1", wanted == given, counted)
-        usual = _commonest(wanted)
-        counted = counted & ((wanted != usual) | (given != usual))
-        has_blank = usual in (0, self._count - 1) and np.mean(wanted == usual) >= _BLANK_SHARE
-        if self._in_a_row and self._count >= _LEAST_SYMBOLS and has_blank:
-            # CTC output, such as a line of text: one wrong symbol spoils it, and a symbol that shifts does not.
-            same = [np.array_equal(_read(a, usual), _read(b, usual)) for a, b in zip(wanted, given, strict=True)]
-            return _share("sequences", np.array(same)[:, None], counted.any(axis=1, keepdims=True))
-        return _share("positions", wanted == given, counted)
-
-    @property
-    def ruin(self) -> str:
-        wanted, given, lead, _ = self._tables()
-        clear, same = lead > _CLEAR_LEAD, wanted == given
-        units = "samples" if wanted.shape[1] == 1 else "positions"
-        if clear.sum() >= _ENOUGH_CLEAR and same[clear].mean() < 0.6:
-            return f"picks the float model's class for only {same[clear].sum()} of {clear.sum()} clear {units}"
-        rare = clear & (wanted != _commonest(wanted))
-        if rare.any(axis=1).sum() >= _ENOUGH_RARE and same[rare].mean() < 0.25:
-            return f"keeps only {same[rare].sum()} of the {rare.sum()} clear {units} outside the commonest class"
-        return ""
+    def __init__(self) -> None:
+        self._samples: list[tuple[Array, ...]] = []
 
     @property
     def varied(self) -> bool:
         """Whether the samples have shown enough besides the commonest class, which a constant output gets right."""
-        wanted = self._tables()[0]
-        return bool((wanted != _commonest(wanted)).any(axis=1).sum() >= _ENOUGH_RARE)
+        expected = self._tables()[0]
+        return bool((expected != _commonest(expected)).any(axis=1).sum() >= _ENOUGH_RARE)
 
     def _tables(self) -> Sequence[Array]:
         return [np.stack(column) for column in zip(*self._samples, strict=True)]
 
 
-class Scores:
-    """Independent probabilities, each against a threshold of 0.5. A score that only slips past it is no miss."""
+class ClassDecisions(_Labelled):
+    """The argmax, once or at each position. Classes within one int8 step of it in float count as a match."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__()
+        self._axis = axis
+        self._count = 0
+        self._in_a_row = False
+
+    def add(self, probabilities: Array, outputs: Array) -> None:
+        """Record both models' classes, the float margin, and whether any class stands out. `outputs` may be logits."""
+        probabilities, outputs = (np.moveaxis(values, self._axis, -1) for values in (probabilities, outputs))
+        self._count = probabilities.shape[-1]
+        self._in_a_row = sum(size > 1 for size in probabilities.shape[:-1]) == 1
+        probabilities, outputs = (_subsampled(values.reshape(-1, self._count)) for values in (probabilities, outputs))
+        second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+        expected, actual = probabilities.argmax(axis=1), outputs.argmax(axis=1)
+        tied = first - probabilities[np.arange(len(actual)), actual] < _PROBABILITY_STEP
+        stands_out = first - probabilities.min(axis=1) >= _PROBABILITY_STEP
+        self._samples.append((expected, np.where(tied, expected, actual), first - second, stands_out))
+
+    @property
+    def figure(self) -> Figure:
+        expected, actual, _, counted = self._tables()
+        if expected.shape[1] == 1:
+            return _rate_by_sample("top1", expected == actual, counted)
+        background = _commonest(expected)
+        counted = counted & ((expected != background) | (actual != background))
+        has_blank = background in (0, self._count - 1) and np.mean(expected == background) >= _BLANK_SHARE
+        if self._in_a_row and self._count >= _LEAST_SYMBOLS and has_blank:
+            # CTC output, such as a line of text: one wrong symbol spoils it, and a symbol that shifts does not.
+            same = [
+                np.array_equal(_ctc_decode(a, background), _ctc_decode(b, background))
+                for a, b in zip(expected, actual, strict=True)
+            ]
+            return _rate_by_sample("sequences", np.array(same)[:, None], counted.any(axis=1, keepdims=True))
+        return _rate_by_sample("positions", expected == actual, counted)
+
+    @property
+    def ruin(self) -> str:
+        expected, actual, margin, _ = self._tables()
+        clear, same = margin > _CLEAR_LEAD, expected == actual
+        units = "samples" if expected.shape[1] == 1 else "positions"
+        if clear.sum() >= _ENOUGH_CLEAR and same[clear].mean() < 0.6:
+            return f"picks the float model's class for only {same[clear].sum()} of {clear.sum()} clear {units}"
+        rare = clear & (expected != _commonest(expected))
+        if rare.any(axis=1).sum() >= _ENOUGH_RARE and same[rare].mean() < 0.25:
+            return f"keeps only {same[rare].sum()} of the {rare.sum()} clear {units} outside the commonest class"
+        return ""
+
+
+class ThresholdDecisions:
+    """Independent probabilities, each against a threshold of 0.5. A score that barely crosses it still matches."""
 
     def __init__(self) -> None:
         self._counts: list[tuple[int, int]] = []
@@ -92,20 +101,22 @@ class Scores:
         self._size = 0
         self._undecided: list[float] = []
 
-    def add(self, expected: Array, got: Array) -> None:
-        wanted, given = expected > _THRESHOLD, got > _THRESHOLD
-        same = (wanted == given) | (np.abs(expected - got) < _HARMLESS_SHIFT)
-        self._counts.append((int(same[wanted | given].sum()), int((wanted | given).sum())))
+    def add(self, expected: Array, outputs: Array) -> None:
+        positive, quantized_positive = expected > _THRESHOLD, outputs > _THRESHOLD
+        same = (positive == quantized_positive) | (np.abs(expected - outputs) < _HARMLESS_SHIFT)
+        self._counts.append(
+            (int(same[positive | quantized_positive].sum()), int((positive | quantized_positive).sum()))
+        )
         clear = expected > _CLEAR_SCORE
-        self._clear.append((int(given[clear].sum()), int(clear.sum())))
-        self._low = min(self._low, float(expected.min()), float(got.min()))
-        self._high = max(self._high, float(expected.max()), float(got.max()))
+        self._clear.append((int(quantized_positive[clear].sum()), int(clear.sum())))
+        self._low = min(self._low, float(expected.min()), float(outputs.min()))
+        self._high = max(self._high, float(expected.max()), float(outputs.max()))
         self._size = expected.size
         self._undecided.append(float(np.mean(np.abs(expected - _THRESHOLD) < 0.4)))
 
     @property
     def figure(self) -> Figure:
-        return share("positives", self._counts)
+        return match_rate("positives", self._counts)
 
     @property
     def ruin(self) -> str:
@@ -128,40 +139,29 @@ class Scores:
         return self._size >= _LEAST_MASK and float(np.mean(self._undecided)) > 1 / 3
 
 
-class Labels:
+class IntegerDecisions(_Labelled):
     """An output of integers, such as an ARG_MAX's."""
 
-    def __init__(self) -> None:
-        self._samples: list[tuple[Array, Array]] = []
-
-    def add(self, expected: Array, got: Array) -> None:
-        self._samples.append((_thinned(expected.ravel()), _thinned(got.ravel())))
+    def add(self, expected: Array, outputs: Array) -> None:
+        self._samples.append((_subsampled(expected.ravel()), _subsampled(outputs.ravel())))
 
     @property
     def figure(self) -> Figure:
-        wanted, given = self._tables()
-        if wanted.shape[1] == 1:
-            return _share("top1", wanted == given, np.ones_like(wanted, bool))
-        usual = _commonest(wanted)
-        return _share("values", wanted == given, (wanted != usual) | (given != usual))
+        expected, actual = self._tables()
+        if expected.shape[1] == 1:
+            return _rate_by_sample("top1", expected == actual, np.ones_like(expected, bool))
+        background = _commonest(expected)
+        return _rate_by_sample("values", expected == actual, (expected != background) | (actual != background))
 
     @property
     def ruin(self) -> str:
-        wanted, given = self._tables()
-        same, rare = wanted == given, wanted != _commonest(wanted)
+        expected, actual = self._tables()
+        same, rare = expected == actual, expected != _commonest(expected)
         if same.size >= _ENOUGH_CLEAR and same.mean() < 0.4:
             return f"has the float model's value in only {same.mean():.0%} of cases"
-        if rare.any(axis=1).sum() >= _ENOUGH_RARE and (given == given.flat[0]).all():
+        if rare.any(axis=1).sum() >= _ENOUGH_RARE and (actual == actual.flat[0]).all():
             return "is constant, while the float model's varies"
         return ""
-
-    @property
-    def varied(self) -> bool:
-        wanted = self._tables()[0]
-        return bool((wanted != _commonest(wanted)).any(axis=1).sum() >= _ENOUGH_RARE)
-
-    def _tables(self) -> Sequence[Array]:
-        return [np.stack(column) for column in zip(*self._samples, strict=True)]
 
 
 def class_axis(values: Array) -> int | None:
@@ -172,13 +172,15 @@ def class_axis(values: Array) -> int | None:
     return next((axis for axis in axes if np.allclose(values.sum(axis=axis), 1, rtol=0, atol=1e-4)), None)
 
 
-def _share(measure: Measure, same: Array, counted: Array) -> Figure:
+def _rate_by_sample(measure: Measure, same: Array, counted: Array) -> Figure:
     """Both arrays have a row for each sample."""
-    return share(measure, list(zip((same & counted).sum(axis=1).tolist(), counted.sum(axis=1).tolist(), strict=True)))
+    return match_rate(
+        measure, list(zip((same & counted).sum(axis=1).tolist(), counted.sum(axis=1).tolist(), strict=True))
+    )
 
 
-def _thinned(rows: Array) -> Array:
-    """An odd stride does not keep to the same columns of a map whose width is a power of two."""
+def _subsampled(rows: Array) -> Array:
+    """Limit the number of rows. The stride is odd, so it visits all columns of a power-of-two-wide map."""
     return rows if len(rows) <= _MOST_POSITIONS else rows[:: len(rows) // _MOST_POSITIONS + 1 | 1].copy()
 
 
@@ -187,6 +189,6 @@ def _commonest(labels: Array) -> float:
     return float(values[counts.argmax()])
 
 
-def _read(classes: Array, blank: float) -> Array:
+def _ctc_decode(classes: Array, blank: float) -> Array:
     """Greedy CTC decoding: repeats are merged, and blanks dropped."""
     return np.asarray(classes[(np.diff(classes, prepend=-1) != 0) & (classes != blank)])

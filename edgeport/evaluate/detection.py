@@ -19,8 +19,8 @@ from edgeport.progress import Progress
 from edgeport.samples import Placement, fit, from_pictures, picture_shape, read_picture
 from edgeport.samples.labels import Scene, Thing, match_classes, read_scenes
 
-_SCORE, _IOU, _LIMIT = 0.001, 0.7, 300
-_MOST_MASKS = 100
+_SCORE, _IOU, _MAX_DETECTIONS = 0.001, 0.7, 300
+_MAX_MASKS = 100
 _COCO_KEYPOINTS = 17
 
 
@@ -35,41 +35,51 @@ def boxes_only(task: str) -> Iterator[Observation]:
 
 
 def score_detector(model: Predictor, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
-    shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
+    shape, empty_set = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
     extra, first = head.extra, head.levels[0].extra
-    points = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
-    labelled = read_scenes(data, points, limit)
-    if not (things := [thing for scene in labelled.scenes for thing in scene.things if not thing.ignored]):
+    keypoint_count = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
+    labelled = read_scenes(data, keypoint_count, limit)
+    if not (
+        objects := [annotation for scene in labelled.scenes for annotation in scene.things if not annotation.ignored]
+    ):
         raise BadSamples(f"The labels of {data} hold no objects.", "Give data with at least one labelled object.")
-    used = {thing.label for thing in things}
-    classes, doubts = match_classes(used, labelled.names, labelled.numbering, head.names, head.class_ids)
-    findings = [*labelled.findings, *feeding.findings, *doubts]
-    things = [thing for thing in things if thing.label in classes]
-    with_masks = head.task == "segment" and any(thing.outline for thing in things)
-    with_points = points > 0 and any(_labelled_points(thing, points) for thing in things)
+    used = {annotation.label for annotation in objects}
+    classes, class_findings = match_classes(used, labelled.names, labelled.numbering, head.names, head.class_ids)
+    findings = [*labelled.findings, *empty_set.findings, *class_findings]
+    objects = [annotation for annotation in objects if annotation.label in classes]
+    with_masks = head.task == "segment" and any(annotation.outline for annotation in objects)
+    with_points = keypoint_count > 0 and any(_labelled_points(annotation, keypoint_count) for annotation in objects)
     if head.task in ("segment", "pose") and not (with_masks or with_points):
         findings += boxes_only(head.task)
 
-    truths: list[Json] = []
-    guesses: list[Json] = []
+    ground_truth: list[Json] = []
+    predictions: list[Json] = []
     decoder = head if with_masks else without_masks(head)
     for number, scene in enumerate(labelled.scenes):
         progress("Scoring", number, len(labelled.scenes))
         pixels, placement = fit(read_picture(scene.path), shape, preprocessing)
-        most = _MOST_MASKS if with_masks else _LIMIT
+        max_detections = _MAX_MASKS if with_masks else _MAX_DETECTIONS
         outputs = model.predict([pixels], preprocessing)
-        found = decoder.decode(outputs, model.size, score=_SCORE, iou=_IOU, limit=most, every_class=True)
-        guesses += ({"image_id": number} | guess for guess in _guesses(found, placement.for_size(scene.size)))
-        known = (thing for thing in scene.things if thing.label in classes)
-        truths += ({"image_id": number, "category_id": classes[t.label]} | _truth(t, points) for t in known)
+        detections = decoder.decode(outputs, model.size, score=_SCORE, iou=_IOU, limit=max_detections, every_class=True)
+        predictions += (
+            {"image_id": number} | prediction
+            for prediction in _coco_predictions(detections, placement.for_size(scene.size))
+        )
+        known = (annotation for annotation in scene.things if annotation.label in classes)
+        ground_truth += (
+            {"image_id": number, "category_id": classes[t.label]} | _coco_annotation(t, keypoint_count) for t in known
+        )
     progress("Scoring", len(labelled.scenes), len(labelled.scenes))
 
-    # Oriented boxes overlap as the polygons that they are.
+    # The IoU of oriented boxes is that of their polygons.
     kinds = {"": "segm" if head.task == "obb" else "bbox"}
     kinds |= {"mask_": "segm"} if with_masks else {"keypoint_": "keypoints"} if with_points else {}
-    counts = Counter(classes[thing.label] for thing in things)
-    precisions = {prefix: _precision(labelled.scenes, truths, guesses, kind, points) for prefix, kind in kinds.items()}
+    counts = Counter(classes[annotation.label] for annotation in objects)
+    precisions = {
+        prefix: _average_precision(labelled.scenes, ground_truth, predictions, kind, keypoint_count)
+        for prefix, kind in kinds.items()
+    }
     metrics: dict[str, float] = {}
     for prefix, by_class in precisions.items():
         table = np.array(list(by_class.values()))
@@ -78,66 +88,73 @@ def score_detector(model: Predictor, head: Detector, data: Path, limit: int | No
     return Scores(samples=len(labelled.scenes), metrics=metrics, classes=rows, findings=findings)
 
 
-def _labelled_points(thing: Thing, points: int) -> int:
-    fits = thing.keypoints and len(thing.keypoints) == 3 * points
-    return sum(visibility > 0 for visibility in thing.keypoints[2::3]) if thing.keypoints and fits else 0
+def _labelled_points(annotation: Thing, keypoint_count: int) -> int:
+    fits = annotation.keypoints and len(annotation.keypoints) == 3 * keypoint_count
+    return sum(visibility > 0 for visibility in annotation.keypoints[2::3]) if annotation.keypoints and fits else 0
 
 
-def _truth(thing: Thing, points: int) -> Json:
-    left, top, right, bottom = map(float, thing.box)
-    labelled = _labelled_points(thing, points)
+def _coco_annotation(annotation: Thing, keypoint_count: int) -> Json:
+    left, top, right, bottom = map(float, annotation.box)
+    labelled = _labelled_points(annotation, keypoint_count)
     return {
         "bbox": [left, top, right - left, bottom - top],
-        "area": thing.area or (right - left) * (bottom - top),
-        "iscrowd": int(thing.ignored),
-        "segmentation": thing.outline or [[left, top, right, top, right, bottom, left, bottom]],
-        "keypoints": thing.keypoints if labelled else [0.0] * (3 * points),
+        "area": annotation.area or (right - left) * (bottom - top),
+        "iscrowd": int(annotation.ignored),
+        "segmentation": annotation.outline or [[left, top, right, top, right, bottom, left, bottom]],
+        "keypoints": annotation.keypoints if labelled else [0.0] * (3 * keypoint_count),
         "num_keypoints": labelled,
     }
 
 
-def _guesses(found: Detections, placement: Placement) -> Iterator[Json]:
+def _coco_predictions(detections: Detections, placement: Placement) -> Iterator[Json]:
     from faster_coco_eval import mask as run_lengths
 
-    placed = to_picture(found, placement)
-    rows = zip(placed.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
-    for index, ((left, top, right, bottom), score, kind) in enumerate(rows):
+    in_picture = to_picture(detections, placement)
+    rows = zip(in_picture.boxes.tolist(), detections.scores.tolist(), detections.classes.tolist(), strict=True)
+    for index, ((left, top, right, bottom), score, class_index) in enumerate(rows):
         width, height = right - left, bottom - top
-        guess = {"category_id": kind, "score": score, "bbox": [left, top, width, height], "area": abs(width * height)}
-        if found.masks is not None:
-            mask = mask_in_picture(found.masks[index], placement)
-            guess["segmentation"] = run_lengths.encode(np.asfortranarray(mask, np.uint8))
-        if found.angles is not None:
-            turned = placement.to_picture(corners(found.boxes[index], found.angles[index]))
-            guess["segmentation"] = [np.clip(turned, -1e4, 1e5).ravel().tolist()]
-        if placed.keypoints is not None:
-            guess["keypoints"] = placed.keypoints[index].ravel().tolist()
-        yield guess
+        prediction = {
+            "category_id": class_index,
+            "score": score,
+            "bbox": [left, top, width, height],
+            "area": abs(width * height),
+        }
+        if detections.masks is not None:
+            mask = mask_in_picture(detections.masks[index], placement)
+            prediction["segmentation"] = run_lengths.encode(np.asfortranarray(mask, np.uint8))
+        if detections.angles is not None:
+            rotated = placement.to_picture(corners(detections.boxes[index], detections.angles[index]))
+            prediction["segmentation"] = [np.clip(rotated, -1e4, 1e5).ravel().tolist()]
+        if in_picture.keypoints is not None:
+            prediction["keypoints"] = in_picture.keypoints[index].ravel().tolist()
+        yield prediction
 
 
-def _precision(
-    scenes: list[Scene], truths: list[Json], guesses: list[Json], kind: str, points: int
+def _average_precision(
+    scenes: list[Scene], ground_truth: list[Json], predictions: list[Json], iou_type: str, keypoint_count: int
 ) -> dict[int, Array]:
-    """For each labelled class, its average precision at each of the ten overlaps from 0.5 to 0.95."""
+    """For each labelled class, its average precision at each of the ten IoU thresholds from 0.5 to 0.95."""
     from faster_coco_eval import COCO, COCOeval_faster
 
-    classes = sorted({truth["category_id"] for truth in truths})
+    classes = sorted({truth["category_id"] for truth in ground_truth})
     images = [{"id": number, "width": s.size[0], "height": s.size[1]} for number, s in enumerate(scenes)]
 
     def data_set(annotations: list[Json]) -> Any:
         numbered = [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)]
         return COCO({"images": images, "categories": [{"id": index} for index in classes], "annotations": numbered})
 
-    sigmas = [1 / points] * points if kind == "keypoints" and points != _COCO_KEYPOINTS else None
-    scoring = COCOeval_faster(data_set(truths), data_set(guesses), kind, kpt_oks_sigmas=sigmas)
-    scoring.params.areaRng, scoring.params.areaRngLbl = [[0, 1e12]], ["all"]
-    scoring.params.maxDets = scoring.params.maxDets[-1:]
+    sigmas = (
+        [1 / keypoint_count] * keypoint_count if iou_type == "keypoints" and keypoint_count != _COCO_KEYPOINTS else None
+    )
+    coco_eval = COCOeval_faster(data_set(ground_truth), data_set(predictions), iou_type, kpt_oks_sigmas=sigmas)
+    coco_eval.params.areaRng, coco_eval.params.areaRngLbl = [[0, 1e12]], ["all"]
+    coco_eval.params.maxDets = coco_eval.params.maxDets[-1:]
     try:
-        scoring.evaluate()
+        coco_eval.evaluate()
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise BadSamples(
             f"The labels cannot be scored: {error!r}.", "Check that each `segmentation` is polygons or COCO's RLE."
         ) from error
-    scoring.accumulate()
-    table = 100 * np.asarray(scoring.eval["precision"])[..., 0, 0].mean(axis=1)
+    coco_eval.accumulate()
+    table = 100 * np.asarray(coco_eval.eval["precision"])[..., 0, 0].mean(axis=1)
     return {index: row for index, row in zip(classes, table.T, strict=True) if row.min() >= 0}

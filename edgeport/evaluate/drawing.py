@@ -19,37 +19,37 @@ _BODY = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 12, 6), (11, 13, 15), (12
 Colour = tuple[int, int, int]
 
 
-def draw(picture: Array, found: Detections, placement: Placement, head: Head) -> bytes:
+def draw(picture: Array, detections: Detections, placement: Placement, head: Head) -> bytes:
     """A JPEG file of an RGB picture with boxes, masks, keypoints and names; for a classifier, its best class.
 
-    `found` is as the head decodes it, and `placement` as `samples.fit` gives it. Small pictures are enlarged.
+    `detections` are as the head decodes them, and `placement` as `samples.fit` gives it. Small pictures are enlarged.
     """
     from PIL import Image, ImageDraw
 
     zoom = max(1, _SMALLEST_SIDE // max(placement.size))
     placement = placement.for_size((placement.size[0] * zoom, placement.size[1] * zoom))
     canvas = Image.fromarray(picture).resize(placement.size, Image.Resampling.BILINEAR)
-    placed = to_picture(found, placement)
-    worst_first = range(len(found))[: 1 if head.task == "classify" else None][::-1]
-    for index in worst_first if found.masks is not None else ():
-        tint = mask_in_picture(found.masks[index], placement) * np.uint8(110)  # type: ignore[index]
-        canvas.paste(_colour(found.classes[index]), mask=Image.fromarray(tint))
+    in_picture = to_picture(detections, placement)
+    worst_first = range(len(detections))[: 1 if head.task == "classify" else None][::-1]
+    for index in worst_first if detections.masks is not None else ():
+        tint = mask_in_picture(detections.masks[index], placement) * np.uint8(110)  # type: ignore[index]
+        canvas.paste(_colour(detections.classes[index]), mask=Image.fromarray(tint))
 
     pen, width = ImageDraw.Draw(canvas), max(2, max(placement.size) // 300)
     for index in worst_first:
-        colour = _colour(found.classes[index])
-        outline = corners(placed.boxes[index], 0)
-        if found.angles is not None:
-            outline = placement.to_picture(corners(found.boxes[index], found.angles[index]))
+        colour = _colour(detections.classes[index])
+        outline = corners(in_picture.boxes[index], 0)
+        if detections.angles is not None:
+            outline = placement.to_picture(corners(detections.boxes[index], detections.angles[index]))
         if head.task != "classify":
             pen.line(outline[[0, 1, 2, 3, 0]].ravel().tolist(), colour, width, joint="curve")
-        if placed.keypoints is not None:
-            points = placed.keypoints[index]
+        if in_picture.keypoints is not None:
+            points = in_picture.keypoints[index]
             for bone in _bones(points):
                 pen.line(points[bone, :2].ravel().tolist(), "white", width)
             for x, y, _ in points[points[:, 2] > _VISIBLE].tolist():
                 pen.circle((x, y), 1.5 * width, colour)
-        label, size = f"{head.names[found.classes[index]]} {found.scores[index]:.2f}", 7 * width
+        label, size = f"{head.names[detections.classes[index]]} {detections.scores[index]:.2f}", 7 * width
         left, top = np.maximum(outline.min(axis=0) - (0, size + width), 0).tolist()
         label = " ".join(label.split())
         pen.rectangle((left, top, left + pen.textlength(label, font_size=size) + 2 * width, top + size + width), colour)

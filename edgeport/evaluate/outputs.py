@@ -4,18 +4,20 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from edgeport.evaluate.confidence import Figure, share, signal_to_noise
-from edgeport.evaluate.decisions import Classes, Labels, Scores, class_axis
+from edgeport.evaluate.confidence import Figure, match_rate, signal_to_noise
+from edgeport.evaluate.decisions import ClassDecisions, IntegerDecisions, ThresholdDecisions, class_axis
 from edgeport.evaluate.placing import without_masks
 from edgeport.evaluate.signals import Signal
 from edgeport.graph import Array, Op, Tensor
+from edgeport.graph.ops import moving, op_types
 from edgeport.heads import Classifier, Detector
 from edgeport.heads.decode import apply
 
-_REARRANGING = ("RESHAPE", "SQUEEZE", "TRANSPOSE", "EXPAND_DIMS")
-_SELECTING = ("SLICE", "STRIDED_SLICE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "AVERAGE_POOL_2D")
-_RESIZING = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE")
-_SAME_OBJECT = 0.5
+_KEEP_PROBABILITIES = moving("reshape", "slice", "average") | op_types(
+    "TRANSPOSE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE"
+)
+Decisions = ClassDecisions | ThresholdDecisions | IntegerDecisions
+_MATCH_IOU = 0.5
 _BEST_ANCHORS = 10
 
 
@@ -30,7 +32,7 @@ class OutputComparison:
         clipped: bool,
         head: Classifier | None = None,
     ) -> None:
-        """If it is `clipped` on purpose, values count only as far as its range goes."""
+        """If the output's range is `clipped` on purpose, both models' values are clipped to it."""
         self.name = output.name
         self._size, self._head = output.size, head
         self._bounds = output.logit_range[0] if output.logit_range else -np.inf, np.inf
@@ -46,25 +48,27 @@ class OutputComparison:
         step = quantized.quant.scale if quantized.quant else 0.0
         self._signals = [Signal(step, _is_probability(part, producers)) for part in parts]
         self._energies: list[tuple[float, float]] = []
-        self._decisions: Classes | Scores | Labels | None = None
+        self._decisions: Decisions | None = None
         self._logarithms = False
         self.finite = True
 
-    def add(self, expected: Array, got: Array) -> None:
-        got = np.reshape(got, expected.shape)
-        expected, got = (np.clip(np.atleast_1d(values), *self._bounds, dtype=np.float64) for values in (expected, got))
-        self.finite &= bool(np.isfinite(expected).all() and np.isfinite(got).all())
-        expected, got = (np.nan_to_num(values, posinf=0, neginf=0) for values in (expected, got))
+    def add(self, expected: Array, actual: Array) -> None:
+        actual = np.reshape(actual, expected.shape)
+        expected, actual = (
+            np.clip(np.atleast_1d(values), *self._bounds, dtype=np.float64) for values in (expected, actual)
+        )
+        self.finite &= bool(np.isfinite(expected).all() and np.isfinite(actual).all())
+        expected, actual = (np.nan_to_num(values, posinf=0, neginf=0) for values in (expected, actual))
         if not self._energies:
             self._decisions = self._choose_decisions(expected)
-        self._energies.append((float((expected**2).sum()), float(((got - expected) ** 2).sum())))
-        pairs = zip(*(np.split(values, self._cuts, self._axis) for values in (expected, got)), strict=True)
+        self._energies.append((float((expected**2).sum()), float(((actual - expected) ** 2).sum())))
+        pairs = zip(*(np.split(values, self._cuts, self._axis) for values in (expected, actual)), strict=True)
         for signal, pair in zip(self._signals, pairs, strict=True):
             signal.add(*pair)
         if self._head:
-            expected, got = apply(self._head.function, expected.ravel()), got.ravel()
+            expected, actual = apply(self._head.function, expected.ravel()), actual.ravel()
         if self._decisions:
-            self._decisions.add(np.exp(expected) if self._logarithms else expected, got)
+            self._decisions.add(np.exp(expected) if self._logarithms else expected, actual)
 
     @property
     def snr(self) -> Figure:
@@ -72,7 +76,7 @@ class OutputComparison:
 
     @property
     def figure(self) -> Figure:
-        if self._decisions is None or (isinstance(self._decisions, Scores) and self._decisions.graded):
+        if self._decisions is None or (isinstance(self._decisions, ThresholdDecisions) and self._decisions.graded):
             return self.snr
         # What is only guessed to be logits may be a regression, whose largest value decides nothing.
         if self._head and self._head.guessed and self.snr.poor:
@@ -85,13 +89,13 @@ class OutputComparison:
 
     @property
     def varied(self) -> bool:
-        """False while a rare answer may yet turn up among further samples."""
+        """False while further samples may still show a rare class."""
         return self._decisions is None or self._decisions.varied
 
     @property
     def ruin(self) -> str:
         """What shows that the output no longer follows float, as a clause; empty if it does."""
-        at_rest = isinstance(self._decisions, Scores) and self._decisions.at_rest
+        at_rest = isinstance(self._decisions, ThresholdDecisions) and self._decisions.at_rest
         if not self.finite:
             fault = "holds NaN or infinity on some samples"
         elif self.constant:
@@ -99,28 +103,28 @@ class OutputComparison:
             fault = fault if len(self._signals) == 1 else f"has a part that {fault}"
         elif self._decisions and self._decisions.ruin:
             fault = self._decisions.ruin
-        elif not (self._is_integer or at_rest) and any(signal.ruined for signal in self._signals):
+        elif not (self._is_integer or at_rest) and any(signal.collapsed for signal in self._signals):
             fault = "is mostly error"
         else:
             return ""
         return f"its output `{self.name}` {fault}"
 
-    def _choose_decisions(self, values: Array) -> Classes | Scores | Labels | None:
-        """By the float values, since lowering can leave a softmax in other operators."""
+    def _choose_decisions(self, values: Array) -> Decisions | None:
+        """Which decisions the output stands for, judged by its values: lowering can hide a softmax."""
         if self._is_integer:
-            return Labels()
+            return IntegerDecisions()
         if self._head:
-            return Classes(0)
+            return ClassDecisions(0)
         self._logarithms = bool(values.max() <= 0 and class_axis(np.exp(values)) is not None)
         if self._logarithms or self._is_probability:
             axis = class_axis(np.exp(values) if self._logarithms else values)
-            return Scores() if axis is None else Classes(axis)
+            return ThresholdDecisions() if axis is None else ClassDecisions(axis)
         return None
 
 
 def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
     op = producers.get(tensor)
-    while op and op.type in (*_REARRANGING, *_SELECTING, *_RESIZING):
+    while op and op.type in _KEEP_PROBABILITIES:
         op = producers.get(op.inputs[0])
     if op and op.type == "CONCATENATION":
         return all(_is_probability(part, producers) for part in op.inputs)
@@ -128,46 +132,50 @@ def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
 
 
 class DetectionComparison:
-    """Each model's detections are looked for in the other's. A score that only slips past the threshold is no miss."""
+    """Matches each model's detections with the other's. A score that barely crosses the threshold still matches."""
 
     def __init__(self, head: Detector, size: tuple[int, int]) -> None:
         self._head, self._size = without_masks(head), size
         self._counts: list[tuple[int, int]] = []
         self._scores = Signal(probabilities=True)
-        self._overlaps: list[float] = []
+        self._ious: list[float] = []
 
-    def add(self, expected: Sequence[Array], got: Sequence[Array]) -> None:
+    def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
         head = self._head.resized([output.shape for output in expected], self._size)
         threshold = max(head.selection.score, 0.25)
-        ours, theirs = (head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, got))
-        same = (_overlap(ours.boxes[:, None], theirs.boxes) >= _SAME_OBJECT) & (ours.classes[:, None] == theirs.classes)
-        found = same.any(axis=1)[ours.scores > threshold]
-        invented = (theirs.scores > threshold) & ~same.any(axis=0)
-        self._counts.append((int(found.sum()), len(found) + int(invented.sum())))
+        reference, candidate = (
+            head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, actual)
+        )
+        same = (_iou(reference.boxes[:, None], candidate.boxes) >= _MATCH_IOU) & (
+            reference.classes[:, None] == candidate.classes
+        )
+        recalled = same.any(axis=1)[reference.scores > threshold]
+        spurious = (candidate.scores > threshold) & ~same.any(axis=0)
+        self._counts.append((int(recalled.sum()), len(recalled) + int(spurious.sum())))
 
         # Anchor by anchor, there is something to compare even where nothing is detected.
-        wanted, given = head.rows(expected), head.rows(got)
-        self._scores.add(wanted.scores, given.scores)
-        best = np.argsort(-wanted.scores.max(axis=1), kind="stable")[:_BEST_ANCHORS]
-        best = best[(wanted.boxes[best, 2:] - wanted.boxes[best, :2]).min(axis=1) >= 2]
-        self._overlaps += _overlap(wanted.boxes[best], given.boxes[best]).tolist()
+        float_rows, quantized_rows = head.rows(expected), head.rows(actual)
+        self._scores.add(float_rows.scores, quantized_rows.scores)
+        best = np.argsort(-float_rows.scores.max(axis=1), kind="stable")[:_BEST_ANCHORS]
+        best = best[(float_rows.boxes[best, 2:] - float_rows.boxes[best, :2]).min(axis=1) >= 2]
+        self._ious += _iou(float_rows.boxes[best], quantized_rows.boxes[best]).tolist()
 
     @property
     def figure(self) -> Figure:
-        return share("detections", self._counts)
+        return match_rate("detections", self._counts)
 
     @property
     def ruin(self) -> str:
-        if self._scores.ruined:
+        if self._scores.collapsed:
             return "its scores no longer follow the float model's"
-        if self._overlaps and np.median(self._overlaps) < _SAME_OBJECT:
+        if self._ious and np.median(self._ious) < _MATCH_IOU:
             return "its boxes no longer lie where the float model's do"
         return ""
 
 
-def _overlap(first: Array, second: Array) -> Array:
+def _iou(first: Array, second: Array) -> Array:
     """Intersection over union of boxes along the last axis."""
     sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=-1)
+    intersection = np.maximum(sides, 0).prod(axis=-1)
     areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (first, second))
-    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
+    return np.asarray(intersection / np.maximum(areas - intersection, 1e-9))

@@ -1,4 +1,4 @@
-"""A graph with all that it takes to feed it and to read its outputs."""
+"""A runnable model: a graph, its preprocessing, and the head that decodes its outputs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -84,7 +84,7 @@ class Predictor:
         return [tensor.name for tensor in self.graph.outputs]
 
     def own_outputs(self, stored: Sample) -> list[Array]:
-        """What the model gives as the user has it: a source model runs in its own runtime."""
+        """The outputs of the user's own file, uncut: a source model runs in its own runtime."""
         if not self.source:
             return self.call(*stored)
         values = [

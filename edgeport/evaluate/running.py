@@ -50,7 +50,7 @@ class Found:
     box: list[float] | None = None
     """x1, y1, x2, y2; for an oriented box, the upright one around it."""
     corners: list[list[float]] | None = None
-    """An oriented box's four."""
+    """The four corners of an oriented box."""
     keypoints: list[list[float]] | None = None
     """x, y and visibility."""
 
@@ -63,16 +63,18 @@ def describe(detections: Detections, placement: Placement, head: Head) -> list[F
     def rounded(values: Array) -> Any:
         return np.round(values.astype(np.float64), 2).tolist()
 
-    placed, found = to_picture(detections, placement), []
-    for row, index in enumerate(placed.classes.tolist()):
-        one = Found(index, head.names[index], round(float(placed.scores[row]), 4))
-        if placed.angles is not None:
-            turned = placement.to_picture(corners(detections.boxes[row], placed.angles[row]))
-            one = replace(one, box=rounded(np.hstack([turned.min(0), turned.max(0)])), corners=rounded(turned))
+    in_picture, results = to_picture(detections, placement), []
+    for row, index in enumerate(in_picture.classes.tolist()):
+        result = Found(index, head.names[index], round(float(in_picture.scores[row]), 4))
+        if in_picture.angles is not None:
+            rotated = placement.to_picture(corners(detections.boxes[row], in_picture.angles[row]))
+            result = replace(result, box=rounded(np.hstack([rotated.min(0), rotated.max(0)])), corners=rounded(rotated))
         elif head.task != "classify":
-            one = replace(one, box=rounded(placed.boxes[row]))
-        found.append(one if placed.keypoints is None else replace(one, keypoints=rounded(placed.keypoints[row])))
-    return found
+            result = replace(result, box=rounded(in_picture.boxes[row]))
+        results.append(
+            result if in_picture.keypoints is None else replace(result, keypoints=rounded(in_picture.keypoints[row]))
+        )
+    return results
 
 
 class Input(NamedTuple):
@@ -83,12 +85,8 @@ class Input(NamedTuple):
     picture: Array | None = None
 
 
-def read_inputs(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
-    return (_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _pictures)(files, model)
-
-
-def _pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
-    shape, feeding = picture_shape(model.input_spec), from_pictures([], model.input_spec)
+def _read_pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
+    shape, empty_set = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
     readable, skipped = readable_pictures(files)
     root = Path(os.path.commonpath([file.absolute().parent for file in files]))
@@ -99,14 +97,16 @@ def _pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input],
         name = file.absolute().relative_to(root).as_posix()
         return Input(name, model.store([pixels], preprocessing), placement, picture)
 
-    return Lazy(list(readable), read), [*checks.about_pictures(readable, skipped), *feeding.findings]
+    return Lazy(list(readable), read), [*checks.about_pictures(readable, skipped), *empty_set.findings]
 
 
-def _arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
+def _read_arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
     samples, tensors = arrays.read_samples(files, model.graph.inputs), model.graph.inputs
-    own = (a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True))
-    converted = None if all(own) else from_arrays(samples, model.input_spec)
+    has_model_type = (
+        a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True)
+    )
+    converted = None if all(has_model_type) else from_arrays(samples, model.input_spec)
 
     def read(index: int) -> Input:
         if converted:
@@ -124,7 +124,7 @@ class Run:
     inputs: list[str]
     """A name for each picture or sample."""
     found: list[list[Found]] | None
-    """For each input; None if edgeport cannot decode this model."""
+    """The detections for each input; None if edgeport cannot decode this model."""
     files: list[Path]
     findings: list[Finding]
 
@@ -139,46 +139,49 @@ class Run:
 
 
 def run_on(
-    loaded: Predictor, path: Path, output: Path | None, score: float | None, iou: float | None, progress: Progress
+    model: Predictor, path: Path, output: Path | None, score: float | None, iou: float | None, progress: Progress
 ) -> Run:
     """Run on a picture, a folder of them, or an `.npy` or `.npz` file; write files if there is an `output` folder."""
-    files = [file for file in sample_files(path, loaded.input_spec) if file == path or not _is_result(file)]
+    files = [file for file in sample_files(path, model.input_spec) if file == path or not _is_result(file)]
     if not files:
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
         )
-    inputs, findings = read_inputs(files, loaded)
+    read = _read_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _read_pictures
+    inputs, findings = read(files, model)
 
-    names, results, found, contents = [], [], [], {}
+    names, results, per_input, contents = [], [], [], {}
     for done, item in enumerate(inputs, 1):
         names.append(item.name)
-        results.append(loaded.own_outputs(item.stored))
-        if loaded.head:
-            computed = loaded.call(*item.stored) if loaded.source else results[-1]
-            detections = loaded.head.decode(loaded.real(computed), loaded.size, score=score, iou=iou)
-            placement = item.placement or Placement(loaded.size[::-1], (1, 1), (0, 0))
-            found.append(describe(detections, placement, loaded.head))
+        results.append(model.own_outputs(item.stored))
+        if model.head:
+            computed = model.call(*item.stored) if model.source else results[-1]
+            detections = model.head.decode(model.real(computed), model.size, score=score, iou=iou)
+            placement = item.placement or Placement(model.size[::-1], (1, 1), (0, 0))
+            per_input.append(describe(detections, placement, model.head))
             if item.picture is not None and output is not None:
-                contents[item.name] = draw(item.picture, detections, placement, loaded.head)
+                contents[item.name] = draw(item.picture, detections, placement, model.head)
         progress("Running", done, len(inputs))
 
     outputs = [_join(values) for values in zip(*results, strict=True)]
     contents = dict(zip(_picture_names(list(contents)), contents.values(), strict=True))
-    if loaded.head:
-        contents = {DETECTIONS: (json.dumps(_results(names, found), indent=1) + "\n").encode(), **contents}
+    if model.head:
+        contents = {DETECTIONS: (json.dumps(_results(names, per_input), indent=1) + "\n").encode(), **contents}
     written = write_files(output, {OUTPUTS: _npz(outputs), **contents}, files) if output is not None else []
     return Run(
-        outputs, loaded.output_names, names, found if loaded.head else None, written, [*findings, *loaded.findings]
+        outputs, model.output_names, names, per_input if model.head else None, written, [*findings, *model.findings]
     )
 
 
-def _results(inputs: Sequence[str], found: Sequence[Sequence[Found]]) -> list[Json]:
-    pairs = zip(inputs, found, strict=True)
-    return [{"input": name, "detections": [one.to_json() for one in things]} for name, things in pairs]
+def _results(inputs: Sequence[str], per_input: Sequence[Sequence[Found]]) -> list[Json]:
+    pairs = zip(inputs, per_input, strict=True)
+    return [
+        {"input": name, "detections": [detection.to_json() for detection in detections]} for name, detections in pairs
+    ]
 
 
 def _join(values: Sequence[Array]) -> Array:
-    """One input's output as it is; several along the batch axis. NMS gives ragged rows, which are joined likewise."""
+    """Join the inputs' outputs along the batch axis, or by rows where NMS gives each a different number."""
     if len(values) == 1:
         return values[0]
     if len({value.shape for value in values}) > 1:
@@ -201,5 +204,5 @@ def _picture_names(inputs: Sequence[str]) -> list[str]:
 
 
 def _is_result(file: Path) -> bool:
-    """An earlier run may have written into the folder of inputs."""
+    """Whether an earlier run wrote this file into the folder of inputs."""
     return file.name == OUTPUTS or file.stem.endswith(_ANNOTATED)

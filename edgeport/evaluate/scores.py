@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from edgeport.findings import Finding
 from edgeport.manifest import Json
+from edgeport.text import count
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Scores:
     metrics: dict[str, float]
     """`map` and `map50`, perhaps also with `mask_` or `keypoint_` in front; or `top1`, and perhaps `top5`."""
     classes: list[ClassScore]
-    """Those that the data has labels for."""
+    """The classes that the data has labels for."""
     confusion: list[list[int]] | None = None
-    """For a classifier, a row for each of `classes`: how often its samples went to each of them, and last to others."""
+    """A confusion matrix: a row for each of `classes`, a column for each, and a last column for all others."""
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -70,15 +71,15 @@ class Evaluation(Scores):
     float_scores: Scores | None = None
 
     def __str__(self) -> str:
-        said = f"{self.TITLES[next(iter(self.metrics))]} {self.headline:.2f}"
-        if floats := self.float_scores:
-            said += f", {self.headline - floats.headline:+.2f} against float's {floats.headline:.2f}"
-        return f"{said} ({self.samples:,} labelled sample{'s' * (self.samples != 1)})"
+        summary = f"{self.TITLES[next(iter(self.metrics))]} {self.headline:.2f}"
+        if float_scores := self.float_scores:
+            summary += f", {self.headline - float_scores.headline:+.2f} against float's {float_scores.headline:.2f}"
+        return f"{summary} ({count(self.samples, 'labelled sample')})"
 
     def table(self) -> list[ClassRow]:
         """Each class's score beside the float model's."""
-        floats = {row.name: row.score for row in self.float_scores.classes} if self.float_scores else {}
-        return [ClassRow(row.name, row.labels, row.score, floats.get(row.name)) for row in self.classes]
+        float_scores = {row.name: row.score for row in self.float_scores.classes} if self.float_scores else {}
+        return [ClassRow(row.name, row.labels, row.score, float_scores.get(row.name)) for row in self.classes]
 
     def to_json(self) -> Json:
         record = super().to_json()

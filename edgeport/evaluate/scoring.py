@@ -33,11 +33,11 @@ def no_better_than_chance(scores: Scores, channels: int = 3) -> Iterator[Observa
     """
     commonest = 100 * max(row.labels for row in scores.classes) / scores.samples
     chance = scores.metrics["map50"] < 5 if "map50" in scores.metrics else scores.headline <= commonest < 100
-    feeding = {3: "--mean, --std and --bgr", 1: "--mean and --std"}.get(channels, "scaling of its input")
+    options_to_check = {3: "--mean, --std and --bgr", 1: "--mean and --std"}.get(channels, "scaling of its input")
     if chance and scores.samples >= _ENOUGH_SAMPLES:
         yield Observation(
             "The score is hardly better than guessing.",
-            f"Check the source model's {feeding}, and the order of its classes (--names FILE).",
+            f"Check the source model's {options_to_check}, and the order of its classes (--names FILE).",
         )
 
 
@@ -66,15 +66,15 @@ def score_model(model: Predictor, data: Path, limit: int | None, progress: Progr
         return score_detector(model, model.head, data, limit, progress)
     if model.head:
         return score_classifier(model, model.head.names, data, limit, progress)
-    first = model.graph.outputs[0]
-    if first.size not in (1, *first.shape):
+    first_output = model.graph.outputs[0]
+    if first_output.size not in (1, *first_output.shape):
         shapes = ", ".join(str(list(tensor.shape)) for tensor in model.graph.outputs)
         raise UsageError(
             f"edgeport cannot score outputs of shape {shapes}: they are not a classifier's or a known detector's.",
             "`edgeport run` writes them out for a script of your own.",
         )
-    is_class_number = first.size == 1 and not (first.is_float or first.quant)
-    count = _MOST_CLASSES if is_class_number else max(2, first.size)
+    is_class_number = first_output.size == 1 and not (first_output.is_float or first_output.quant)
+    count = _MOST_CLASSES if is_class_number else max(2, first_output.size)
     return score_classifier(model, [str(number) for number in range(count)], data, limit, progress)
 
 
@@ -83,39 +83,39 @@ def score_classifier(
 ) -> Scores:
     examples = read_examples(data, model.input_spec, limit)
     class_ids = model.head.class_ids if model.head else None
-    classes, doubts = match_classes(set(examples.labels), examples.names, examples.numbering, names, class_ids)
+    classes, class_findings = match_classes(set(examples.labels), examples.names, examples.numbering, names, class_ids)
     scored = [(index, classes[label]) for index, label in enumerate(examples.labels) if label in classes]
-    outcomes: Counter[tuple[int, int]] = Counter()
-    among_five = 0
-    for done, (index, truth) in enumerate(scored):
+    pair_counts: Counter[tuple[int, int]] = Counter()
+    top5_hits = 0
+    for done, (index, label_index) in enumerate(scored):
         progress("Scoring", done, len(scored))
         output = model.predict(examples.samples.samples[index], examples.samples.preprocessing)[0]
         ranking = _ranking(output, model)
-        outcomes[truth, ranking[0]] += 1
-        among_five += truth in ranking[:5]
+        pair_counts[label_index, ranking[0]] += 1
+        top5_hits += label_index in ranking[:5]
     progress("Scoring", len(scored), len(scored))
 
-    counts = Counter(truth for _, truth in scored)
+    counts = Counter(label_index for _, label_index in scored)
     present = sorted(counts)
     titles = {
         index: examples.names.get(label, names[index]) if names[index].isdecimal() else names[index]
         for label, index in classes.items()
     }
-    confusion = [[outcomes[truth, answer] for answer in present] for truth in present]
-    metrics = {"top1": 100 * sum(outcomes[truth, truth] for truth in present) / len(scored)}
+    confusion = [[pair_counts[label_index, predicted] for predicted in present] for label_index in present]
+    metrics = {"top1": 100 * sum(pair_counts[label_index, label_index] for label_index in present) / len(scored)}
     if len(names) > 5:
-        metrics["top5"] = 100 * among_five / len(scored)
+        metrics["top5"] = 100 * top5_hits / len(scored)
     return Scores(
         samples=len(scored),
         metrics=metrics,
-        classes=[ClassScore(titles[c], counts[c], 100 * outcomes[c, c] / counts[c]) for c in present],
-        confusion=[[*row, counts[truth] - sum(row)] for truth, row in zip(present, confusion, strict=True)],
-        findings=[*examples.samples.findings, *doubts],
+        classes=[ClassScore(titles[c], counts[c], 100 * pair_counts[c, c] / counts[c]) for c in present],
+        confusion=[[*row, counts[label_index] - sum(row)] for label_index, row in zip(present, confusion, strict=True)],
+        findings=[*examples.samples.findings, *class_findings],
     )
 
 
 def _ranking(output: Array, model: Predictor) -> list[int]:
-    """Classes from the likeliest down. A single value says yes or no, or is a class's number if it is an integer."""
+    """Class indices, likeliest first. A single float is a binary score, and a single integer a class index."""
     values = np.ravel(output)
     if values.size > 1:
         return list(np.argsort(-values.astype(np.float64), kind="stable").tolist())

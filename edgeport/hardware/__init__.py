@@ -1,9 +1,9 @@
 """NPUs and boards, as data."""
 
-from edgeport.hardware.catalogue import DEFAULT_TARGET, all_targets, find_target, target_for
+from edgeport.hardware.catalogue import DEFAULT_TARGET, all_targets, find_target, resolve, target_for
 from edgeport.hardware.constraints import Constraints, Limit
-from edgeport.hardware.overrides import resolve
 from edgeport.hardware.target import StockFirmware, Target
+from edgeport.options import parse_size
 
 __all__ = [
     "DEFAULT_TARGET",
@@ -13,6 +13,7 @@ __all__ = [
     "Target",
     "all_targets",
     "find_target",
+    "parse_size",
     "resolve",
     "target_for",
 ]

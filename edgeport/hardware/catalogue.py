@@ -1,13 +1,13 @@
-"""The targets that edgeport knows by name."""
+"""Find a target by name, and apply the user's own Vela configuration and limits to it."""
 
 import difflib
 from dataclasses import fields, replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
-from edgeport.hardware.overrides import resolve
+from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, check_settings, read_ini, section_names
 from edgeport.hardware.target import Target
-from edgeport.options import TargetOptions
+from edgeport.options import TargetOptions, flag_of
 
 DEFAULT_TARGET = "ethos-u65-256"
 
@@ -26,26 +26,26 @@ _NPUS = {
 
 def all_targets() -> list[Target]:
     """The bare NPUs, then the boards."""
-    return [_by_name(name) for name in _names()]
+    return [target_named(name) for name in _names()]
 
 
 def find_target(name: str) -> Target:
-    """By its name, or by the path of a preset file."""
+    """Look a target up by its name, or read it from the path of a preset file."""
     if Path(name).suffix.lower() == ".toml":
         return replace(_preset(Path(name)), options=("--target", name))
-    return _by_name(name)
+    return target_named(name)
 
 
 def _names() -> list[str]:
     return [*_NPUS, *sorted(path.stem for path in _BOARDS.glob("*.toml"))]
 
 
-def _by_name(given: str) -> Target:
-    name, names = given.strip().lower().replace("_", "-"), _names()
+def target_named(spelling: str) -> Target:
+    name, names = spelling.strip().lower().replace("_", "-"), _names()
     if name not in names:
         guess = "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(name, names, 1))
         raise UsageError(
-            f"There is no target named {given!r}.",
+            f"There is no target named {spelling!r}.",
             f"{guess}Give a preset's .toml file, or choose one of: {', '.join(names)}.",
         )
     target = _NPUS.get(name) or _preset(_BOARDS / f"{name}.toml")
@@ -55,7 +55,7 @@ def _by_name(given: str) -> Target:
 def _preset(path: Path) -> Target:
     from edgeport.hardware.presets import read_preset  # It brings in TFLite's schema, which takes a while.
 
-    return read_preset(path, _by_name)
+    return read_preset(path)
 
 
 def target_for(options: TargetOptions, default: str = DEFAULT_TARGET) -> Target:
@@ -63,3 +63,52 @@ def target_for(options: TargetOptions, default: str = DEFAULT_TARGET) -> Target:
     named = default if options.target is None else options.target
     overrides = {field.name: getattr(options, field.name) for field in fields(TargetOptions) if field.name != "target"}
     return resolve(named if isinstance(named, Target) else find_target(str(named)), **overrides)
+
+
+def resolve(
+    target: Target,
+    *,
+    vela_ini: Path | None = None,
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    arena_limit: int | None = None,
+    flash_limit: int | None = None,
+) -> Target:
+    """Override a target's settings; limits are in bytes. A section that is alone in `vela_ini` need not be named."""
+    names = ("vela_ini", "system_config", "memory_mode", "arena_limit", "flash_limit")
+    values = (vela_ini, system_config, memory_mode, arena_limit, flash_limit)
+    overrides = {key: value for key, value in zip(names, values, strict=True) if value is not None}
+    if not overrides:
+        return target
+    ini_sections = read_ini(vela_ini) if vela_ini else {}
+    if vela_ini and not section_names(ini_sections, SYSTEM) + section_names(ini_sections, MEMORY):
+        raise UsageError(f"{vela_ini} has no {SYSTEM} or {MEMORY} section.", "Name your vendor's Vela .ini file.")
+    options = [word for key, value in overrides.items() for word in (flag_of(key), str(value))]
+    resolved = replace(
+        target,
+        system_config=system_config or _default_section(ini_sections, SYSTEM, target.system_config),
+        memory_mode=memory_mode or _default_section(ini_sections, MEMORY, target.memory_mode),
+        sections={**target.sections, **ini_sections},
+        arena_limit=target.arena_limit if arena_limit is None else arena_limit,
+        flash_limit=target.flash_limit if flash_limit is None else flash_limit,
+        sources={key: source for key, source in target.sources.items() if key not in overrides},
+        options=(*target.options, *options),
+    )
+    if resolved.memory_mode != target.memory_mode:
+        # The total limit holds only for the preset's memory mode, which puts weights and arena in one RAM.
+        resolved = replace(resolved, total_limit=None)
+    check_settings(resolved.sections, resolved.system_config, resolved.memory_mode)
+    return resolved
+
+
+def _default_section(ini_sections: Sections, kind: str, current: str) -> str:
+    """The section to use when the user names none: the current one, or else the only one in their file."""
+    names = section_names(ini_sections, kind)
+    if not names or current in names:
+        return current
+    if len(names) > 1:
+        raise UsageError(
+            f"The Vela configuration has {len(names)} {kind} sections.",
+            f"Choose one with --{kind.lower().replace('_', '-')}: {', '.join(names)}.",
+        )
+    return names[0]

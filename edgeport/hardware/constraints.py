@@ -32,7 +32,7 @@ class Constraints:
         return {name for name, (need, limit) in needs.items() if limit is not None and need > limit}
 
     def missing_operators(self, operators: Iterable[str]) -> list[str]:
-        """Those of a compiled model's operators that the stock firmware cannot run."""
+        """The operators that the stock firmware cannot run, each once."""
         if self.operators is None:
             return []
         return [kind for kind in dict.fromkeys(operators) if kind not in (*self.operators, "ethos-u")]

@@ -2,15 +2,15 @@
 
 import difflib
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgeport.errors import UsageError
 from edgeport.graph import schema
-from edgeport.hardware.ini import MEMORY, SYSTEM, vela_key
-from edgeport.hardware.overrides import check_settings, resolve
+from edgeport.hardware.catalogue import resolve, target_named
+from edgeport.hardware.ini import MEMORY, SYSTEM, check_settings, vela_key
 from edgeport.hardware.target import Target
 from edgeport.options import parse_size
 
@@ -31,10 +31,10 @@ LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
 """The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
 
 
-def read_preset(path: Path, find: Callable[[str], Target]) -> Target:
-    """`find` looks up the target that the preset names as its `base`."""
+def read_preset(path: Path) -> Target:
+    """Read a preset, and check every key and value."""
     try:
-        return _target(path, tomllib.loads(path.read_text(encoding="utf-8-sig")), find)
+        return _target(path, tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Name a preset's .toml file.") from error
     except ValueError as error:
@@ -43,26 +43,26 @@ def read_preset(path: Path, find: Callable[[str], Target]) -> Target:
         raise UsageError(f"In {path}: {error.message}", error.fix) from error
 
 
-def _target(path: Path, record: dict[str, Any], find: Callable[[str], Target]) -> Target:
+def _target(path: Path, record: dict[str, Any]) -> Target:
     _check_keys(record, _KEYS)
     if "base" not in record:
         raise UsageError("There is no `base`.", 'Name the NPU or board to start from, as in base = "ethos-u55-128".')
-    base = find(record["base"])
-    own = {
+    base = target_named(record["base"])
+    own_sections = {
         f"{kind}.{name}": _section(kind, name, values)
         for kind in (SYSTEM, MEMORY)
         for name, values in record.get(kind, {}).items()
     }
     target = resolve(
-        replace(base, sections={**base.sections, **own}),
+        replace(base, sections={**base.sections, **own_sections}),
         vela_ini=path.parent / record["vela_ini"] if "vela_ini" in record else None,
         system_config=record.get("system_config"),
         memory_mode=record.get("memory_mode"),
     )
-    check_settings(target)
+    check_settings(target.sections, target.system_config, target.memory_mode)
     inherited = {key: source for key, source in target.sources.items() if key not in record}
     changes = {key: record[key] for key in _PLAIN if key in record}
-    changes |= {key: _limit(record[key]) for key in _LIMITS if key in record}
+    changes |= {key: None if record[key] == "none" else parse_size(record[key]) for key in _LIMITS if key in record}
     return replace(
         target,
         name=path.stem,
@@ -70,10 +70,6 @@ def _target(path: Path, record: dict[str, Any], find: Callable[[str], Target]) -
         sources=inherited | {key: str(source) for key, source in record.get("sources", {}).items()},
         **changes,
     )
-
-
-def _limit(value: int | str) -> int | None:
-    return None if value == "none" else parse_size(str(value))
 
 
 def _section(kind: str, name: str, values: object) -> dict[str, str]:

@@ -10,10 +10,10 @@ from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, settings
 
 @dataclass(frozen=True)
 class StockFirmware:
-    """What a board's ready-made firmware takes. None means that it takes anything, or that this is not known."""
+    """What a board's ready-made firmware supports. None means that there is no known restriction."""
 
     operators: tuple[str, ...] | None = None
-    """What its resolver registers, besides the NPU's operator."""
+    """The operators that its op resolver registers, besides the NPU's."""
     types: tuple[str, ...] | None = None
     """The element types that it handles in inputs and outputs."""
     layout: str | None = None
@@ -24,7 +24,7 @@ class StockFirmware:
     """What firmware with a `layout` reads besides such a detector: a "classifier", or "any" model without a head."""
 
     def lacks(self, kinds: Iterable[str]) -> list[str]:
-        """Those of a compiled model's operators that it cannot run."""
+        """The operators among `kinds` that it cannot run."""
         return Constraints(operators=self.operators).missing_operators(kinds)
 
 
@@ -73,7 +73,7 @@ class Target:
 
     @property
     def vela_config(self) -> str:
-        """The text of a configuration file that has just its two sections."""
+        """The text of a Vela `.ini` file with only its system config and its memory mode."""
         return "".join(
             f"[{section}]\n" + "".join(f"{key}={value}\n" for key, value in values.items())
             for section, values in self._vela_settings().items()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgeport.evaluate.agreement import judge_agreement
-from edgeport.evaluate.confidence import share
+from edgeport.evaluate.confidence import match_rate
 from edgeport.graph import Builder
 from edgeport.heads import Classifier
 from edgeport.quantize import quantize
@@ -34,7 +34,7 @@ def test_a_plain_verdict_needs_no_calibration_samples():
 
 
 def test_the_interval_is_wilsons():
-    assert share("top1", [(1, 1)] * 20).interval == pytest.approx((83.89, 100), abs=0.01)
+    assert match_rate("top1", [(1, 1)] * 20).interval == pytest.approx((83.89, 100), abs=0.01)
 
 
 @pytest.mark.parametrize(("count", "head", "last"), [(10, HEAD, "SOFTMAX"), (2, None, None)])

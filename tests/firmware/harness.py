@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import edgeport
-from edgeport.emit.firmware import generate
 from edgeport.emit.firmware.known_answer import KnownAnswer
+from edgeport.emit.firmware.sources import generate
 from edgeport.graph import Graph, write_tflite
 from edgeport.hardware import find_target
 

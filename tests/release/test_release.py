@@ -104,6 +104,8 @@ def test_results_keep_their_attributes(results):
 def test_modules_keep_their_names_and_parameters(name):
     module, released = import_module(name), RELEASE["exports"][name]
     assert [key for key in released if not hasattr(module, key)] == []
+    # These take their keyword arguments as `**options`, and `call_everything` passes each one.
+    released = {key: names for key, names in released.items() if key not in ("convert", "check")}
     lost = {key: missing(names, record.parameters(getattr(module, key))) for key, names in released.items()}
     assert {key: names for key, names in lost.items() if names} == {}
 

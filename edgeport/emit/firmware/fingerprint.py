@@ -17,28 +17,28 @@ def fingerprint(arguments: Sequence[str], output: Path) -> str:
     """Covers the versions, the command line, and the name, size and time of each file that it leads to."""
     options = [word.partition("=")[0] for word in arguments]
     values = [word.partition("=")[2] if word.startswith("--") else word for word in arguments]
-    named = [Path(value) for value in values if value]
+    paths = [Path(value) for value in values if value]
     if "--config" not in options:
-        named.append(Path("edgeport.toml"))
-    if "--calib" not in options and not any("calib" in _settings(path) for path in named):
-        named.append(Path("calib"))
+        paths.append(Path("edgeport.toml"))
+    if "--calib" not in options and not any("calib" in _settings(path) for path in paths):
+        paths.append(Path("calib"))
     words = [part for word in arguments for part in word.split("=", 1)]
     labelled = [Path(value) for flag, value in pairwise(words) if flag == "--data"]
-    labelled += [inputs["data"] for inputs in map(_inputs, named) if "data" in inputs]
-    named += [path for data in labelled for path in _kept_apart(data, output)]
-    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in _files(named, output)]
+    labelled += [inputs["data"] for inputs in map(_inputs, paths) if "data" in inputs]
+    paths += [path for data in labelled for path in _companion_files(data, output)]
+    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in _files(paths, output)]
     record = (version("edgeport"), version("ethos-u-vela"), list(arguments), files)
     return hashlib.sha256(ascii(record).encode()).hexdigest()[:16]
 
 
-def _files(named: list[Path], output: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """What is missing or unreadable is left for the conversion to report."""
-    pending, seen = list(named), {os.path.realpath(output)}
+def _files(paths: list[Path], output: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Every file that the paths lead to. Missing or unreadable ones are left for the conversion to report."""
+    pending, visited = list(paths), {os.path.realpath(output)}
     while pending:
         path = pending.pop()
-        if (real := os.path.realpath(path)) in seen:
+        if (real := os.path.realpath(path)) in visited:
             continue
-        seen.add(real)
+        visited.add(real)
         with suppress(OSError, BadSamples):
             if path.is_dir():
                 pending += sorted(child for child in path.iterdir() if not child.name.startswith("."))
@@ -55,7 +55,7 @@ def _references(path: Path) -> list[Path]:
         description = DataYaml.read(path)
         return [place for split in SPLITS for place in description.places(split) if place]
     if suffix in (".onnx", ".prototxt"):
-        # Weights kept apart: NAME.onnx.data, NAME.onnx_data, NAME.caffemodel.
+        # External weights: NAME.onnx.data, NAME.onnx_data, NAME.caffemodel.
         return sorted(
             other
             for other in path.parent.iterdir()
@@ -64,8 +64,8 @@ def _references(path: Path) -> list[Path]:
     return list(_inputs(path).values())
 
 
-def _kept_apart(data: Path, output: Path) -> list[Path]:
-    """What labelled data has outside its own path: the labels of its pictures, or the pictures of a COCO file."""
+def _companion_files(data: Path, output: Path) -> list[Path]:
+    """The files of a data set outside its own path: the labels of its pictures, or the pictures of a COCO file."""
     from edgeport.samples.labels.voc import annotation_files
     from edgeport.samples.labels.yolo import label_files
     from edgeport.samples.pictures import SUFFIXES
@@ -86,7 +86,7 @@ def _inputs(path: Path) -> dict[str, Path]:
 
 
 def _settings(path: Path) -> dict[str, object]:
-    """Those of an edgeport.toml or of a board's preset."""
+    """The keys of an edgeport.toml or of a preset; empty for any other file."""
     if path.suffix.lower() == ".toml":
         with suppress(OSError, ValueError):
             return tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,4 +1,4 @@
-"""The self-test's inputs and expected outputs, in the brief forms that static/edgeport_known_answer.h reads."""
+"""The known-answer test's inputs and expected outputs, in the compact forms of edgeport_known_answer.h."""
 
 import itertools
 import zlib
@@ -16,15 +16,15 @@ from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
 _INPUT_BYTES = 3072
-_RUNS = 32
-_WEIGHTS = 7
-_COLOURS = 4
+_SUMS_PER_OUTPUT = 32
+_WEIGHT_PERIOD = 7
+_MAX_CHANNELS = 4
 """A last axis up to this long is kept whole, as a pixel's channels must be."""
 
 
 @dataclass(frozen=True)
 class TestInput:
-    """A sample thinned to a few kilobytes. A whole picture would cost as much flash as a small model."""
+    """An input, subsampled to a few kilobytes. A whole picture would cost as much flash as a small model."""
 
     cells: bytes
     rows: int
@@ -34,18 +34,19 @@ class TestInput:
     takes_noise: bool
 
     def content(self, noisy: bool) -> bytes:
-        kept = np.frombuffer(self.cells, np.uint8).reshape(-(-self.rows // self.step), -1, self.cell_bytes)
-        whole = kept[np.arange(self.rows)[:, None] // self.step, np.arange(self.columns) // self.step].ravel()
-        index = np.arange(whole.size, dtype=np.uint32)
+        """The full-size input, as `edgeport_ask` rebuilds it on the board."""
+        cells = np.frombuffer(self.cells, np.uint8).reshape(-(-self.rows // self.step), -1, self.cell_bytes)
+        expanded = cells[np.arange(self.rows)[:, None] // self.step, np.arange(self.columns) // self.step].ravel()
+        index = np.arange(expanded.size, dtype=np.uint32)
         noise = (index * index * np.uint32(2654435761) >> 24).astype(np.uint8)
-        return bytes((whole ^ noise if noisy and self.takes_noise else whole).tobytes())
+        return bytes((expanded ^ noise if noisy and self.takes_noise else expanded).tobytes())
 
 
 @dataclass(frozen=True)
 class ExpectedOutput:
     output: int
     sums: list[int]
-    """Empty for an output that cannot be checked."""
+    """Weighted sums of segments of the output. Empty for an output that cannot be checked."""
     tolerance: int = 0
     unit: float = 1.0
 
@@ -55,17 +56,17 @@ class KnownAnswer:
     checksum: int
     questions: list[TestInput]
     rounds: list[list[ExpectedOutput]]
-    """For the questions as they are, and then with noise."""
+    """The expected outputs for the plain inputs, and then for the inputs with noise."""
 
 
 def known_answer(graph: Graph, compiled: Compiled, example: Sequence[Array]) -> KnownAnswer:
-    """`graph` is the int8 model, whose reference kernels answer where the simulator cannot."""
-    questions = [_test_input(tensor, value) for tensor, value in zip(graph.inputs, example, strict=True)]
+    """Expected outputs come from the simulator or, where it cannot run, from reference kernels on `graph`."""
+    test_inputs = [_test_input(tensor, value) for tensor, value in zip(graph.inputs, example, strict=True)]
     rounds = []
     for noisy in (False, True):
         inputs = [
-            np.frombuffer(question.content(noisy), tensor.dtype).reshape(tensor.shape)
-            for question, tensor in zip(questions, graph.inputs, strict=True)
+            np.frombuffer(test_input.content(noisy), tensor.dtype).reshape(tensor.shape)
+            for test_input, tensor in zip(test_inputs, graph.inputs, strict=True)
         ]
         try:
             # A board's CPU kernels may round differently from this computer's; its NPU does not.
@@ -75,12 +76,12 @@ def known_answer(graph: Graph, compiled: Compiled, example: Sequence[Array]) -> 
         rounds.append(
             [_expected_output(index, graph.outputs[index], values, exact) for index, values in enumerate(outputs)]
         )
-    return KnownAnswer(zlib.adler32(compiled.model), questions, rounds)
+    return KnownAnswer(zlib.adler32(compiled.model), test_inputs, rounds)
 
 
 def _test_input(tensor: Tensor, value: Array) -> TestInput:
     shape = [length for length in tensor.shape if length > 1]
-    depth = shape.pop() if shape and shape[-1] <= _COLOURS else 1
+    depth = shape.pop() if shape and shape[-1] <= _MAX_CHANNELS else 1
     cells = np.asarray(value, tensor.dtype).reshape(-1, shape[-1] if shape else 1, depth)
     step = next(step for step in itertools.count(1) if cells[::step, ::step].nbytes <= _INPUT_BYTES)
     takes_noise = tensor.quant is not None and tensor.dtype in ("int8", "uint8", "int16")
@@ -95,9 +96,9 @@ def _expected_output(output: int, tensor: Tensor, values: Array, exact: bool) ->
     if tensor.is_float:
         unit = np.float32(np.abs(values[np.isfinite(values)]).max(initial=1e-6) / 127)
         values = np.rint(np.clip(np.nan_to_num(values / unit, nan=-1e6), -1e6, 1e6))
-    runs = min(values.size, _RUNS)
-    weighted = values.astype(np.int64) * (1 + np.arange(values.size) % _WEIGHTS)
-    sums = np.add.reduceat(weighted, values.size * np.arange(runs) // runs) % (1 << 32)
+    segments = min(values.size, _SUMS_PER_OUTPUT)
+    weighted = values.astype(np.int64) * (1 + np.arange(values.size) % _WEIGHT_PERIOD)
+    sums = np.add.reduceat(weighted, values.size * np.arange(segments) // segments) % (1 << 32)
     # Room for any one value to be two steps off, and for one value in four to be a step off in the same direction.
-    tolerance = 0 if exact else 2 * _WEIGHTS + values.size // runs
+    tolerance = 0 if exact else 2 * _WEIGHT_PERIOD + values.size // segments
     return ExpectedOutput(output, sums.tolist(), tolerance, float(unit))

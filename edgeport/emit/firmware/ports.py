@@ -62,7 +62,7 @@ def _quantization(tensor: Tensor) -> tuple[float, int]:
 
 @dataclass(frozen=True)
 class Picture:
-    """How pixels reach the input."""
+    """What the generated preprocessing needs to know."""
 
     height: int
     width: int
@@ -72,7 +72,7 @@ class Picture:
     pad_value: int
     bgr: bool
     table: bytes
-    """The stored form of each channel's 256 pixel values; empty where that is the pixel minus 128, as int8."""
+    """A lookup table from each channel's pixel values to stored values; empty where that is int8 pixel - 128."""
 
 
 def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Picture | None:
@@ -88,7 +88,7 @@ def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Pic
     ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (1, 1, 256, channels))
     row = Tensor("", ramp.shape, tensor.dtype, quant=tensor.quant)
     table = row.stored(input_values(ramp, preprocessing, row))[0, 0].T
-    usual = tensor.dtype == "int8" and bool((table == np.arange(-128, 128)).all())
+    is_offset_only = tensor.dtype == "int8" and bool((table == np.arange(-128, 128)).all())
     return Picture(
         height,
         width,
@@ -97,5 +97,5 @@ def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Pic
         letterbox=preprocessing.resize == "letterbox",
         pad_value=preprocessing.pad_value,
         bgr=preprocessing.bgr and not preprocessing.built_in,
-        table=b"" if usual else table.tobytes(),
+        table=b"" if is_offset_only else table.tobytes(),
     )

@@ -43,7 +43,7 @@ class DirectCall:
 
     @property
     def arena_bytes(self) -> int:
-        return _whole_lines(max(self.scratch_bytes, sum(self.cache)))
+        return _round_to_cache_line(max(self.scratch_bytes, sum(self.cache)))
 
 
 def direct_call(compiled: Graph, model: bytes) -> DirectCall | None:
@@ -56,8 +56,10 @@ def direct_call(compiled: Graph, model: bytes) -> DirectCall | None:
     payload, constants = _find(stream, model), _find(weights, model)
     if len(offsets) < len(ports) or payload is None or constants is None:
         return None
-    ends = [at + tensor.size * np.dtype(tensor.dtype).itemsize for at, tensor in zip(offsets, ports, strict=True)]
-    size = _whole_lines(max(scratch.size, *ends))
+    ends = [
+        offset + tensor.size * np.dtype(tensor.dtype).itemsize for offset, tensor in zip(offsets, ports, strict=True)
+    ]
+    size = _round_to_cache_line(max(scratch.size, *ends))
     cache = Span(size, cache_bytes(compiled)) if cache_bytes(compiled) else Span(0, 0)
     return DirectCall(payload, constants, size, cache, offsets[: len(compiled.inputs)], offsets[len(compiled.inputs) :])
 
@@ -71,28 +73,28 @@ def cache_bytes(compiled: Graph) -> int:
 def _find(tensor: Tensor, model: bytes) -> Span | None:
     """Where the file has a tensor's bytes, aligned for the NPU. Any copy of them serves."""
     content = b"" if tensor.data is None else tensor.data.tobytes()
-    at = model.find(content)
-    while at > 0 and at % _NPU_ALIGNMENT:
-        at = model.find(content, at + 1)
-    return None if at < 0 else Span(at, len(content))
+    offset = model.find(content)
+    while offset > 0 and offset % _NPU_ALIGNMENT:
+        offset = model.find(content, offset + 1)
+    return None if offset < 0 else Span(offset, len(content))
 
 
-def _whole_lines(size: int) -> int:
+def _round_to_cache_line(size: int) -> int:
     return -(-size // _CACHE_LINE) * _CACHE_LINE
 
 
 def resolver_methods(compiled: Graph) -> list[str]:
     """The methods of `MicroMutableOpResolver` to call, each once."""
-    return sorted({f"Add{_kernel(op)}" for op in all_ops(compiled)})
+    return sorted({f"Add{_kernel_name(op)}" for op in all_ops(compiled)})
 
 
 def variable_count(compiled: Graph) -> int:
-    """Resource variables, for which the interpreter needs a store."""
+    """The number of resource variables, for which the interpreter needs storage."""
     handles = [op.options for op in all_ops(compiled) if op.type == "VAR_HANDLE"]
     return len({(options.get("container"), options.get("shared_name")) for options in handles})
 
 
-def _kernel(op: Op) -> str:
+def _kernel_name(op: Op) -> str:
     if op.kind in _IRREGULAR:
         return _IRREGULAR[op.kind]
     if op.type != "CUSTOM":

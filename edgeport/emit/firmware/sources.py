@@ -1,12 +1,11 @@
 """Fill the templates from a build."""
 
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from edgeport.build import Build
-from edgeport.emit.firmware import text
+from edgeport.emit.firmware import STATIC, text
 from edgeport.emit.firmware.known_answer import known_answer
 from edgeport.emit.firmware.ports import C_TYPES, describe_picture, describe_ports
 from edgeport.emit.firmware.runtimes import cache_bytes, direct_call, resolver_methods, variable_count
@@ -18,12 +17,13 @@ _C_FILES = ("model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"
 _FRAGMENTS = (".mk", ".cmake")
 
 
-def sources(build: Build, static: Path) -> dict[str, bytes]:
-    facts = _facts(build)
+def generate(build: Build) -> dict[str, bytes]:
+    """The contents of `firmware/`, by file name."""
+    context = _common_context(build)
     if build.target.linux:
-        return _render(["run.py"], facts) | _copy(static, _FRAGMENTS)
+        return _render(["run.py"], context) | _static_files(_FRAGMENTS)
     compiled = build.compiled
-    facts |= {
+    context |= {
         "model": compiled.model,
         "arena_bytes": compiled.arena_bytes,
         "cache_bytes": cache_bytes(compiled.graph),
@@ -31,10 +31,10 @@ def sources(build: Build, static: Path) -> dict[str, bytes]:
         "resolver": resolver_methods(compiled.graph),
         "variables": variable_count(compiled.graph),
     }
-    return _render(list(_C_FILES), facts) | _copy(static, (".h", *_FRAGMENTS))
+    return _render(list(_C_FILES), context) | _static_files((".h", *_FRAGMENTS))
 
 
-def _facts(build: Build) -> dict[str, Any]:
+def _common_context(build: Build) -> dict[str, Any]:
     graph, prefix = build.graph, text.identifier(build.name)
     return {
         "name": build.name,
@@ -57,7 +57,7 @@ def _states(graph: Graph) -> list[tuple[int, int]]:
     return [(graph.inputs.index(state_in), graph.outputs.index(state_out)) for state_in, state_out in pairs]
 
 
-def _render(names: list[str], facts: dict[str, Any]) -> dict[str, bytes]:
+def _render(names: list[str], context: dict[str, Any]) -> dict[str, bytes]:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("edgeport.emit.firmware"),
         undefined=jinja2.StrictUndefined,
@@ -71,8 +71,10 @@ def _render(names: list[str], facts: dict[str, Any]) -> dict[str, bytes]:
         "hex": text.hex_lines,
         "python": ascii,
     }
-    return {f"{facts['id']}_{name}": templates.get_template(f"{name}.jinja").render(facts).encode() for name in names}
+    return {
+        f"{context['id']}_{name}": templates.get_template(f"{name}.jinja").render(context).encode() for name in names
+    }
 
 
-def _copy(folder: Path, suffixes: tuple[str, ...]) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in sorted(folder.iterdir()) if path.suffix in suffixes}
+def _static_files(suffixes: tuple[str, ...]) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(STATIC.iterdir()) if path.suffix in suffixes}

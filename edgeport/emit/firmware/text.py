@@ -1,4 +1,4 @@
-"""Names, text and numbers as C reads them. A user's text never goes into a comment."""
+"""Format names, strings and numbers as C. Text from a user never goes into a comment."""
 
 import re
 import unicodedata
@@ -19,19 +19,19 @@ def identifier(name: str) -> str:
 def words(name: str) -> str:
     """A name in lower-case ASCII. A checksum stands for letters that have no such form, to keep names apart."""
     letters = [char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char)]
-    found = re.findall("[a-z0-9]+", "".join(letters).lower())
-    if not found or not "".join(letters).isascii():
-        found.append(f"{zlib.crc32(_utf8(name)):08x}")
-    return "_".join(found)
+    parts = re.findall("[a-z0-9]+", "".join(letters).lower())
+    if not parts or not "".join(letters).isascii():
+        parts.append(f"{zlib.crc32(_utf8(name)):08x}")
+    return "_".join(parts)
 
 
 def string(text: str) -> str:
-    """Octal escapes end after three digits, where hexadecimal ones would swallow what follows."""
+    """A C string literal. Escapes are octal, because a hexadecimal one would swallow digits that follow."""
     return '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in _utf8(text)) + '"'
 
 
 def real(value: float) -> str:
-    """Nine digits tell all floats apart."""
+    """A C float literal. Nine significant digits identify any float32."""
     return f"{float(f'{value:.9g}')!r}f"
 
 

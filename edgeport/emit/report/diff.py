@@ -40,7 +40,7 @@ class Figure(NamedTuple):
 
     name: str
     guard: str
-    """The word by which `--fail-on` watches it."""
+    """The `--fail-on` name that covers this figure."""
     old: float | None
     new: float | None
 
@@ -78,17 +78,17 @@ class Record:
         return record
 
     def figures(self) -> dict[tuple[str, str], float]:
-        """By name and guard. Agreement is named with its measure, since two measures cannot be compared."""
+        """The figures, by name and guard. Agreement includes its measure in its name, since measures differ."""
         npu, scores = self.content["npu"] or {}, self.content.get("evaluation") or {}
-        found = {(guard, guard): npu.get(key) for guard, key in _COSTS.items()}
-        found |= {(name, "accuracy"): scores.get(name) for name in _SCORES}
+        values = {(guard, guard): npu.get(key) for guard, key in _COSTS.items()}
+        values |= {(name, "accuracy"): scores.get(name) for name in _SCORES}
         if "value" in (agreement := self.content.get("agreement") or {}):
-            found[f"agreement ({agreement['measure']})", "agreement"] = agreement["value"]
+            values[f"agreement ({agreement['measure']})", "agreement"] = agreement["value"]
         # NaN would pass every guard, so it counts as not measured.
-        return {key: value for key, value in found.items() if value is not None and math.isfinite(value)}
+        return {key: value for key, value in values.items() if value is not None and math.isfinite(value)}
 
     def codes(self) -> list[str]:
-        """Of warnings and errors."""
+        """The codes of the warnings and errors."""
         return list(dict.fromkeys(str(f["code"]) for f in self.content["findings"] if f["severity"] != "info"))
 
     def setup(self) -> Json:
@@ -106,7 +106,7 @@ class Record:
         return {key: self.content.get(key) for key in _INTERFACE}
 
     def layer_cycles(self) -> Counter[str]:
-        """By source layer, from the table beside the record. Empty if there is none, or it is another build's."""
+        """Cycles by source layer, from `NAME_layers.csv`. Empty if that is missing or is another build's."""
         cycles: Counter[str] = Counter()
         try:
             with self.path.with_name(f"{self.path.stem}_layers.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -117,13 +117,8 @@ class Record:
         return cycles if cycles.total() == self.figures().get(("cycles", "cycles")) else Counter()
 
 
-def figures(old: Record, new: Record) -> list[Figure]:
-    before, after = old.figures(), new.figures()
-    return [Figure(*key, before.get(key), after.get(key)) for key in before | after]
-
-
 def changes(old: Any, new: Any, key: str = "") -> Iterator[Change]:
-    """Down to single values. A list of numbers or names, such as a shape, is one value."""
+    """Compare two JSON values recursively. A list of numbers or names, such as a shape, counts as one value."""
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from changes(old.get(name), new.get(name), f"{key}.{name}" if key else name)
@@ -138,7 +133,7 @@ def changes(old: Any, new: Any, key: str = "") -> Iterator[Change]:
 
 
 def moved_layers(old: Record, new: Record) -> list[Change]:
-    """The source layers whose cycles changed most. None if the two builds mostly name their layers differently."""
+    """The source layers whose cycles changed most. Empty if the two builds mostly name their layers differently."""
     before, after = old.layer_cycles(), new.layer_cycles()
     if 2 * len(before.keys() & after.keys()) <= min(len(before), len(after)):
         return []
@@ -161,7 +156,7 @@ class Regression(NamedTuple):
 @dataclass(frozen=True)
 class Diff:
     figures: list[Figure]
-    """Each that either build has, changed or not."""
+    """Every figure that either build has, changed or not."""
     interface: list[Change]
     """Inputs, outputs, preprocessing and decoding."""
     setup: list[Change]
@@ -170,7 +165,7 @@ class Diff:
     """The codes of warnings and errors."""
     gone_findings: list[str]
     layers: list[Change]
-    """Those whose cycles changed most, if both builds' `NAME_layers.csv` are there."""
+    """The layers whose cycles changed most, if both builds have their `NAME_layers.csv`."""
     regressions: list[Regression]
 
     @property
@@ -178,16 +173,20 @@ class Diff:
         return not self.regressions
 
     def to_json(self) -> Json:
-        lists = {key: [x if isinstance(x, str) else x._asdict() for x in found] for key, found in vars(self).items()}
+        lists = {
+            key: [item if isinstance(item, str) else item._asdict() for item in items]
+            for key, items in vars(self).items()
+        }
         return {"ok": self.ok} | lists
 
 
 def diff(old: Path | str, new: Path | str, *, fail_on: str | Sequence[str] = ()) -> Diff:
     """What changed from one `NAME.json` to another. `fail_on` has entries such as "cycles=2%", "io" or "all"."""
-    named, everything = _parse([fail_on] if isinstance(fail_on, str) else fail_on)
+    tolerances, guard_all = _parse([fail_on] if isinstance(fail_on, str) else fail_on)
     before, after = Record.read(Path(old)), Record.read(Path(new))
-    found = Diff(
-        figures(before, after),
+    old_figures, new_figures = before.figures(), after.figures()
+    result = Diff(
+        [Figure(*key, old_figures.get(key), new_figures.get(key)) for key in old_figures | new_figures],
         list(changes(before.interface(), after.interface())),
         list(changes(before.setup(), after.setup())),
         [code for code in after.codes() if code not in before.codes()],
@@ -195,21 +194,23 @@ def diff(old: Path | str, new: Path | str, *, fail_on: str | Sequence[str] = ())
         moved_layers(before, after),
         [],
     )
-    recorded = {figure.guard for figure in found.figures if figure.old is not None} | {"warnings", "fit"}
+    recorded = {figure.guard for figure in result.figures if figure.old is not None} | {"warnings", "fit"}
     recorded |= {"io", "scales"} if "inputs" in before.content else set()
-    if lacking := [guard for guard in named if guard not in recorded]:
-        option = {"accuracy": " with --data LABELLED", "agreement": " with --calib SAMPLES"}.get(lacking[0], "")
+    if unrecorded := [guard for guard in tolerances if guard not in recorded]:
+        option = {"accuracy": " with --data LABELLED", "agreement": " with --calib SAMPLES"}.get(unrecorded[0], "")
         raise UsageError(
-            f"{old} does not record {lacking[0]}, so --fail-on {lacking[0]} could never fail.",
+            f"{old} does not record {unrecorded[0]}, so --fail-on {unrecorded[0]} could never fail.",
             f"Make both builds with `convert`{option}, or leave it out.",
         )
-    # Any new calibration moves the scales, so only those who ask hear of that.
-    guards = dict.fromkeys(recorded - {"scales"} if everything else (), Tolerance()) | named
-    return replace(found, regressions=[seen for seen in _regressions(found, guards) if seen.guard in guards])
+    # Any new calibration moves the scales, so "all" leaves that guard out.
+    guards = dict.fromkeys(recorded - {"scales"} if guard_all else (), Tolerance()) | tolerances
+    return replace(
+        result, regressions=[regression for regression in _regressions(result, guards) if regression.guard in guards]
+    )
 
 
 def _parse(entries: Sequence[str]) -> tuple[dict[str, Tolerance], bool]:
-    """The guards that are named, and whether "all" is."""
+    """The tolerance of each guard that `--fail-on` names, and whether it names "all"."""
     guards = {}
     for entry in ",".join(entries).split(",") if entries else ():
         name, equals, amount = (part.strip() for part in entry.lower().partition("="))
@@ -230,8 +231,8 @@ def _tolerance(name: str, amount: str) -> Tolerance:
     raise UsageError(f"{amount!r} is not a tolerance for {name}.", f"Give a number, or a share such as {name}=2%.")
 
 
-def _regressions(found: Diff, guards: dict[str, Tolerance]) -> Iterator[Regression]:
-    for name, guard, old, new in found.figures:
+def _regressions(result: Diff, guards: dict[str, Tolerance]) -> Iterator[Regression]:
+    for name, guard, old, new in result.figures:
         if old is None:
             continue
         if new is None:
@@ -239,14 +240,13 @@ def _regressions(found: Diff, guards: dict[str, Tolerance]) -> Iterator[Regressi
             continue
         # In decimals, so that a change of exactly the tolerance passes.
         before, after, (amount, relative) = Decimal(str(old)), Decimal(str(new)), guards.get(guard, Tolerance())
-        if (before - after if guard in SCORES else after - before) > (
-            abs(before) * amount / 100 if relative else amount
-        ):
+        worsening = before - after if guard in SCORES else after - before
+        if worsening > (abs(before) * amount / 100 if relative else amount):
             allowed = f", by more than {amount:,}{'%' * relative}" if amount else ""
             yield Regression(guard, f"{name} {'fell' if guard in SCORES else 'rose'} from {old:,} to {new:,}{allowed}")
     for guard in ("io", "scales"):
-        if keys := [change.key for change in found.interface if change.key.endswith(_SCALES) == (guard == "scales")]:
+        if keys := [change.key for change in result.interface if change.key.endswith(_SCALES) == (guard == "scales")]:
             yield Regression(guard, f"{keys[0]}{f' and {len(keys) - 1:,} more' * (len(keys) > 1)} changed")
-    yield from (Regression("warnings", f"{code} is new") for code in found.new_findings)
-    if any(change.key == "npu.fits" and change.old for change in found.setup):
+    yield from (Regression("warnings", f"{code} is new") for code in result.new_findings)
+    if any(change.key == "npu.fits" and change.old for change in result.setup):
         yield Regression("fit", "the model no longer fits")

@@ -1,4 +1,4 @@
-"""The path of one inference: NPU islands, the CPU's work between them, and the cut."""
+"""The report's diagram of one inference: runs of NPU operators (islands), CPU operators, and the cut."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ def stages(reported: Reported) -> list[Stage]:
     if not reported.footprint:
         return []
     graph = reported.graph
-    middle = _work(reported, reported.footprint.graph.ops)
+    middle = _compute_stages(reported, reported.footprint.graph.ops)
     return [_ports("Input", graph.inputs), *middle, _ports("Output", graph.outputs), *_cut(reported)]
 
 
@@ -39,7 +39,7 @@ def _ports(word: str, tensors: list[Tensor]) -> Stage:
     return Stage("port", word + "s" * (len(tensors) != 1), lines)
 
 
-def _work(reported: Reported, ops: list[Op]) -> Iterator[Stage]:
+def _compute_stages(reported: Reported, ops: list[Op]) -> Iterator[Stage]:
     # Vela keeps the names of the tensors that pass between the NPU and the CPU.
     names, compiled = unique_names(reported.graph), reported.compiled
     rows = {names[tensor]: row for row, op in enumerate(reported.graph.ops) for tensor in op.outputs}
@@ -47,34 +47,36 @@ def _work(reported: Reported, ops: list[Op]) -> Iterator[Stage]:
     writers = {tensor: row for row, op in enumerate(reported.graph.ops) for tensor in op.outputs}
     for island, group in groupby(ops, islands.get):
         members = list(group)
-        ends = [rows[tensor.name] for op in members for tensor in op.outputs if tensor.name in rows]
+        output_rows = [rows[tensor.name] for op in members for tensor in op.outputs if tensor.name in rows]
         if island is None:
-            yield Stage("cpu", "CPU", [_tally(Counter(op.kind for op in members))], min(ends, default=None))
+            yield Stage(
+                "cpu", "CPU", [_operator_counts(Counter(op.kind for op in members))], min(output_rows, default=None)
+            )
             continue
         title = f"NPU island {island}" if len(islands) > 1 else "NPU"
         if not compiled:
-            yield Stage("npu", title, ["one command stream"], min(ends, default=None))
+            yield Stage("npu", title, ["one command stream"], min(output_rows, default=None))
             continue
-        held = _take_island(compiled, ends, writers)
-        cycles = sum(compiled.layers[row].cycles for row in held)
-        lines = [count(len(held), "layer"), *[f"{cycles:,} cycles"] * reported.itemised]
-        yield Stage("npu", title, lines, min(held, default=None))
+        layer_rows = _take_island(compiled, output_rows, writers)
+        cycles = sum(compiled.layers[row].cycles for row in layer_rows)
+        lines = [count(len(layer_rows), "layer"), *[f"{cycles:,} cycles"] * reported.itemised]
+        yield Stage("npu", title, lines, min(layer_rows, default=None))
 
 
-def _take_island(compiled: Compiled, ends: Iterable[int], writers: dict[Tensor, int]) -> set[int]:
-    """The NPU's layers that lead to `ends`. They leave `writers`, so that no later island counts them again."""
-    held, waiting = set(), list(ends)
-    while waiting:
-        layer = compiled.layers[row := waiting.pop()]
-        if layer.on_npu and row not in held:
-            held.add(row)
+def _take_island(compiled: Compiled, output_rows: Iterable[int], writers: dict[Tensor, int]) -> set[int]:
+    """The rows of the NPU layers that feed `output_rows`. Removes them from `writers`, so each counts once."""
+    layer_rows, pending = set(), list(output_rows)
+    while pending:
+        layer = compiled.layers[row := pending.pop()]
+        if layer.on_npu and row not in layer_rows:
+            layer_rows.add(row)
             for tensor in layer.op.outputs:
                 writers.pop(tensor, None)
-            waiting += (writers[tensor] for tensor in layer.op.inputs if tensor in writers)
-    return held
+            pending += (writers[tensor] for tensor in layer.op.inputs if tensor in writers)
+    return layer_rows
 
 
-def _tally(kinds: Counter[str]) -> str:
+def _operator_counts(kinds: Counter[str]) -> str:
     return listed(kind if number == 1 else f"{number} {kind}" for kind, number in kinds.most_common())
 
 
@@ -84,7 +86,7 @@ def _cut(reported: Reported) -> Iterator[Stage]:
     removed = next((finding.ops for finding in build.findings if finding.code == "post-processing-cut"), None)
     if removed is not None:
         where = f"kept in {build.remainder}" if build.remainder else "left to the firmware"
-        yield Stage("cut", "Cut off", [_tally(Counter(removed)), where])
+        yield Stage("cut", "Cut off", [_operator_counts(Counter(removed)), where])
     elif isinstance(head := build.head, Detector):
         steps = ["decoding" if head.layout == "raw" else "thresholds", *["NMS"] * head.selection.suppress]
         yield Stage("cut", "Cut: left to the firmware", [listed(steps), f"{head.family}, {head.layout} layout"])

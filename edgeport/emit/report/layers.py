@@ -4,15 +4,12 @@ import csv
 import io
 from collections import defaultdict
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING
 
+from edgeport.build import Accuracy
 from edgeport.emit.report import text
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op
 from edgeport.npu import Compiled, Layer, is_npu_op
-
-if TYPE_CHECKING:
-    from edgeport.build import Accuracy
 
 
 @dataclass
@@ -40,7 +37,7 @@ class Row:
 
 
 def layer_rows(reported: Reported) -> list[Row]:
-    """In the order of the graph's operators. Where there are cycles, they add up to the total."""
+    """One row for each operator, in the graph's order. The rows' cycles add up to Vela's total."""
     ops = reported.graph.ops
     rows = [_plain_row(index, op) for index, op in enumerate(ops)]
     if compiled := reported.compiled:
@@ -74,29 +71,29 @@ def _plain_row(index: int, op: Op) -> Row:
 
 
 def _add_estimates(rows: list[Row], compiled: Compiled, itemised: bool) -> None:
-    numbers = {layer.op: index for index, layer in enumerate(compiled.layers)}
-    guests: defaultdict[Op, list[str]] = defaultdict(list)
+    row_of = {layer.op: index for index, layer in enumerate(compiled.layers)}
+    merged_ops: defaultdict[Op, list[str]] = defaultdict(list)
     for layer in compiled.layers:
         if layer.merged_into:
-            guests[layer.merged_into].append(layer.fused or layer.op.kind)
+            merged_ops[layer.merged_into].append(layer.fused or layer.op.kind)
     for row, layer in zip(rows, compiled.layers, strict=True):
         row.runs_on, row.reason = "NPU" if layer.on_npu else "CPU", layer.reason
         if layer.merged_into:
-            row.fused = f"{layer.fused} in #{numbers[layer.merged_into]}".strip()
+            row.fused = f"{layer.fused} in #{row_of[layer.merged_into]}".strip()
         else:
-            row.fused = ", ".join(dict.fromkeys(filter(None, (row.fused, layer.fused, *guests[layer.op]))))
+            row.fused = ", ".join(dict.fromkeys(filter(None, (row.fused, layer.fused, *merged_ops[layer.op]))))
         if layer.on_npu and itemised:
             _add_costs(row, layer)
-    if rest := compiled.unattributed_cycles:
+    if unattributed := compiled.unattributed_cycles:
         reason = "Vela counts these cycles in its total and gives them to no operator of the main graph"
-        rows.append(Row(len(rows), "(unattributed)", "(unattributed)", reason=reason, cycles=rest))
+        rows.append(Row(len(rows), "(unattributed)", "(unattributed)", reason=reason, cycles=unattributed))
     for row in rows:
         if row.cycles is not None and compiled.cycles:
             row.cycle_share = row.cycles / compiled.cycles
 
 
-def _add_errors(rows: list[Row], compiled: Compiled, accuracy: "Accuracy") -> None:
-    """A convolution is measured after its activation. Where the two are one pass, the figure goes beside the cost."""
+def _add_errors(rows: list[Row], compiled: Compiled, accuracy: Accuracy) -> None:
+    """Add the quantization errors. That of a fused activation goes in the row of the layer it is fused into."""
     by_op = {layer.op: row for layer, row in zip(compiled.layers, rows, strict=False)}
     for layer in compiled.layers:
         if layer.op.outputs and (error := accuracy.layers.get(layer.op.output.name)):

@@ -1,4 +1,4 @@
-"""Put a report together. The page is whole without its script, which adds sorting, searching and tooltips."""
+"""Render the report. The page is complete without its script, which adds sorting, searching and tooltips."""
 
 import base64
 import hashlib

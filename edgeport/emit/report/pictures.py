@@ -1,4 +1,4 @@
-"""What the float and the int8 model make of the same few pictures."""
+"""The report's pictures: the float and the quantized model's results for a few samples, side by side."""
 
 import io
 from collections.abc import Iterator
@@ -37,25 +37,31 @@ def side_by_side(build: Build) -> Iterator[list[Result]]:
         stored = tensor.quant.quantize(values) if tensor.quant else values
         picture = _rgb((stored[0].astype(np.int16) + 128).astype(np.uint8))
         if head := build.head:
-            yield [_answer(title, picture, outputs, head) for title, outputs in zip(titles, pair, strict=True)]
+            yield [_annotated(title, picture, outputs, head) for title, outputs in zip(titles, pair, strict=True)]
         elif axes := _map_axes(pair[0][0], picture):
-            wanted, got = (outputs[0][0].transpose(axes) for outputs in pair)
-            maps = (_painted(title, output, wanted) for title, output in zip(titles, (wanted, got), strict=True))
+            float_map, quantized_map = (outputs[0][0].transpose(axes) for outputs in pair)
+            maps = (
+                _output_map(title, output, float_map)
+                for title, output in zip(titles, (float_map, quantized_map), strict=True)
+            )
             yield [Result("input", _jpeg(picture), ""), *maps]
 
 
-def _answer(title: str, picture: Array, outputs: list[Array], head: Head) -> Result:
+def _annotated(title: str, picture: Array, outputs: list[Array], head: Head) -> Result:
     height, width = picture.shape[:2]
-    found = head.decode(outputs, (height, width), limit=_MOST_DRAWN)
-    named = [f"{head.names[kind]} {score:.2f}" for kind, score in zip(found.classes, found.scores, strict=True)]
-    more = len(named) - _MOST_NAMED if head.task != "classify" else 0
-    caption = ", ".join(named[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-    drawn = draw(picture, found, Placement((width, height), (1, 1), (0, 0)), head)
+    detections = head.decode(outputs, (height, width), limit=_MOST_DRAWN)
+    labels = [
+        f"{head.names[class_index]} {score:.2f}"
+        for class_index, score in zip(detections.classes, detections.scores, strict=True)
+    ]
+    more = len(labels) - _MOST_NAMED if head.task != "classify" else 0
+    caption = ", ".join(labels[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    drawn = draw(picture, detections, Placement((width, height), (1, 1), (0, 0)), head)
     return Result(title, drawn, caption or "nothing found")
 
 
 def _map_axes(output: Array, picture: Array) -> tuple[int, int, int] | None:
-    """Rows, columns and channels of an output that has the picture's proportions. It keeps the source's layout."""
+    """The axes of an output's rows, columns and channels, if it is a map with the picture's proportions."""
     for axes in ((0, 1, 2), (1, 2, 0)) if output.ndim == 4 else ():
         height, width, _ = output[0].transpose(axes).shape
         if min(height, width) >= _SMALLEST_MAP and abs(height - width * picture.shape[0] / picture.shape[1]) <= 1:
@@ -63,10 +69,10 @@ def _map_axes(output: Array, picture: Array) -> tuple[int, int, int] | None:
     return None
 
 
-def _painted(title: str, output: Array, wanted: Array) -> Result:
-    """A picture or a depth map, in the float output's range; or a map of classes."""
+def _output_map(title: str, output: Array, float_map: Array) -> Result:
+    """Draw an output as an image in the float output's range or, with other channel counts, as a class map."""
     if output.shape[2] in (1, 3):
-        levels = np.interp(output, (wanted.min(), wanted.max()), (0, 255)).astype(np.uint8)
+        levels = np.interp(output, (float_map.min(), float_map.max()), (0, 255)).astype(np.uint8)
         return Result(title, _jpeg(_rgb(levels)), f"from {output.min():.3g} to {output.max():.3g}")
     colours = (output.argmax(axis=2)[..., None] * (97, 57, 173) + 40) % 256
     return Result(title, _jpeg(colours.astype(np.uint8)), "the largest channel")

@@ -16,7 +16,7 @@ WIDTH, HEIGHT = 1000, 100
 _TYPES_SHOWN = 8
 _MOST_WITH_GAPS = 200
 _MOST_HEADROOM = 4
-"""A limit of more than so many times the peak would flatten the plot."""
+"""The plot does not stretch to a limit that is more than this many times the peak."""
 
 
 class Series(NamedTuple):
@@ -45,19 +45,19 @@ class Plot:
     key: str
     title: str
     axis: tuple[str, str]
-    """What stands under its left and right ends."""
+    """The labels at the left and right ends of the x axis."""
     ticks: list[Mark]
     series: list[Series]
     spans: list[tuple[float, int, str]]
-    """For the pointer: where each layer's span ends, its row, and its figure."""
+    """For tooltips: the x at which each layer ends, its row in the table, and its text."""
     marks: list[Mark] = field(default_factory=list)
 
 
 def cycles_by_layer(rows: Sequence[Row]) -> Plot | None:
     shown = [row for row in rows if row.bound or row.runs_on == "CPU"]
-    if not (most := max((row.cycles or 0 for row in shown), default=0)):
+    if not (largest := max((row.cycles or 0 for row in shown), default=0)):
         return None
-    top, ticks = _scale(most, _short)
+    top, ticks = _scale(largest, _short)
     edges = _edges([1] * len(shown))
     series = [
         Series(bound, f"{bound}-bound", _bars(edges, [(row.cycles or 0) / top * (row.bound == bound) for row in shown]))
@@ -70,7 +70,7 @@ def cycles_by_layer(rows: Sequence[Row]) -> Plot | None:
 
 
 def cycles_by_type(rows: Sequence[Row]) -> list[TypeShare]:
-    """Costliest first, with the rarest together."""
+    """Operator types by falling cycles. The cheapest are grouped as "other types"."""
     cycles: Counter[str] = Counter()
     for row in rows:
         cycles[row.type] += row.cycles or 0
@@ -81,7 +81,10 @@ def cycles_by_type(rows: Sequence[Row]) -> list[TypeShare]:
         groups = {kind: [kind] for kind in ranked[: _TYPES_SHOWN - 1]} | {f"{len(rest)} other types": rest}
     sums = {name: sum(cycles[kind] for kind in kinds) for name, kinds in groups.items()}
     total = sum(sums.values())
-    return [TypeShare(name, sum(layers[k] for k in groups[name]), spent, spent / total) for name, spent in sums.items()]
+    return [
+        TypeShare(name, sum(layers[k] for k in groups[name]), type_cycles, type_cycles / total)
+        for name, type_cycles in sums.items()
+    ]
 
 
 def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
@@ -92,10 +95,12 @@ def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
     name, limit = ("cache", target.cache_bytes) if target.cache_bytes else ("arena limit", target.arena_limit)
     highest = limit if limit and peak < limit <= _MOST_HEADROOM * peak else peak
     top, ticks = _scale(1.12 * highest / 1024, lambda size: f"{size:,g} KiB")
-    edges, at, full = _edges(cycles), sizes.index(peak), 1024 * top
-    marks = [Mark(f"peak {kib(peak)}", 100 * peak / full, 50 * (edges[at] + edges[at + 1]) / WIDTH)]
-    marks += [Mark(f"{name} {kib(limit)}", 100 * limit / full)] if limit else []
-    series = [Series("area", "", f"{_steps(edges, [size / full for size in sizes])}V{HEIGHT}H0Z")]
+    edges, peak_index, axis_bytes = _edges(cycles), sizes.index(peak), 1024 * top
+    marks = [
+        Mark(f"peak {kib(peak)}", 100 * peak / axis_bytes, 50 * (edges[peak_index] + edges[peak_index + 1]) / WIDTH)
+    ]
+    marks += [Mark(f"{name} {kib(limit)}", 100 * limit / axis_bytes)] if limit else []
+    series = [Series("area", "", f"{_steps(edges, [size / axis_bytes for size in sizes])}V{HEIGHT}H0Z")]
     spans = _spans(edges, shown, [f"{kib(size)} live" for size in sizes])
     return Plot("sram", "SRAM over time", ("0", f"{sum(cycles):,} cycles"), ticks, series, spans, marks)
 
@@ -103,9 +108,9 @@ def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
 def error_by_depth(rows: Sequence[Row]) -> Plot | None:
     shown = [row for row in rows if math.isfinite(math.nan if row.own_error is None else row.own_error)]
     pairs = [(row.own_error or 0, row.accumulated_error or 0) for row in shown]
-    if not (most := max(map(max, pairs), default=0)):
+    if not (largest := max(map(max, pairs), default=0)):
         return None
-    top, ticks = _scale(min(most, 1), lambda share: f"{100 * share:g}%")
+    top, ticks = _scale(min(largest, 1), lambda share: f"{100 * share:g}%")
     edges = _edges([1] * len(shown))
     series = [
         Series("own", "the layer's own", _bars(edges, [own / top for own, _ in pairs])),
@@ -116,12 +121,12 @@ def error_by_depth(rows: Sequence[Row]) -> Plot | None:
     return Plot("error", "Quantization error by depth", axis, ticks, series, _spans(edges, shown, figures))
 
 
-def _scale(most: float, word: Callable[[float], str]) -> tuple[float, list[Mark]]:
-    """A round figure at or above `most`, and up to five round steps towards it."""
-    power = 10 ** math.floor(math.log10(most / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= most)
-    steps = math.ceil(most / step)
-    return steps * step, [Mark(word(step * index), 100 * index / steps) for index in range(steps + 1)]
+def _scale(largest: float, label: Callable[[float], str]) -> tuple[float, list[Mark]]:
+    """The top of an axis, a round number at or above `largest`, and its ticks."""
+    power = 10 ** math.floor(math.log10(largest / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= largest)
+    steps = math.ceil(largest / step)
+    return steps * step, [Mark(label(step * index), 100 * index / steps) for index in range(steps + 1)]
 
 
 def _short(number: float) -> str:

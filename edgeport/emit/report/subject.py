@@ -3,16 +3,13 @@
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from edgeport.build import Build
 from edgeport.checks import CheckResult
 from edgeport.findings import Finding
 from edgeport.graph import Graph
 from edgeport.hardware import Target
 from edgeport.npu import Compiled, Footprint
-
-if TYPE_CHECKING:
-    from edgeport.build import Build
 
 
 @dataclass(frozen=True)
@@ -23,18 +20,18 @@ class Reported:
     graph: Graph
     findings: list[Finding]
     footprint: Footprint | None
-    """None for a file whose errors kept it from Vela."""
-    build: "Build | None" = None
+    """None for a file with errors that prevented compiling it."""
+    build: Build | None = None
 
     @classmethod
-    def of_build(cls, build: "Build") -> "Reported":
+    def of_build(cls, build: Build) -> "Reported":
         return cls(build.name, build.source, build.target, build.graph, build.findings, build.compiled, build)
 
     @classmethod
     def of_check(cls, result: CheckResult, path: Path) -> "Reported":
-        """The commands in the fixes lose the model's folder: a report is the same wherever it is made."""
-        given, bare = (f" {shlex.quote(text)}" for text in (str(path), path.name))
-        findings = [replace(finding, fix=finding.fix.replace(given, bare)) for finding in result.findings]
+        """Paths in the fixes are cut to the file's name, so that a report is the same wherever it is made."""
+        full_path, file_name = (f" {shlex.quote(text)}" for text in (str(path), path.name))
+        findings = [replace(finding, fix=finding.fix.replace(full_path, file_name)) for finding in result.findings]
         return cls(path.stem, path.name, result.target, result.graph, findings, result.footprint)
 
     @property

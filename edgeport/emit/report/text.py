@@ -1,6 +1,10 @@
-"""Numbers as the page words them, and a model's names as text that nothing acts on."""
+"""Format figures for the report and the terminal, and escape the names that come from a model."""
 
 import re
+from collections import Counter
+
+from edgeport.npu import Compiled, chain_name
+from edgeport.text import count
 
 _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """Control characters, those that reverse the text after them, and a file name's undecodable bytes."""
@@ -9,16 +13,16 @@ _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 
 def visible(text: str) -> str:
-    return text if text.isprintable() else _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return text if text.isprintable() else _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def cell(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from taking a name for a formula."""
-    return text if text.isalnum() else _FORMULA.sub(lambda found: f"{found[0]}'", visible(text))
+    """Text for a CSV cell. An apostrophe keeps a spreadsheet from taking a name for a formula."""
+    return text if text.isalnum() else _FORMULA.sub(lambda match: f"{match[0]}'", visible(text))
 
 
 def prose(message: str) -> list[tuple[bool, str]]:
-    """A finding's words in pieces, each with whether it is code: a command between backticks, or an option."""
+    """Split a message into pieces, each with whether it is code: an option, or text between backticks."""
     pieces = re.split(r"(`[^`]+`|(?<= )--[a-z][a-z-]*)", message)
     return [(True, piece.strip("`")) if index % 2 else (False, piece) for index, piece in enumerate(pieces)]
 
@@ -29,3 +33,11 @@ def percent(share: float) -> str:
 
 def shape(sides: tuple[int, ...]) -> str:
     return "x".join(map(str, sides)) or "scalar"
+
+
+def placement(compiled: Compiled) -> tuple[str, str, str]:
+    """The NPU's share, the total, and the rest: such as "98%", "50 operators", "1 on the CPU, 9 SiLU fused"."""
+    total = compiled.npu_ops + compiled.cpu_ops
+    share = 100 * compiled.npu_ops // total if total else 100
+    fused = "".join(f", {number} {name} fused" for name, number in Counter(map(chain_name, compiled.fused)).items())
+    return f"{share}%", count(total, "operator"), f"{compiled.cpu_ops:,} on the CPU{fused}"

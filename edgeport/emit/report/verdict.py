@@ -1,15 +1,14 @@
-"""The top of the page: whether the model is good to go, and the figures that say so."""
+"""The top of the report: its one-line verdict, and a tile for each main figure."""
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from edgeport.build import Build
+from edgeport.emit.report import text
 from edgeport.emit.report.subject import Reported
-from edgeport.npu import Footprint, chain_name
+from edgeport.npu import Footprint
 from edgeport.text import count, kib
-
-if TYPE_CHECKING:
-    from edgeport.build import Build
 
 Tone = Literal["good", "warning", "error", "plain"]
 
@@ -31,11 +30,11 @@ def headline(reported: Reported) -> tuple[Tone, str]:
         return "error", f"{'Does not fit' if too_large else 'Not ready for'} {target.name}: {count(errors, 'error')}"
     limited = target.arena_limit or target.flash_limit or target.total_limit
     on_cpu = footprint.cpu_ops if footprint else 0
-    placed = f"with {count(on_cpu, 'operator')} on the CPU" if on_cpu else "entirely on the NPU"
-    said = f"{'Fits' if limited else 'Runs on'} {target.name}, {placed}"
+    placement = f"with {count(on_cpu, 'operator')} on the CPU" if on_cpu else "entirely on the NPU"
+    verdict = f"{'Fits' if limited else 'Runs on'} {target.name}, {placement}"
     if warnings := severities["warning"]:
-        return "warning", f"{said}: {count(warnings, 'warning')}"
-    return "good", said
+        return "warning", f"{verdict}: {count(warnings, 'warning')}"
+    return "good", verdict
 
 
 def tiles(reported: Reported) -> Iterator[Tile]:
@@ -52,13 +51,15 @@ def tiles(reported: Reported) -> Iterator[Tile]:
 
 def _share(reported: Reported, footprint: Footprint) -> Tile:
     tone: Tone = "warning" if footprint.cpu_ops else "plain"
-    on_cpu = f"{footprint.cpu_ops:,} on the CPU"
     if not (compiled := reported.compiled):
-        return Tile("On the NPU", count(footprint.npu_ops, "stream"), f"Compiled already; {on_cpu}", tone)
-    total = compiled.npu_ops + compiled.cpu_ops
-    fused = "".join(f", {number} {name} fused" for name, number in Counter(map(chain_name, compiled.fused)).items())
-    note = f"Of {count(total, 'operator')} in Vela; {on_cpu}{fused}"
-    return Tile("On the NPU", f"{100 * compiled.npu_ops // total if total else 100}%", note, tone)
+        return Tile(
+            "On the NPU",
+            count(footprint.npu_ops, "stream"),
+            f"Compiled already; {footprint.cpu_ops:,} on the CPU",
+            tone,
+        )
+    share, total, rest = text.placement(compiled)
+    return Tile("On the NPU", share, f"Of {total} in Vela; {rest}", tone)
 
 
 def _time(reported: Reported) -> Tile:
@@ -70,27 +71,29 @@ def _time(reported: Reported) -> Tile:
 
 
 def _memory(reported: Reported, footprint: Footprint) -> Iterator[Tile]:
-    target, arena, flash = reported.target, footprint.arena_bytes, footprint.flash_bytes
-    yield _against("Tensor arena", arena, target.arena_limit, f"SRAM in use: {kib(footprint.sram_bytes)}")
-    yield _against("Flash", flash, target.flash_limit, "The compiled file")
-    if target.total_limit is not None:
-        yield _against("Arena and model", arena + flash, target.total_limit, "Both lie in one RAM")
+    limits, arena, flash = reported.target.constraints, footprint.arena_bytes, footprint.flash_bytes
+    exceeded = footprint.violations(limits)
+    sram = f"SRAM in use: {kib(footprint.sram_bytes)}"
+    yield _size_tile("Tensor arena", arena, limits.arena, "arena" in exceeded, sram)
+    yield _size_tile("Flash", flash, limits.flash, "flash" in exceeded, "The compiled file")
+    if limits.total is not None:
+        yield _size_tile("Arena and model", arena + flash, limits.total, "total" in exceeded, "Both lie in one RAM")
 
 
-def _against(title: str, size: int, limit: int | None, note: str) -> Tile:
+def _size_tile(title: str, size: int, limit: int | None, exceeded: bool, note: str) -> Tile:
     if limit is None:
         return Tile(title, kib(size), f"{note}. No limit is set")
-    if size > limit:
+    if exceeded:
         return Tile(title, kib(size), f"{kib(size - limit)} over the limit of {kib(limit)}. {note}", "error", 1)
     return Tile(title, kib(size), f"{100 * size // limit}% of {kib(limit)}. {note}", "good", size / limit)
 
 
-def _accuracy(build: "Build") -> Tile:
+def _accuracy(build: Build) -> Tile:
     if scores := build.evaluation:
         figure = f"{scores.headline:.2f} {'mAP' if 'map' in scores.metrics else 'top-1'}"
         note = f"On {count(scores.samples, 'labelled sample')}"
-        if floats := scores.float_scores:
-            note = f"{scores.headline - floats.headline:+.2f} against float's {floats.headline:.2f}. {note}"
+        if float_scores := scores.float_scores:
+            note = f"{scores.headline - float_scores.headline:+.2f} against float's {float_scores.headline:.2f}. {note}"
         return Tile("Accuracy", figure, note)
     if not (accuracy := build.accuracy):
         return Tile("Accuracy", "as the source", "It was quantized already. --data scores it on labelled samples")

@@ -1,11 +1,11 @@
-/* A firmware written against the released API. It prints the detections in one raw RGB picture of 128x128. */
+/* A firmware written against the released API. It prints the detections in one raw RGB picture of 192x144. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "shapes_model.h"
 
 static uint8_t arena[SHAPES_DIRECT_ARENA_SIZE] EDGEPORT_ALIGNED;
-static uint8_t pixels[128 * 128 * 3];
+static uint8_t pixels[192 * 144 * 3];
 static float grey[SHAPES_HEIGHT * SHAPES_WIDTH * SHAPES_CHANNELS];
 
 static void require(edgeport_status status)
@@ -21,7 +21,7 @@ int main(int count, char **arguments)
     shapes_session session;
     edgeport_placement placement;
     edgeport_detection found[SHAPES_MAX_DETECTIONS];
-    edgeport_frame frame = {pixels, 128, 128, 0, EDGEPORT_RGB888};
+    edgeport_frame frame = {pixels, 192, 144, 0, EDGEPORT_RGB888};
     FILE *picture = fopen(arguments[count - 1], "rb");
     if (!picture || fread(pixels, sizeof pixels, 1, picture) != 1) return EXIT_FAILURE;
 
