@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from edgeport.cli import build, build_systems, check, diff, eval, reference, run
+from edgeport.cli import build, build_systems, diff, inference, reference
 from edgeport.cli.failures import as_failure, report
 
 app = typer.Typer(
@@ -20,10 +20,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command("convert")(build.convert_command)
-app.command("check")(check.check_command)
+app.command("check")(build.check_command)
 app.command("compile")(build.compile_command)
-app.command("eval")(eval.eval_command)
-app.command("run")(run.run_command)
+app.command("eval")(inference.eval_command)
+app.command("run")(inference.run_command)
 app.command("diff")(diff.diff_command)
 app.command("targets")(reference.targets_command)
 app.command("explain")(reference.explain_command)

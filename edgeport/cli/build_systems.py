@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Option, echo
 
 
 def fragment_command(
-    system: Annotated[Literal["make", "cmake"], typer.Argument(help="Your build system.")],
+    system: Annotated[Literal["make", "cmake"], Argument(help="Your build system.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Write a copy there.", readable=False)
+        Path | None, Option("--output", "-o", metavar="DIR", help="Write a copy there.", readable=False)
     ] = None,
 ) -> None:
     """Print the path of edgeport.mk or edgeport.cmake, which gives a firmware's build `make model`."""
@@ -19,16 +19,16 @@ def fragment_command(
     path = STATIC / ("edgeport.mk" if system == "make" else "edgeport.cmake")
     if output is not None:
         [path] = write_files(output, {path.name: path.read_bytes()})
-    typer.echo(path.as_posix())
+    echo(path.as_posix())
 
 
 def fingerprint_command(
-    name: Annotated[str, typer.Argument(help="The model's --name.")],
-    output: Annotated[Path, typer.Argument(help="The output folder, which is no input.", readable=False)],
-    arguments: Annotated[list[str] | None, typer.Argument(help="After --, the conversion's command line.")] = None,
+    name: Annotated[str, Argument(help="The model's --name.")],
+    output: Annotated[Path, Argument(help="The output folder, which is no input.", readable=False)],
+    arguments: Annotated[list[str] | None, Argument(help="After --, the conversion's command line.")] = None,
 ) -> None:
     """For build systems: print a model's C prefix, and a digest that changes when any of its inputs does."""
     from edgeport.emit.firmware import identifier
     from edgeport.emit.firmware.fingerprint import fingerprint
 
-    typer.echo(f"{identifier(name)} {fingerprint(arguments or [], output)}")
+    echo(f"{identifier(name)} {fingerprint(arguments or [], output)}")

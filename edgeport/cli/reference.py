@@ -4,47 +4,45 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Argument, Option, echo
 
 if TYPE_CHECKING:
     from edgeport.hardware import Target
 
 
 def explain_command(
-    code: Annotated[str | None, typer.Argument(metavar="CODE", help="A finding's code; none lists them all.")] = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print every page, as Markdown.")] = False,
+    code: Annotated[str | None, Argument(metavar="CODE", help="A finding's code; none lists them all.")] = None,
+    markdown: Annotated[bool, Option("--markdown", help="Print every page, as Markdown.")] = False,
 ) -> None:
     """Print a finding's cause, consequence and fix."""
     from edgeport import explaining
 
     if markdown:
-        typer.echo(explaining.markdown(), nl=False)
+        echo(explaining.markdown(), nl=False)
     elif code is None:
         pages = explaining.all_pages()
         width = max(len(page.code) for page in pages)
         for page in pages:
-            typer.echo(f"{page.code:{width}}  {page.severity:7}  {page.summary}")
+            echo(f"{page.code:{width}}  {page.severity:7}  {page.summary}")
     else:
         page = explaining.explain(code)
-        typer.echo(f"{page.code} ({page.severity})\n\n{page.text}")
+        echo(f"{page.code} ({page.severity})\n\n{page.text}")
 
 
 def targets_command(
-    name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="One target, or a preset's .toml file, in full.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    name: Annotated[str | None, Argument(metavar="NAME", help="One target, or a preset's .toml file, in full.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the NPUs and boards that --target takes."""
     from edgeport.hardware import all_targets, find_target
 
     if name is not None:
         target = find_target(name)
-        typer.echo(json.dumps(target.to_json(), indent=2) if as_json else _details(target))
+        echo(json.dumps(target.to_json(), indent=2) if as_json else _details(target))
     elif as_json:
-        typer.echo(json.dumps([target.to_json() for target in all_targets()], indent=2))
+        echo(json.dumps([target.to_json() for target in all_targets()], indent=2))
     else:
-        typer.echo(_listing(all_targets()))
+        echo(_listing(all_targets()))
 
 
 def _listing(targets: "list[Target]") -> str:

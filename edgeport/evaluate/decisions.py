@@ -71,10 +71,8 @@ class ClassDecisions(_Labelled):
         has_blank = background in (0, self._count - 1) and np.mean(expected == background) >= _BLANK_SHARE
         if self._in_a_row and self._count >= _LEAST_SYMBOLS and has_blank:
             # CTC output, such as a line of text: one wrong symbol spoils it, and a symbol that shifts does not.
-            same = [
-                np.array_equal(_ctc_decode(a, background), _ctc_decode(b, background))
-                for a, b in zip(expected, actual, strict=True)
-            ]
+            texts = ([_ctc_decode(row, background) for row in rows] for rows in (expected, actual))
+            same = list(map(np.array_equal, *texts))
             return _rate_by_sample("sequences", np.array(same)[:, None], counted.any(axis=1, keepdims=True))
         return _rate_by_sample("positions", expected == actual, counted)
 
@@ -102,13 +100,11 @@ class ThresholdDecisions:
         self._undecided: list[float] = []
 
     def add(self, expected: Array, outputs: Array) -> None:
-        positive, quantized_positive = expected > _THRESHOLD, outputs > _THRESHOLD
-        same = (positive == quantized_positive) | (np.abs(expected - outputs) < _HARMLESS_SHIFT)
-        self._counts.append(
-            (int(same[positive | quantized_positive].sum()), int((positive | quantized_positive).sum()))
-        )
+        positive, detected = expected > _THRESHOLD, outputs > _THRESHOLD
+        same = (positive == detected) | (np.abs(expected - outputs) < _HARMLESS_SHIFT)
+        self._counts.append((int(same[positive | detected].sum()), int((positive | detected).sum())))
         clear = expected > _CLEAR_SCORE
-        self._clear.append((int(quantized_positive[clear].sum()), int(clear.sum())))
+        self._clear.append((int(detected[clear].sum()), int(clear.sum())))
         self._low = min(self._low, float(expected.min()), float(outputs.min()))
         self._high = max(self._high, float(expected.max()), float(outputs.max()))
         self._size = expected.size

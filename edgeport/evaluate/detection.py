@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.evaluate.placing import corners, mask_in_picture, to_picture, without_masks
+from edgeport.evaluate.pictures import corners, mask_in_picture, to_picture, without_masks
 from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.scores import ClassScore, Scores
 from edgeport.findings import Observation, rule
@@ -38,18 +38,17 @@ def score_detector(model: Predictor, head: Detector, data: Path, limit: int | No
     shape, empty_set = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
     extra, first = head.extra, head.levels[0].extra
-    keypoint_count = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
-    labelled = read_scenes(data, keypoint_count, limit)
-    if not (
-        objects := [annotation for scene in labelled.scenes for annotation in scene.things if not annotation.ignored]
-    ):
+    points = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
+    labelled = read_scenes(data, points, limit)
+    objects = [thing for scene in labelled.scenes for thing in scene.things if not thing.ignored]
+    if not objects:
         raise BadSamples(f"The labels of {data} hold no objects.", "Give data with at least one labelled object.")
-    used = {annotation.label for annotation in objects}
+    used = {thing.label for thing in objects}
     classes, class_findings = match_classes(used, labelled.names, labelled.numbering, head.names, head.class_ids)
     findings = [*labelled.findings, *empty_set.findings, *class_findings]
-    objects = [annotation for annotation in objects if annotation.label in classes]
-    with_masks = head.task == "segment" and any(annotation.outline for annotation in objects)
-    with_points = keypoint_count > 0 and any(_labelled_points(annotation, keypoint_count) for annotation in objects)
+    objects = [thing for thing in objects if thing.label in classes]
+    with_masks = head.task == "segment" and any(thing.outline for thing in objects)
+    with_points = points > 0 and any(_labelled_points(thing, points) for thing in objects)
     if head.task in ("segment", "pose") and not (with_masks or with_points):
         findings += boxes_only(head.task)
 
@@ -62,63 +61,54 @@ def score_detector(model: Predictor, head: Detector, data: Path, limit: int | No
         max_detections = _MAX_MASKS if with_masks else _MAX_DETECTIONS
         outputs = model.predict([pixels], preprocessing)
         detections = decoder.decode(outputs, model.size, score=_SCORE, iou=_IOU, limit=max_detections, every_class=True)
-        predictions += (
-            {"image_id": number} | prediction
-            for prediction in _coco_predictions(detections, placement.for_size(scene.size))
-        )
-        known = (annotation for annotation in scene.things if annotation.label in classes)
-        ground_truth += (
-            {"image_id": number, "category_id": classes[t.label]} | _coco_annotation(t, keypoint_count) for t in known
-        )
+        predictions += _coco_predictions(number, detections, placement.for_size(scene.size))
+        known = (thing for thing in scene.things if thing.label in classes)
+        ground_truth += (_coco_annotation(number, classes[thing.label], thing, points) for thing in known)
     progress("Scoring", len(labelled.scenes), len(labelled.scenes))
 
     # The IoU of oriented boxes is that of their polygons.
     kinds = {"": "segm" if head.task == "obb" else "bbox"}
     kinds |= {"mask_": "segm"} if with_masks else {"keypoint_": "keypoints"} if with_points else {}
-    counts = Counter(classes[annotation.label] for annotation in objects)
-    precisions = {
-        prefix: _average_precision(labelled.scenes, ground_truth, predictions, kind, keypoint_count)
-        for prefix, kind in kinds.items()
-    }
+    counts = Counter(classes[thing.label] for thing in objects)
     metrics: dict[str, float] = {}
-    for prefix, by_class in precisions.items():
-        table = np.array(list(by_class.values()))
+    precisions = {}
+    for prefix, iou_type in kinds.items():
+        precisions[prefix] = _average_precision(labelled.scenes, ground_truth, predictions, iou_type, points)
+        table = np.array(list(precisions[prefix].values()))
         metrics |= {f"{prefix}map": float(table.mean()), f"{prefix}map50": float(table[:, 0].mean())}
     rows = [ClassScore(head.names[index], counts[index], float(row.mean())) for index, row in precisions[""].items()]
     return Scores(samples=len(labelled.scenes), metrics=metrics, classes=rows, findings=findings)
 
 
-def _labelled_points(annotation: Thing, keypoint_count: int) -> int:
-    fits = annotation.keypoints and len(annotation.keypoints) == 3 * keypoint_count
-    return sum(visibility > 0 for visibility in annotation.keypoints[2::3]) if annotation.keypoints and fits else 0
+def _labelled_points(thing: Thing, points: int) -> int:
+    fits = thing.keypoints and len(thing.keypoints) == 3 * points
+    return sum(visibility > 0 for visibility in thing.keypoints[2::3]) if thing.keypoints and fits else 0
 
 
-def _coco_annotation(annotation: Thing, keypoint_count: int) -> Json:
-    left, top, right, bottom = map(float, annotation.box)
-    labelled = _labelled_points(annotation, keypoint_count)
+def _coco_annotation(image: int, category: int, thing: Thing, points: int) -> Json:
+    left, top, right, bottom = map(float, thing.box)
+    labelled = _labelled_points(thing, points)
     return {
+        "image_id": image,
+        "category_id": category,
         "bbox": [left, top, right - left, bottom - top],
-        "area": annotation.area or (right - left) * (bottom - top),
-        "iscrowd": int(annotation.ignored),
-        "segmentation": annotation.outline or [[left, top, right, top, right, bottom, left, bottom]],
-        "keypoints": annotation.keypoints if labelled else [0.0] * (3 * keypoint_count),
+        "area": thing.area or (right - left) * (bottom - top),
+        "iscrowd": int(thing.ignored),
+        "segmentation": thing.outline or [[left, top, right, top, right, bottom, left, bottom]],
+        "keypoints": thing.keypoints if labelled else [0.0] * (3 * points),
         "num_keypoints": labelled,
     }
 
 
-def _coco_predictions(detections: Detections, placement: Placement) -> Iterator[Json]:
+def _coco_predictions(image: int, detections: Detections, placement: Placement) -> Iterator[Json]:
     from faster_coco_eval import mask as run_lengths
 
     in_picture = to_picture(detections, placement)
     rows = zip(in_picture.boxes.tolist(), detections.scores.tolist(), detections.classes.tolist(), strict=True)
     for index, ((left, top, right, bottom), score, class_index) in enumerate(rows):
         width, height = right - left, bottom - top
-        prediction = {
-            "category_id": class_index,
-            "score": score,
-            "bbox": [left, top, width, height],
-            "area": abs(width * height),
-        }
+        prediction = {"image_id": image, "category_id": class_index, "score": score}
+        prediction |= {"bbox": [left, top, width, height], "area": abs(width * height)}
         if detections.masks is not None:
             mask = mask_in_picture(detections.masks[index], placement)
             prediction["segmentation"] = run_lengths.encode(np.asfortranarray(mask, np.uint8))
@@ -131,7 +121,7 @@ def _coco_predictions(detections: Detections, placement: Placement) -> Iterator[
 
 
 def _average_precision(
-    scenes: list[Scene], ground_truth: list[Json], predictions: list[Json], iou_type: str, keypoint_count: int
+    scenes: list[Scene], ground_truth: list[Json], predictions: list[Json], iou_type: str, points: int
 ) -> dict[int, Array]:
     """For each labelled class, its average precision at each of the ten IoU thresholds from 0.5 to 0.95."""
     from faster_coco_eval import COCO, COCOeval_faster
@@ -143,9 +133,7 @@ def _average_precision(
         numbered = [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)]
         return COCO({"images": images, "categories": [{"id": index} for index in classes], "annotations": numbered})
 
-    sigmas = (
-        [1 / keypoint_count] * keypoint_count if iou_type == "keypoints" and keypoint_count != _COCO_KEYPOINTS else None
-    )
+    sigmas = [1 / points] * points if iou_type == "keypoints" and points != _COCO_KEYPOINTS else None
     coco_eval = COCOeval_faster(data_set(ground_truth), data_set(predictions), iou_type, kpt_oks_sigmas=sigmas)
     coco_eval.params.areaRng, coco_eval.params.areaRngLbl = [[0, 1e12]], ["all"]
     coco_eval.params.maxDets = coco_eval.params.maxDets[-1:]

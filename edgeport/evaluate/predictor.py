@@ -37,14 +37,9 @@ class Predictor:
 
     @classmethod
     def inferred(
-        cls,
-        graph: Graph,
-        head: Head | None,
-        metadata: Mapping[str, str],
-        overrides: PreprocessingOptions,
-        kernels: Kernels,
+        cls, graph: Graph, head: Head | None, metadata: Mapping[str, str], flags: PreprocessingOptions, kernels: Kernels
     ) -> "Predictor":
-        return cls(graph, head, InputSpec(graph, metadata, overrides, head.family if head else ""), kernels)
+        return cls(graph, head, InputSpec(graph, metadata, flags, head.family if head else ""), kernels)
 
     @property
     def is_compiled(self) -> bool:

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.evaluate.drawing import draw
-from edgeport.evaluate.placing import corners, to_picture
+from edgeport.evaluate.pictures import corners, draw, to_picture
 from edgeport.evaluate.predictor import Predictor
 from edgeport.files import write_files
 from edgeport.findings import Finding
@@ -21,19 +20,10 @@ from edgeport.graph import Array
 from edgeport.heads import Detections, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress
-from edgeport.samples import (
-    Lazy,
-    Placement,
-    Sample,
-    arrays,
-    checks,
-    fit,
-    from_arrays,
-    from_pictures,
-    picture_shape,
-    read_picture,
-)
+from edgeport.samples import Lazy, Placement, Sample, fit, from_arrays, from_pictures, picture_shape, read_picture
+from edgeport.samples.arrays import SUFFIXES, read_samples
 from edgeport.samples.calibration import sample_files
+from edgeport.samples.checks import about_pictures
 from edgeport.samples.files import readable_pictures
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
@@ -63,16 +53,16 @@ def describe(detections: Detections, placement: Placement, head: Head) -> list[F
     def rounded(values: Array) -> Any:
         return np.round(values.astype(np.float64), 2).tolist()
 
-    in_picture, results = to_picture(detections, placement), []
-    for row, index in enumerate(in_picture.classes.tolist()):
-        result = Found(index, head.names[index], round(float(in_picture.scores[row]), 4))
-        if in_picture.angles is not None:
-            rotated = placement.to_picture(corners(detections.boxes[row], in_picture.angles[row]))
+    placed, results = to_picture(detections, placement), []
+    for row, index in enumerate(placed.classes.tolist()):
+        result = Found(index, head.names[index], round(float(placed.scores[row]), 4))
+        if placed.angles is not None:
+            rotated = placement.to_picture(corners(detections.boxes[row], placed.angles[row]))
             result = replace(result, box=rounded(np.hstack([rotated.min(0), rotated.max(0)])), corners=rounded(rotated))
         elif head.task != "classify":
-            result = replace(result, box=rounded(in_picture.boxes[row]))
+            result = replace(result, box=rounded(placed.boxes[row]))
         results.append(
-            result if in_picture.keypoints is None else replace(result, keypoints=rounded(in_picture.keypoints[row]))
+            result if placed.keypoints is None else replace(result, keypoints=rounded(placed.keypoints[row]))
         )
     return results
 
@@ -97,16 +87,15 @@ def _read_pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[In
         name = file.absolute().relative_to(root).as_posix()
         return Input(name, model.store([pixels], preprocessing), placement, picture)
 
-    return Lazy(list(readable), read), [*checks.about_pictures(readable, skipped), *empty_set.findings]
+    return Lazy(list(readable), read), [*about_pictures(readable, skipped), *empty_set.findings]
 
 
 def _read_arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     """Arrays of the model's own type are fed unchanged. Others are pixels or real values, as in calibration."""
-    samples, tensors = arrays.read_samples(files, model.graph.inputs), model.graph.inputs
-    has_model_type = (
-        a.dtype.kind == "f" if t.is_float else a.dtype == t.dtype for t, a in zip(tensors, samples[0], strict=True)
-    )
-    converted = None if all(has_model_type) else from_arrays(samples, model.input_spec)
+    samples, tensors = read_samples(files, model.graph.inputs), model.graph.inputs
+    pairs = zip(tensors, samples[0], strict=True)
+    as_stored = (array.dtype.kind == "f" if tensor.is_float else array.dtype == tensor.dtype for tensor, array in pairs)
+    converted = None if all(as_stored) else from_arrays(samples, model.input_spec)
 
     def read(index: int) -> Input:
         if converted:
@@ -147,7 +136,7 @@ def run_on(
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
         )
-    read = _read_arrays if files[0].suffix.lower() in arrays.SUFFIXES else _read_pictures
+    read = _read_arrays if files[0].suffix.lower() in SUFFIXES else _read_pictures
     inputs, findings = read(files, model)
 
     names, results, per_input, contents = [], [], [], {}
@@ -175,9 +164,7 @@ def run_on(
 
 def _results(inputs: Sequence[str], per_input: Sequence[Sequence[Found]]) -> list[Json]:
     pairs = zip(inputs, per_input, strict=True)
-    return [
-        {"input": name, "detections": [detection.to_json() for detection in detections]} for name, detections in pairs
-    ]
+    return [{"input": name, "detections": [each.to_json() for each in detections]} for name, detections in pairs]
 
 
 def _join(values: Sequence[Array]) -> Array:

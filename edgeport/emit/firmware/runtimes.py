@@ -56,9 +56,7 @@ def direct_call(compiled: Graph, model: bytes) -> DirectCall | None:
     payload, constants = _find(stream, model), _find(weights, model)
     if len(offsets) < len(ports) or payload is None or constants is None:
         return None
-    ends = [
-        offset + tensor.size * np.dtype(tensor.dtype).itemsize for offset, tensor in zip(offsets, ports, strict=True)
-    ]
+    ends = [start + port.size * np.dtype(port.dtype).itemsize for start, port in zip(offsets, ports, strict=True)]
     size = _round_to_cache_line(max(scratch.size, *ends))
     cache = Span(size, cache_bytes(compiled)) if cache_bytes(compiled) else Span(0, 0)
     return DirectCall(payload, constants, size, cache, offsets[: len(compiled.inputs)], offsets[len(compiled.inputs) :])

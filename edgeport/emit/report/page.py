@@ -8,8 +8,7 @@ from importlib.metadata import version
 import jinja2
 from markupsafe import Markup
 
-from edgeport.emit.report import plots, text, verdict
-from edgeport.emit.report.flow import stages
+from edgeport.emit.report import overview, plots, text
 from edgeport.emit.report.layers import layer_rows, to_csv
 from edgeport.emit.report.subject import Reported
 from edgeport.text import count
@@ -31,9 +30,9 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         compiled=reported.compiled,
         itemised=reported.itemised,
         version=version("edgeport"),
-        headline=verdict.headline(reported),
-        tiles=list(verdict.tiles(reported)),
-        stages=stages(reported),
+        headline=overview.headline(reported),
+        tiles=list(overview.tiles(reported)),
+        stages=overview.stages(reported),
         rows=rows,
         by_layer=plots.cycles_by_layer(rows),
         by_type=plots.cycles_by_type(rows) if reported.itemised else [],
