@@ -16,6 +16,7 @@ from edgeport.options import Options
 from edgeport.quantize import WeightLayer
 from edgeport.search.equivalent import best_variant
 from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.text import kib
 
 _ATTEMPTS = 6
 _LOWEST_PRICE, _HIGHEST_PRICE = -60.0, 20.0
@@ -59,8 +60,8 @@ def within_flash_budget(evaluate: Evaluator, finest: Candidate, options: Options
             break
     if best is None:
         raise OverBudget(
-            f"The model does not fit a flash budget of {budget / 1024:,.1f} KiB: with the coarsest weights tried, it "
-            f"takes {smallest / 1024:,.1f} KiB.",
+            f"The model does not fit a flash budget of {kib(budget)}: with the coarsest weights tried, it takes "
+            f"{kib(smallest)}.",
             "Raise --flash-budget, keep fewer classes with --classes, or train a smaller model.",
         )
     return best

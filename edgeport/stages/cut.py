@@ -69,7 +69,7 @@ def cut_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: boo
     """
     graph, inputs = source.graph, _noise(source.graph)
     if cut_at:
-        outputs = _named(source, cut_at)
+        outputs = _tensors_named(source, cut_at)
         require_supported(graph, outputs)
         verify_import(replace(source, graph=replace(graph, outputs=outputs)), inputs)
         return _headless(source, outputs, inputs, remainder_of(source, outputs, []))
@@ -81,8 +81,8 @@ def cut_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: boo
         return _detector(source, inputs)
     except Unrecognised as error:
         unrecognised = str(error)
-    named = source.reference_tensors if source.remainder else ()
-    causes, removed = ([], []) if keep_outputs else post_processing(graph, inputs, named)
+    cuttable = source.reference_tensors if source.remainder else ()
+    causes, removed = ([], []) if keep_outputs else post_processing(graph, inputs, cuttable)
     outputs = tensors_before(graph, removed) if removed else graph.outputs
     require_supported(graph, outputs)
     network = _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised))
@@ -97,28 +97,36 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
         raise Unrecognised("it has no table of anchors")
     if not only_selection_follows(source.graph, outputs):
         raise Unrecognised("its last operators are neither decoding nor NMS")
-    simplified, fed = _simplified(source.graph, outputs, inputs)
-    found = recognise(simplified, _metadata(source), source.graph)
-    graph, head = cut_raw(simplified, found)
-    if all(tensor.is_float for tensor in found.maps):
-        theirs = dict(zip(simplified.outputs, _truth(source, outputs, inputs), strict=True))
-        shown = found.source_rows([theirs[tensor] for tensor in found.ends])
-        results = Runner(graph).real(*fed)
+    simplified, simplified_inputs = _simplified(source.graph, outputs, inputs)
+    recognised = recognise(simplified, _metadata(source), source.graph)
+    graph, head = cut_raw(simplified, recognised)
+    if all(tensor.is_float for tensor in recognised.maps):
+        source_values = dict(zip(simplified.outputs, _reference_values(source, outputs, inputs), strict=True))
+        source_rows = recognised.source_rows([source_values[tensor] for tensor in recognised.ends])
+        results = Runner(graph).real(*simplified_inputs)
         rows = head.rows(results)
-        require_same_rows(rows, shown, head.size, _DECODING_TOLERANCE + 2 * found.tolerance, "on a picture of noise")
-        if found.decoder and found.decoder.kind == CAFFE_SSD and found.decoder.output.name in source.reference_tensors:
-            detections = caffe_detections(found.decoder, *source.reference(inputs, [found.decoder.output.name]))
-            if not has_detections(rows, detections, head.size, found.tolerance):
+        require_same_rows(
+            rows, source_rows, head.size, _DECODING_TOLERANCE + 2 * recognised.tolerance, "on a picture of noise"
+        )
+        if (
+            recognised.decoder
+            and recognised.decoder.kind == CAFFE_SSD
+            and recognised.decoder.output.name in source.reference_tensors
+        ):
+            detections = caffe_detections(
+                recognised.decoder, *source.reference(inputs, [recognised.decoder.output.name])
+            )
+            if not has_detections(rows, detections, head.size, recognised.tolerance):
                 raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
         if head.prototypes:
-            maps = theirs[found.ends[-1]]
-            maps = maps.transpose(0, 2, 3, 1) if found.prototypes_first else maps
+            maps = source_values[recognised.ends[-1]]
+            maps = maps.transpose(0, 2, 3, 1) if recognised.prototypes_first else maps
             if not same_result(results[-1], maps, _SIMPLIFY_TOLERANCE, where=np.isfinite(maps)):
                 raise Unrecognised("edgeport's prototypes are not its own")
     else:
         # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
-        _require_same(source, outputs, inputs, simplified, fed)
-    return _network(source, graph, head).with_findings(assumed_decoding(found.match.assumed))
+        _require_same(source, outputs, inputs, simplified, simplified_inputs)
+    return _network(source, graph, head).with_findings(assumed_decoding(recognised.match.assumed))
 
 
 def _network(source: Source, graph: Graph, head: Head | None) -> Model:
@@ -132,8 +140,8 @@ def _metadata(source: Source) -> dict[str, str]:
 
 
 def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Model:
-    graph, fed = _simplified(source.graph, outputs, inputs)
-    _require_same(source, outputs, inputs, graph, fed)
+    graph, simplified_inputs = _simplified(source.graph, outputs, inputs)
+    _require_same(source, outputs, inputs, graph, simplified_inputs)
     return replace(_network(source, graph, match_graph(graph, source.metadata)), remainder=remainder)
 
 
@@ -147,14 +155,14 @@ def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) ->
         if not any(op.is_a("CALL_ONCE", "IF", "WHILE") for op in cut.ops):
             cut.subgraphs = []
     simplified = simplify(channels_last(cut))
-    fed = [
+    simplified_inputs = [
         values[old] if old.shape == new.shape else np.reshape(values[old], old.shape).transpose(0, 2, 3, 1)
         for old, new in zip(cut.inputs, simplified.inputs, strict=True)
     ]
-    return simplified, fed
+    return simplified, simplified_inputs
 
 
-def _truth(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> list[Array]:
+def _reference_values(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> list[Array]:
     """From the source's own runtime if that is exact and has them, else from the graph that was verified against it."""
     names = [tensor.name for tensor in outputs]
     if source.tolerance <= _EXACT and source.reference_tensors.issuperset(names):
@@ -163,13 +171,17 @@ def _truth(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> li
 
 
 def _require_same(
-    source: Source, outputs: list[Tensor], inputs: Sequence[Array], simplified: Graph, fed: Sequence[Array]
+    source: Source,
+    outputs: list[Tensor],
+    inputs: Sequence[Array],
+    simplified: Graph,
+    simplified_inputs: Sequence[Array],
 ) -> None:
     """Rewrites are exact, and this run shows it."""
     # The fast integer kernels may round two exact forms differently, so the slow ones have the last word.
     for kernels in get_args(Kernels)[::-1]:
         before = Runner(source.graph, outputs, kernels).real(*inputs)
-        after = Runner(simplified, kernels=kernels).real(*fed)
+        after = Runner(simplified, kernels=kernels).real(*simplified_inputs)
         # Noise can drive a healthy model to NaN or infinity, so only its finite values count.
         changed = [
             tensor.name
@@ -185,15 +197,15 @@ def _require_same(
     )
 
 
-def _named(source: Source, names: Sequence[str]) -> list[Tensor]:
+def _tensors_named(source: Source, names: Sequence[str]) -> list[Tensor]:
     """A node's name stands for its result, since viewers show nodes more plainly than tensors."""
     graph = source.graph
     by_node = {op.sources[-1]: op.output for op in graph.ops if op.sources and op.outputs}
     known = by_node | {tensor.name: tensor for tensor in graph.producers()}
     for name in names:
         if name not in known:
-            theirs = [key for key in known if key in source.reference_tensors or key in by_node]
-            likely = difflib.get_close_matches(name, theirs)
+            source_names = [key for key in known if key in source.reference_tensors or key in by_node]
+            likely = difflib.get_close_matches(name, source_names)
             raise UsageError(
                 f"The model computes no tensor named {name!r}.",
                 f"Did you mean {' or '.join(likely)}?" if likely else "A viewer such as Netron shows the names.",
