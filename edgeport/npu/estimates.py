@@ -102,7 +102,7 @@ def _mark_table_clashes(owners: dict[str, Layer], passes: dict[str, str], groups
         if passes.get(member) in ("LUT", "Sigmoid", "Tanh"):
             tables[first].append(member)
     for members in tables.values():
-        # The int16 Sigmoid and Tanh read the same table.
+        # The int16 Sigmoid and Tanh read the same lookup table.
         differ = any(passes[member] == "LUT" for member in members)
         if differ and any(owners[member].op.output.dtype == "int16" for member in members):
             for member in members[1:]:

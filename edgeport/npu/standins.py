@@ -20,7 +20,7 @@ from edgeport.npu.lookup_tables import every_value, reference_table
 from edgeport.npu.payload import all_ops
 
 _ROUNDING = 2
-"""How far Vela's own table for an operator may lie from the one that we predict."""
+"""How far Vela's own lookup table for an operator may lie from the predicted one, in quantization steps."""
 
 _erfc = np.vectorize(math.erfc)
 _FUNCTIONS: dict[OpType, Callable[[Array], Array]] = {
@@ -34,7 +34,7 @@ _FUNCTIONS: dict[OpType, Callable[[Array], Array]] = {
 }
 """Operators whose lookup tables Vela computes in floating point. For the others it follows the reference kernels."""
 _FIXED_POINT_TABLES = op_types("HARD_SWISH", "LEAKY_RELU", "PRELU", "MAXIMUM")
-"""The legacy core also makes a table of MUL and MAXIMUM."""
+"""The legacy core also makes a lookup table of MUL and MAXIMUM."""
 
 
 # Varying a leaky ReLU's slope gives distinct markers to layers that have the same scales.
@@ -64,7 +64,7 @@ def choose_stand_ins(
 ) -> list[StandIn]:
     """A stand-in for each chain in `tables` that can have one, of a type that has not `failed` for it.
 
-    `others` are the graph's remaining chains, of which Vela may make tables of its own.
+    `others` are the graph's remaining chains, of which Vela may make lookup tables of its own.
     """
     if not tables:
         return []
@@ -81,7 +81,7 @@ def choose_stand_ins(
             marker = predicted.tobytes()
             distances = np.abs((vela_tables - predicted.view(np.uint8)).view(np.int8).astype(int))
             distinct = marker not in constants and not np.any(distances.max(axis=1) <= _ROUNDING)
-            # A flat table could not be told from padding.
+            # A constant lookup table could not be told from padding.
             if distinct and len(set(marker)) > 1 and table_by_marker.setdefault(marker, table) == table:
                 stand_ins.append(StandIn(chain, op, marker, table))
                 break
@@ -99,7 +99,7 @@ def with_stand_ins(graph: Graph, stand_ins: Sequence[StandIn]) -> Graph:
 
 
 def unplaced(regions: Sequence[bytes], stand_ins: Sequence[StandIn]) -> list[StandIn]:
-    """The stand-ins whose table is not among the NPU's constants exactly once."""
+    """The stand-ins whose marker is not among the NPU's constants exactly once."""
     markers = {stand_in.marker for stand_in in stand_ins}
     counts = {marker: sum(len(_offsets(marker, region)) for region in regions) for marker in markers}
     return [stand_in for stand_in in stand_ins if counts[stand_in.marker] != 1]

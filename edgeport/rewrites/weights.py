@@ -94,14 +94,8 @@ def shifted(bias: Tensor, factors: Array | float, offsets: Array) -> Tensor:
     return replace(with_data(bias, bias.value * factors + offsets), quant=None)
 
 
-class ConvBlock(NamedTuple):
-    layer: Op
-    activation_ops: list[Op]
-    """Elementwise operators, in order, that read only the layer's output, each other and single numbers."""
-
-
-def conv_block(y: Tensor, edit: Editor) -> ConvBlock | None:
-    """The CONV_2D and the activation operators that compute `y`, if nothing else reads the tensors between them."""
+def _conv_block(y: Tensor, edit: Editor) -> tuple[Op, list[Op]] | None:
+    """The CONV_2D and the elementwise operators that compute `y`, if nothing else reads the tensors between them."""
     activation_ops: list[Op] = []
     layers: set[Op] = set()
 
@@ -124,16 +118,17 @@ def conv_block(y: Tensor, edit: Editor) -> ConvBlock | None:
     (layer,) = layers
     inner = [op.output for op in (layer, *activation_ops) if op.output is not y]
     is_closed = all(not edit.is_port(x) and all(reader in activation_ops for reader in edit.readers(x)) for x in inner)
-    return ConvBlock(layer, activation_ops) if is_closed else None
+    return (layer, activation_ops) if is_closed else None
 
 
 def with_channels(y: Tensor, channels: ArrayLike, edit: Editor) -> Tensor | None:
     """Add a copy of the convolution and activation behind `y` that computes only these channels, if possible."""
-    if not (block := conv_block(y, edit)) or is_grouped(block.layer) or not (params := parameters(block.layer)):
+    layer, activation_ops = _conv_block(y, edit) or (None, [])
+    if not layer or is_grouped(layer) or not (params := parameters(layer)):
         return None
     weights, bias = (take(tensor, channels, 0) for tensor in params)
-    x = clone_layer(block.layer, edit, block.layer.inputs[0], weights, bias)
-    copies = {block.layer.output: x}
-    for op in block.activation_ops:
+    x = clone_layer(layer, edit, layer.inputs[0], weights, bias)
+    copies = {layer.output: x}
+    for op in activation_ops:
         x = copies[op.output] = edit.clone(op, *(copies.get(operand, operand) for operand in op.inputs))
     return x

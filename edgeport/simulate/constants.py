@@ -163,7 +163,7 @@ class LookupTables:
         return tables
 
     def _is_vela_rounding(self, root: Tensor, op: Op, expected: Array, table: Array) -> bool:
-        """Whether Vela's own table for a single activation differs only by better rounding, or in breaking ties."""
+        """Whether Vela's own lookup table for one activation differs only by better rounding, or in breaking ties."""
         if op.type not in _CURVES or op.inputs[0] is not root or op.output.quant is None:
             return False
         try:

@@ -20,10 +20,10 @@ _MAX_LAYERS = 3
 
 _Candidates = dict[Tensor, int]
 """Tensors that a result may be, each with the rounding error, in quantization steps, allowed on the path to it."""
-_ROUNDS = 16
+_MAX_SEARCH_ROUNDS = 16
 _MAX_DIFFERING_SHARE = 0.6
 """The share of values that rounding may change. A wrong offset or zero point changes all of them."""
-_FEW = 64
+_MIN_VALUES_FOR_SHARE = 64
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Tracer(Probe):
         self._reference = {tensor: _integers(values) for tensor, values in reference.items() if values.size}
         self._confirmed: dict[Tensor, Array] = {}
         self._misread: set[Tensor] = set()
-        """Results whose operation read something else than it should have."""
+        """Results whose operation read wrong values."""
         self._roots = [t for t in self._reference if t not in self._producers or not self._variables(t)]
         self._provenances: list[_Provenance] = []
         self._provenance = _Provenance()
@@ -198,7 +198,11 @@ def locate(block: Array, values: Array, tolerance: int) -> Place | None:
             return place
         if place and (best is None or place.wrong < best.wrong):
             best = place
-    return best if best and (block.size < _FEW or best.wrong <= _MAX_DIFFERING_SHARE * block.size) else None
+    return (
+        best
+        if best and (block.size < _MIN_VALUES_FOR_SHARE or best.wrong <= _MAX_DIFFERING_SHARE * block.size)
+        else None
+    )
 
 
 def _layouts(block: Shape, tensor: Shape) -> Iterator[tuple[Shape, Shape, Shape]]:
@@ -226,7 +230,7 @@ def _search(block: Array, values: Array, steps: Shape, tolerance: int) -> Place 
         return None
     scores = np.zeros(grid, np.float32)
     probes, best, tried = [int(block.argmax()), int(block.argmin()), block.size // 2], None, set()
-    for _ in range(_ROUNDS):
+    for _ in range(_MAX_SEARCH_ROUNDS):
         for probe in probes:
             _, y, x, z = map(int, np.unravel_index(probe, block.shape))
             at = (slice(i * step, i * step + count) for i, step, count in zip((y, x, z), steps, grid, strict=True))

@@ -79,10 +79,8 @@ def fold_order_into_layer_below(op: Op, edit: Editor) -> Tensor | None:
 
 @rewrite("GATHER")
 def fold_order_into_layer_above(op: Op, edit: Editor) -> Tensor | None:
-    channels = _gathered(op)
-    return (
-        with_channels(op.inputs[0], channels, edit) if channels is not None and edit.is_private(op.inputs[0]) else None
-    )
+    x, channels = op.inputs[0], _gathered(op)
+    return with_channels(x, channels, edit) if channels is not None and edit.is_private(x) else None
 
 
 def _gathered(op: Op) -> Array | None:

@@ -108,9 +108,8 @@ def space_to_depth(x: Tensor, block: Sequence[int], edit: Editor) -> Tensor:
 
 def depth_to_space(x: Tensor, block: Sequence[int], edit: Editor) -> Tensor:
     (batch, height, width, channels), (rows, columns) = x.shape, block
-    return edit.reshaped(
-        split_and_join(x, rows, 3, 2, edit), (batch, height * rows, width * columns, channels // rows // columns)
-    )
+    shape = (batch, height * rows, width * columns, channels // rows // columns)
+    return edit.reshaped(split_and_join(x, rows, 3, 2, edit), shape)
 
 
 def split_and_join(x: Tensor, parts: int, split_axis: int, join_axis: int, edit: Editor) -> Tensor:

@@ -37,9 +37,8 @@ def normalise_in_two_steps(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("SQRT", float_only=True)
 def magnitude_by_projections(op: Op, edit: Editor) -> Tensor | None:
     total = edit.private_writer(op.inputs[0], "ADD")
-    parts = [
-        x for term in (total.inputs if total and total.activation == "NONE" else ()) if (x := _squared(term, edit))
-    ]
+    terms = total.inputs if total and total.activation == "NONE" else []
+    parts = [x for term in terms if (x := _squared(term, edit))]
     if len(parts) != 2 or op.inputs[0].quant:
         return None
     x, y = (edit.op("ABS", part) for part in parts)

@@ -86,7 +86,7 @@ def _interpolate(table: Array, indices: Array, fraction_bits: int) -> Array:
 
 
 def _curve(values: Array, table: Array, curve: str) -> Array:
-    """TFLite's int16 tanh and logistic, of values in units of 1/12288: both are read from a table of the logistic."""
+    """TFLite's int16 tanh and logistic, of values in units of 1/12288: both use a lookup table of the logistic."""
     bits = 8 if curve == "TANH" else 9
     reach = 256 << bits
     precise = _interpolate(table, np.clip(values, -reach, reach - 1) + reach, bits) - (values < 0)
@@ -109,7 +109,7 @@ def _sigmoid_table() -> Array:
 def first_stale_lookup(commands: Sequence[Command]) -> Command | None:
     """The first operation whose lookup table was overwritten, on the NPUs where other buffers share its memory.
 
-    As in Vela's own accounting, any operation that uses no table counts as overwriting all of them.
+    As in Vela's own accounting, any operation that uses no lookup table counts as overwriting all of them.
     """
     overwritten: set[int] = set()
     for command in commands:
