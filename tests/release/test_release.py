@@ -83,7 +83,7 @@ def test_released_calls_do_what_they_did(results):
     build = results["convert"]
     assert (build.head.names, build.target.arena_limit) == (("circle", "square"), 1 << 20)
     assert [path.name for path in build.files[:3]] == ["a_int8.tflite", "a_vela.tflite", "a.json"]
-    assert results["compile"].verification.status == "exact"
+    assert results["compile"].verification.status == "bit-exact"
     assert results["check"].files and results["run"].found[0] and not results["diff"].ok
     assert results["eval"].metrics == pytest.approx(RELEASE["float_metrics"], abs=1)
     assert results["error"].exit_status == 2
