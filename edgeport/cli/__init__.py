@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from edgeport.cli import build, build_systems, diff, inference, reference
+from edgeport.cli import build, diff, inference, utilities
 from edgeport.cli.failures import as_failure, report
 
 app = typer.Typer(
@@ -25,10 +25,10 @@ app.command("compile")(build.compile_command)
 app.command("eval")(inference.eval_command)
 app.command("run")(inference.run_command)
 app.command("diff")(diff.diff_command)
-app.command("targets")(reference.targets_command)
-app.command("explain")(reference.explain_command)
-app.command("fragment")(build_systems.fragment_command)
-app.command("fingerprint")(build_systems.fingerprint_command)
+app.command("targets")(utilities.targets_command)
+app.command("explain")(utilities.explain_command)
+app.command("fragment")(utilities.fragment_command)
+app.command("fingerprint")(utilities.fingerprint_command)
 
 
 def _print_version(requested: bool) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from edgeport.emit.firmware import identifier
-from edgeport.emit.firmware.runtimes import resolver_methods
+from edgeport.emit.firmware.context import resolver_methods
 from edgeport.emit.firmware.sources import generate
 from edgeport.errors import CannotRun, ModelError
 from edgeport.graph import Graph, Op, Tensor

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgeport.emit.firmware.ports import C_TYPES
+from edgeport.emit.firmware.context import C_TYPES
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Tensor
 from edgeport.npu import Compiled

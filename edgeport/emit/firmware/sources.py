@@ -6,14 +6,21 @@ import jinja2
 
 from edgeport.build import Build
 from edgeport.emit.firmware import STATIC, text
+from edgeport.emit.firmware.context import (
+    C_TYPES,
+    cache_bytes,
+    describe_picture,
+    describe_ports,
+    direct_call,
+    resolver_methods,
+    variable_count,
+)
 from edgeport.emit.firmware.known_answer import known_answer
-from edgeport.emit.firmware.ports import C_TYPES, describe_picture, describe_ports
-from edgeport.emit.firmware.runtimes import cache_bytes, direct_call, resolver_methods, variable_count
 from edgeport.graph import Graph
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector
 
-_C_FILES = ("model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c")
+_C_FILES = ["model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
 _FRAGMENTS = (".mk", ".cmake")
 
 
@@ -31,7 +38,7 @@ def generate(build: Build) -> dict[str, bytes]:
         "resolver": resolver_methods(compiled.graph),
         "variables": variable_count(compiled.graph),
     }
-    return _render(list(_C_FILES), context) | _static_files((".h", *_FRAGMENTS))
+    return _render(_C_FILES, context) | _static_files((".h", *_FRAGMENTS))
 
 
 def _common_context(build: Build) -> dict[str, Any]:

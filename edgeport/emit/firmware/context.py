@@ -1,15 +1,26 @@
-"""What each C runner needs: a memory layout for Arm's driver alone, or an op resolver for TensorFlow Lite Micro."""
+"""What the templates need to know about a model: its inputs and outputs, its memory layout, and its operators."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from edgeport.emit.firmware.text import words
 from edgeport.errors import ModelError
-from edgeport.graph import Graph, Op, Tensor
+from edgeport.graph import Graph, Op, Shape, Tensor
+from edgeport.graph.layout import image_shape
+from edgeport.manifest import Preprocessing
 from edgeport.npu import all_ops, is_npu_op
+from edgeport.samples import input_values
 
+C_TYPES = {"int8": "int8_t", "uint8": "uint8_t", "int16": "int16_t", "int32": "int32_t", "float32": "float"}
+"""The types whose values the C reads and writes. It passes others as bytes."""
+_LONGEST_NAME = 60
+_MOST_PIXELS = 1 << 22
+"""The resize sums 4 * pixels * 255 in 32 bits."""
 _NPU_ALIGNMENT, _CACHE_LINE = 16, 32
 _IRREGULAR = {
     "ethos-u": "EthosU",
@@ -21,6 +32,84 @@ _IRREGULAR = {
     "TFLM_DECODE": "Decode",
     "TFLite_Detection_PostProcess": "DetectionPostprocess",
 }
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    symbol: str
+    shape: Shape
+    dtype: str
+    scale: float
+    zero_point: int
+
+    @property
+    def type(self) -> str:
+        return self.dtype if self.dtype in C_TYPES else "other"
+
+    @property
+    def c_type(self) -> str:
+        return C_TYPES[self.dtype]
+
+    @property
+    def count(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def bytes(self) -> int:
+        return self.count * np.dtype(self.dtype).itemsize
+
+
+def describe_ports(tensors: Sequence[Tensor]) -> list[Port]:
+    symbols = [words(tensor.name[-_LONGEST_NAME:]).upper() for tensor in tensors]
+    if max(Counter(symbols).values(), default=0) > 1:
+        symbols = [f"{symbol}_{index}" for index, symbol in enumerate(symbols)]
+    quants = [(1.0, 0) if t.is_float or t.quant is None else (t.quant.scale, t.quant.zero_point) for t in tensors]
+    return [
+        Port(tensor.name[-4 * _LONGEST_NAME :], symbol, tensor.shape or (1,), tensor.dtype, *quant)
+        for tensor, symbol, quant in zip(tensors, symbols, quants, strict=True)
+    ]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What the generated preprocessing needs to know."""
+
+    height: int
+    width: int
+    channels: int
+    channels_first: bool
+    letterbox: bool
+    pad_value: int
+    bgr: bool
+    table: bytes
+    """A lookup table from each channel's pixel values to stored values; empty where that is int8 pixel - 128."""
+
+
+def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Picture | None:
+    shape = image_shape(tensor.shape)
+    if shape is None or preprocessing is None:
+        return None
+    height, width, channels = shape.height, shape.width, shape.channels
+    if height * width > _MOST_PIXELS or max(height, width) >= 1 << 15:
+        raise ModelError(
+            f"An input of {height}x{width} is too large for the generated preprocessing.",
+            "Give a smaller --input-size, or leave out --firmware.",
+        )
+    ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (1, 1, 256, channels))
+    row = Tensor("", ramp.shape, tensor.dtype, quant=tensor.quant)
+    table = row.stored(input_values(ramp, preprocessing, row))[0, 0].T
+    is_offset_only = tensor.dtype == "int8" and bool((table == np.arange(-128, 128)).all())
+    return Picture(
+        height,
+        width,
+        channels,
+        channels_first=shape.channels_first,
+        letterbox=preprocessing.resize == "letterbox",
+        pad_value=preprocessing.pad_value,
+        bgr=preprocessing.bgr and not preprocessing.built_in,
+        table=b"" if is_offset_only else table.tobytes(),
+    )
 
 
 class Span(NamedTuple):

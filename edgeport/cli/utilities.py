@@ -1,8 +1,9 @@
-"""`edgeport explain` and `edgeport targets`, which print reference information."""
+"""The commands that read no model: `explain` and `targets`, and `fragment` and `fingerprint` for Make and CMake."""
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, echo
 
@@ -95,3 +96,31 @@ def _size(size: int | None, unlimited: str) -> str:
     if size is None:
         return unlimited
     return f"{size >> 20} MiB" if size % (1 << 20) == 0 else f"{size / 1024:.0f} KiB"
+
+
+def fragment_command(
+    system: Annotated[Literal["make", "cmake"], Argument(help="Your build system.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="Write a copy there.", readable=False)
+    ] = None,
+) -> None:
+    """Print the path of edgeport.mk or edgeport.cmake, which gives a firmware's build `make model`."""
+    from edgeport.emit.firmware import STATIC
+    from edgeport.files import write_files
+
+    path = STATIC / ("edgeport.mk" if system == "make" else "edgeport.cmake")
+    if output is not None:
+        [path] = write_files(output, {path.name: path.read_bytes()})
+    echo(path.as_posix())
+
+
+def fingerprint_command(
+    name: Annotated[str, Argument(help="The model's --name.")],
+    output: Annotated[Path, Argument(help="The output folder, which is no input.", readable=False)],
+    arguments: Annotated[list[str] | None, Argument(help="After --, the conversion's command line.")] = None,
+) -> None:
+    """For build systems: print a model's C prefix, and a digest that changes when any of its inputs does."""
+    from edgeport.emit.firmware import identifier
+    from edgeport.emit.firmware.fingerprint import fingerprint
+
+    echo(f"{identifier(name)} {fingerprint(arguments or [], output)}")
