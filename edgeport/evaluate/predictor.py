@@ -42,10 +42,6 @@ class Predictor:
         return cls(graph, head, InputSpec(graph, metadata, flags, head.family if head else ""), kernels)
 
     @property
-    def is_compiled(self) -> bool:
-        return any(op.kind == "ethos-u" for op in self.graph.ops)
-
-    @property
     def size(self) -> tuple[int, int]:
         """The input's height and width, as a head wants them; a classifier of other data needs none."""
         shape = image_shape(self.graph.inputs[0].shape)
@@ -67,7 +63,7 @@ class Predictor:
     @cached_property
     def call(self) -> Callable[..., list[Array]]:
         """Stored inputs to stored outputs."""
-        if self.is_compiled:
+        if any(op.kind == "ethos-u" for op in self.graph.ops):
             return Simulator(self.graph)
         return Runner(loadable(self.graph), kernels=self.kernels if self.graph.is_quantized else "fast")
 

@@ -131,7 +131,9 @@ def run_on(
     model: Predictor, path: Path, output: Path | None, score: float | None, iou: float | None, progress: Progress
 ) -> Run:
     """Run on a picture, a folder of them, or an `.npy` or `.npz` file; write files if there is an `output` folder."""
-    files = [file for file in sample_files(path, model.input_spec) if file == path or not _is_result(file)]
+    files = sample_files(path, model.input_spec)
+    # An earlier run may have written its results into the folder of inputs.
+    files = [file for file in files if file == path or not (file.name == OUTPUTS or file.stem.endswith(_ANNOTATED))]
     if not files:
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
@@ -188,8 +190,3 @@ def _picture_names(inputs: Sequence[str]) -> list[str]:
     uses = Counter(stem.lower() for stem in stems)
     pairs = zip(inputs, stems, strict=True)
     return [f"{stem if uses[stem.lower()] == 1 else name}{_ANNOTATED}.jpg" for name, stem in pairs]
-
-
-def _is_result(file: Path) -> bool:
-    """Whether an earlier run wrote this file into the folder of inputs."""
-    return file.name == OUTPUTS or file.stem.endswith(_ANNOTATED)

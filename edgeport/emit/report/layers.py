@@ -9,7 +9,7 @@ from edgeport.build import Accuracy
 from edgeport.emit.report import text
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op
-from edgeport.npu import Compiled, Layer, is_npu_op
+from edgeport.npu import Compiled, is_npu_op
 
 
 @dataclass
@@ -83,7 +83,9 @@ def _add_estimates(rows: list[Row], compiled: Compiled, itemised: bool) -> None:
         else:
             row.fused = ", ".join(dict.fromkeys(filter(None, (row.fused, layer.fused, *merged_ops[layer.op]))))
         if layer.on_npu and itemised:
-            _add_costs(row, layer)
+            row.cycles, row.macs, row.weight_bytes = layer.cycles, layer.macs, layer.weight_bytes
+            if layer.bound:
+                row.utilisation, row.bound, row.sram_bytes = layer.utilisation, layer.bound, layer.sram_bytes
     if unattributed := compiled.unattributed_cycles:
         reason = "Vela counts these cycles in its total and gives them to no operator of the main graph"
         rows.append(Row(len(rows), "(unattributed)", "(unattributed)", reason=reason, cycles=unattributed))
@@ -101,9 +103,3 @@ def _add_errors(rows: list[Row], compiled: Compiled, accuracy: Accuracy) -> None
             unmeasured = host and host.output.name not in accuracy.layers and by_op[host].own_error is None
             row = by_op[host if host and unmeasured else layer.op]
             row.own_error, row.accumulated_error = error.own, error.accumulated
-
-
-def _add_costs(row: Row, layer: Layer) -> None:
-    row.cycles, row.macs, row.weight_bytes = layer.cycles, layer.macs, layer.weight_bytes
-    if layer.bound:
-        row.utilisation, row.bound, row.sram_bytes = layer.utilisation, layer.bound, layer.sram_bytes
