@@ -11,17 +11,8 @@ from edgeport.graph import Graph
 from edgeport.graph.layout import ImageShape, image_shape
 from edgeport.manifest import ModelMetadata, Preprocessing
 from edgeport.options import PreprocessingOptions
-from edgeport.samples.scaling import (
-    IMAGENET,
-    RAW,
-    SIGNED,
-    UNIT,
-    Scaling,
-    from_metadata,
-    from_quantization,
-    from_weights,
-    require_pixel_units,
-)
+from edgeport.samples import scaling
+from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
 
 # Each family's scaling, and whether it keeps OpenCV's BGR. Other YOLOs take RGB in 0..1.
 _CONVENTIONS = {
@@ -52,7 +43,7 @@ class InputSpec:
             self.shape = None
         self._has_picture_head = family not in ("", "classifier")
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
-        self._exported = from_metadata(metadata, self.shape.channels) if self.shape else None
+        self._exported = scaling.from_metadata(metadata, self.shape.channels) if self.shape else None
         self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
         self._letterboxes = family.startswith("yolo") or self._from_ultralytics
         self._letterboxes &= metadata.get("task") != "classify"
@@ -103,7 +94,7 @@ class InputSpec:
             return Scaling(self._recorded.mean, self._recorded.std)
         if self._exported:
             return self._exported
-        if self.shape and (quantized := from_quantization(self.graph, self.shape.channels)):
+        if self.shape and (quantized := scaling.from_quantization(self.graph, self.shape.channels)):
             return quantized
         if self._from_ultralytics:
             return UNIT
@@ -114,7 +105,7 @@ class InputSpec:
     def evidence(self) -> Scaling | None:
         """The scaling that the first layer's weights suggest."""
         built_in = self._recorded and self._recorded.built_in
-        return from_weights(self.graph, self.shape) if self.shape and not built_in else None
+        return scaling.from_weights(self.graph, self.shape) if self.shape and not built_in else None
 
     @property
     def guess(self) -> Scaling:
@@ -122,14 +113,14 @@ class InputSpec:
 
     def preprocessing(self, sample_scaling: Scaling | None = None) -> Preprocessing:
         """`sample_scaling` was inferred from float samples. It ranks below a stated scaling, and above a guess."""
-        scaling = self.stated or sample_scaling or self.guess
+        chosen = self.stated or sample_scaling or self.guess
         usual = self._recorded or Preprocessing(
-            bgr=self._usual_bgr and scaling != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
+            bgr=self._usual_bgr and chosen != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
         )
         return replace(
             usual,
-            mean=scaling.mean,
-            std=scaling.std,
+            mean=chosen.mean,
+            std=chosen.std,
             bgr=usual.bgr if self.options.bgr is None else self.options.bgr,
             resize=self.options.resize or usual.resize,
         )
@@ -166,4 +157,4 @@ class InputSpec:
                     "Give one value, or one for each channel.",
                 )
         if not options.force_scaling:
-            require_pixel_units(options.mean, options.std)
+            scaling.require_pixel_units(options.mean, options.std)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgeport.errors import UsageError
-from edgeport.graph import OPAQUE, Array, Graph, Quant
+from edgeport.graph import OPAQUE, Array, Graph
 from edgeport.graph.layout import ImageShape
 from edgeport.graph.ops import WEIGHTED, op_types
 from edgeport.manifest import Preprocessing
@@ -101,15 +101,12 @@ def from_quantization(graph: Graph, channels: int) -> Scaling | None:
     if stored.bits > 8:
         # 16-bit ranges are symmetric, so they do not say where black is.
         return None
+    # This maps pixels 0..255 exactly onto the 256 quantized levels.
+    exact = Scaling((float(round(-low / tensor.quant.scale)),), (float(np.float32(1 / tensor.quant.scale)),))
     for scaling in usual_scalings(channels):
         if np.allclose(scaling.bounds, (low, high), rtol=0, atol=0.02 * (high - low)):
-            return scaling if tensor.is_float or scaling is IMAGENET else _filling(tensor.quant, low)
-    return _filling(tensor.quant, low)
-
-
-def _filling(quant: Quant, lowest: float) -> Scaling:
-    """The scaling that maps pixels 0..255 onto the 256 quantized levels, with black at `lowest`."""
-    return Scaling((float(round(-lowest / quant.scale)),), (float(np.float32(1 / quant.scale)),))
+            return scaling if tensor.is_float or scaling is IMAGENET else exact
+    return exact
 
 
 def from_weights(graph: Graph, shape: ImageShape) -> Scaling | None:

@@ -37,68 +37,69 @@ class SampleSet:
         return Lazy(self.samples, lambda sample: [input_values(sample[0], built_in, graph.inputs[0])])
 
 
-def picture_shape(input_spec: InputSpec) -> ImageShape:
-    if input_spec.options.input_kind == "data":
+# The public functions call their `InputSpec` `intake`, as they did when they were released.
+def picture_shape(intake: InputSpec) -> ImageShape:
+    if intake.options.input_kind == "data":
         raise BadSamples(
             "The samples are pictures, and the model's input is said to be other data.",
             "Give its input values as a .npy or .npz file, or leave out --input-kind data.",
         )
-    if input_spec.shape is None:
+    if intake.shape is None:
         raise BadSamples(
-            f"The model takes {input_spec.describe_inputs()}, not a picture.",
+            f"The model takes {intake.describe_inputs()}, not a picture.",
             "Give its input values as a .npy file, or as a .npz file with one array for each input.",
         )
-    return input_spec.shape
+    return intake.shape
 
 
-def from_pictures(pictures: Sequence[Array], input_spec: InputSpec) -> SampleSet:
-    shape, preprocessing = picture_shape(input_spec), input_spec.preprocessing()
+def from_pictures(pictures: Sequence[Array], intake: InputSpec) -> SampleSet:
+    shape, preprocessing = picture_shape(intake), intake.preprocessing()
     samples = Lazy(pictures, lambda picture: [fit(picture, shape, preprocessing)[0]])
-    unlikely = [] if input_spec.takes_pictures else checks.unlikely_picture(input_spec.describe_inputs())
-    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_findings(input_spec, None)])
+    unlikely = [] if intake.takes_pictures else checks.unlikely_picture(intake.describe_inputs())
+    return SampleSet(samples, preprocessing, [*unlikely, *_scaling_findings(intake, None)])
 
 
-def from_arrays(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
+def from_arrays(arrays: Sequence[Sample], intake: InputSpec) -> SampleSet:
     """uint8 arrays are pixels. Float arrays are input values, and are converted back to pixels if they are pictures."""
-    if input_spec.shape is None:
-        return _as_values(arrays, input_spec)
-    order = (0, 2, 3, 1) if input_spec.shape.channels_first else (0, 1, 2, 3)
+    if intake.shape is None:
+        return _as_values(arrays, intake)
+    order = (0, 2, 3, 1) if intake.shape.channels_first else (0, 1, 2, 3)
     values = Lazy(arrays, lambda sample: sample[0].transpose(order))
-    extremes, inputs = _extremes(values), input_spec.describe_inputs()
-    unlikely = [] if input_spec.takes_pictures else checks.unlikely_picture(inputs, from_arrays=True)
+    extremes, inputs = _extremes(values), intake.describe_inputs()
+    unlikely = [] if intake.takes_pictures else checks.unlikely_picture(inputs, from_arrays=True)
     if unlikely and values[0].dtype != np.uint8 and not _are_scaled_pixels(extremes, values):
-        return _as_values(arrays, input_spec)
+        return _as_values(arrays, intake)
     if values[0].dtype.kind in "iu" and extremes.min() >= (-128 if values[0].dtype == np.int8 else 0):
         stored_as = _MINUS_128 if values[0].dtype == np.int8 else RAW
         if stored_as.pixels(extremes).max() <= 255:
             pixels = Lazy(values, _to_pixels(stored_as, bgr=False))
-            return SampleSet(pixels, input_spec.preprocessing(), unlikely + _scaling_findings(input_spec, None))
+            return SampleSet(pixels, intake.preprocessing(), unlikely + _scaling_findings(intake, None))
 
-    inferred, stated = _infer_scaling(extremes, values), input_spec.stated
+    inferred, stated = _infer_scaling(extremes, values), intake.stated
     if stated is None and inferred is None:
-        if input_spec.options.input_kind:
+        if intake.options.input_kind:
             raise BadSamples(
                 f"The samples lie in {extremes.min():.3g}..{extremes.max():.3g}, which is no usual scaling of pixels.",
                 "Give the --mean and --std that made them, or save the pictures as uint8.",
             )
-        sample_set = _as_values(arrays, input_spec)
+        sample_set = _as_values(arrays, intake)
         guessed = checks.assumed_input_kind(inputs, False, "samples that are no usual scaling of pixels")
         return replace(sample_set, findings=sample_set.findings + guessed)
     if stated is None:
         assert inferred is not None
-        read_as, findings = inferred, _scaling_findings(input_spec, inferred)
-        if not input_spec.known_picture and not _gives_whole_pixels(inferred, values):
+        read_as, findings = inferred, _scaling_findings(intake, inferred)
+        if not intake.known_picture and not _gives_whole_pixels(inferred, values):
             findings += checks.assumed_input_kind(inputs, True, f"its shape and samples in {inferred}")
     elif _in_pixel_range(stated, extremes) and not (
         inferred and _coverage(inferred, extremes) > 1.8 * _coverage(stated, extremes)
     ):
-        read_as, findings = stated, _scaling_findings(input_spec, None)
+        read_as, findings = stated, _scaling_findings(intake, None)
     else:
         read_as = inferred or stated
-        if inferred is None and input_spec.graph.inputs[0].is_float:
+        if inferred is None and intake.graph.inputs[0].is_float:
             _require_mostly_within(stated, extremes, values)
         findings = checks.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, inferred)
-    preprocessing = input_spec.preprocessing(inferred)
+    preprocessing = intake.preprocessing(inferred)
     return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
 
 

@@ -26,7 +26,7 @@ def scaling_in(text):
 
 
 def with_options(graph, **options):
-    return calibration("synthetic", "net", graph, {}, Options.parse("eval", options).preprocessing)
+    return calibration("synthetic", "net", graph, {}, Options.parse("eval", options))
 
 
 def network(shape, kernel=(3, 3)):

@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from edgeport import limits
@@ -14,11 +17,19 @@ from edgeport.importers.caffe.layers import MissingWeights
 from edgeport.importers.caffe.prototxt import Message, Net, deployed, parse
 from edgeport.importers.caffe.reference import opencv, run_in_opencv
 from edgeport.importers.caffe.translate import translate
-from edgeport.importers.caffe.weights import read_weights
 from edgeport.importers.inputs import require_file_size, static_shapes
 from edgeport.importers.source import Source
 from edgeport.importers.verify import require_finite_weights
 from edgeport.options import ImportOptions
+
+# A message's fields as (number, type, whether repeated). `Layer`, `LayerV1` and `LayerV0` are Caffe's three formats.
+_SCHEMA = {
+    "Net": {"layers": (2, "LayerV1", True), "layer": (100, "Layer", True)},
+    "Layer": {"name": (1, "bytes", False), "blobs": (7, "Blob", True)},
+    "LayerV1": {"layer": (1, "LayerV0", False), "name": (4, "bytes", False), "blobs": (6, "Blob", True)},
+    "LayerV0": {"name": (1, "bytes", False), "blobs": (50, "Blob", True)},
+    "Blob": {"data": (5, "float", True), "double_data": (8, "double", True)},
+}
 
 
 def import_caffe(path: Path, options: ImportOptions) -> Source:
@@ -97,3 +108,31 @@ def _preprocessing(transform: Message) -> dict[str, str]:
     if not transform or "mean_file" in transform:
         return {}
     return {"mean": str(transform.all("mean_value") or [0]), "std": str([1 / (transform.one("scale") or 1)])}
+
+
+def net_type() -> Any:
+    """The protobuf class of a .caffemodel. It declares only the fields that lead to weights."""
+    field_type = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="weights.proto")
+    for name, fields in _SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for field, (number, kind, repeated) in fields.items():
+            label = field_type.LABEL_REPEATED if repeated else field_type.LABEL_OPTIONAL
+            typed = {"type_name": f".{kind}"} if kind in _SCHEMA else {"type": f"TYPE_{kind.upper()}"}
+            message.field.add(name=field, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Net"))
+
+
+def read_weights(content: bytes) -> dict[str, list[Array]]:
+    """Each layer's blobs, flat: the network decides their shapes. Raises protobuf's DecodeError."""
+    net = net_type().FromString(content)
+    layers = [*net.layer, *(layer.layer if layer.HasField("layer") else layer for layer in net.layers)]
+    return {
+        layer.name.decode(errors="replace"): [
+            np.array(blob.data or blob.double_data, np.float32) for blob in layer.blobs
+        ]
+        for layer in layers
+        if layer.blobs
+    }

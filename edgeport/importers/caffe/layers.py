@@ -76,8 +76,12 @@ def _convolution(b: LayerBuilder, x: Tensor) -> Tensor:
     weights = b.constant(b.blob(0, *channels, *b.pair("kernel_size", 0, "kernel")))
     bias = b.constant(b.blob(1, outputs)) if b.settings.one("bias_term", True) else None
     build = convolution.conv if forward else convolution.conv_transpose
-    window = {"dilations": b.pair("dilation", 1), "pads": b.pair("pad", 0) * 2, "strides": b.pair("stride", 1)}
-    return build(b, x, weights, bias, group=group, **window)  # type: ignore[arg-type]
+    window: dict[str, Any] = {
+        "dilations": b.pair("dilation", 1),
+        "pads": b.pair("pad", 0) * 2,
+        "strides": b.pair("stride", 1),
+    }
+    return build(b, x, weights, bias, group=group, **window)
 
 
 @layer("InnerProduct")

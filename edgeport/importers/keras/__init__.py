@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +15,6 @@ from edgeport.graph.read import load_tflite
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.keras import config
 from edgeport.importers.keras.files import Staged, save_live, stage
-from edgeport.importers.keras.names import name_after_keras
 from edgeport.importers.keras.session import Session, TensorFlowError
 from edgeport.importers.source import Source
 from edgeport.importers.tflite import import_graph
@@ -22,6 +22,9 @@ from edgeport.options import ImportOptions
 
 _FAKE_QUANTIZED_TOLERANCE = 0.1
 _EXPORT = 'export a SavedModel with model.export("folder"), which needs no code'
+_MARK = re.compile(r"layer\.(\d+)\.[_\d]*/")
+"""The scope that worker.py puts around each layer."""
+_CALL = re.compile(r"(Stateful)?PartitionedCall|Identity")
 
 
 def import_keras(model: object, options: ImportOptions) -> Source:
@@ -113,7 +116,7 @@ def _convert(path: Path, staged: Staged, session: Session, options: ImportOption
     with _failing_as(ModelError, f"TensorFlow cannot convert {path.name}", fix):
         session.request("convert", shapes=static_shapes(declared, options), path=str(converted))
     file = load_tflite(converted)
-    name_after_keras(file, list(declared), model["outputs"], model["layers"])
+    _restore_keras_names(file, list(declared), model["outputs"], model["layers"])
     for op in file.ops:
         if "cell_clip" in op.options:
             op.options["cell_clip"] = 0.0  # The converter's own addition: Keras does not clip an LSTM's memory.
@@ -133,3 +136,36 @@ def _failing_as(kind: type[EdgeportError], what: str, fix: str) -> Iterator[None
         )
         cause = lines[-1] if cause.endswith(":") else cause
         raise kind(f"{what}: {cause[:300].rstrip('.')}.", fix, details=lines) from error
+
+
+def _restore_keras_names(file: Graph, inputs: Sequence[str], outputs: Sequence[str], layers: Sequence[str]) -> None:
+    """Name the ports, and attribute each operator to its layers."""
+    for signature in file.signatures:  # Only the route that keeps variables writes one, and it shuffles the ports.
+        file.inputs, file.outputs = (
+            [ports[key] for key in sorted(ports)] for ports in (signature.inputs, signature.outputs)
+        )
+    readers = file.consumers()
+    for op in file.ops:
+        weights = [tensor for tensor in op.inputs[1:2] if tensor.is_constant and len(readers[tensor]) == 1]
+        names = [tensor.name for tensor in op.outputs[:1]]
+        # An output has lost its node's name, but its weights have not.
+        op.sources = _layers(names, layers) or _layers([tensor.name for tensor in weights], layers)
+    for tensor in file.tensors():
+        tensor.name = _MARK.sub("", tensor.name.partition(";")[0])
+    repeats: Counter[str] = Counter()
+    for tensor, name in zip((*file.inputs, *file.outputs), (*inputs, *outputs), strict=True):
+        tensor.name = f"{name}_{repeats[name]}" if repeats[name] else name
+        repeats[name] += 1
+    for op in file.ops:
+        op.sources = op.sources or tuple(tensor.name for tensor in op.outputs[:1])
+
+
+def _layers(names: Sequence[str], layers: Sequence[str]) -> tuple[str, ...]:
+    """The Keras layers behind tensors. A fused tensor's name lists its nodes, last first, and shared constants."""
+    sources = []
+    for node in (node for name in names for node in name.split(";")):
+        if marks := _MARK.findall(node):
+            sources.append(layers[int(marks[-1])])
+        elif scopes := [scope for scope in node.split("/")[:-1] if not _CALL.match(scope)]:
+            sources.append(scopes[min(1, len(scopes) - 1)])  # In a SavedModel: the model's scope, then the layer's.
+    return tuple(dict.fromkeys(reversed(sources)))

@@ -118,10 +118,8 @@ def _quantize_input(model: ModelProto, value: ValueInfoProto, encoding: Encoding
     """Put a QuantizeLinear behind a quantized input, so that callers feed real numbers."""
     stored, scale, zero_point = value.name, f"{value.name}/scale", f"{value.name}/zero_point"
     value.name += "/real"
-    model.graph.initializer.append(numpy_helper.from_array(np.array(encoding.quant.scale, np.float32), scale))
-    model.graph.initializer.append(
-        numpy_helper.from_array(np.array(encoding.quant.zero_point, encoding.dtype), zero_point)
-    )
+    parameters = np.array(encoding.quant.scale, np.float32), np.array(encoding.quant.zero_point, encoding.dtype)
+    model.graph.initializer.extend(map(numpy_helper.from_array, parameters, (scale, zero_point)))
     model.graph.node.insert(0, helper.make_node("QuantizeLinear", [value.name, scale, zero_point], [stored]))
 
 

@@ -24,6 +24,7 @@ _KEEPS_SIGN = op_types(
 _LOOK_BACK = 32
 Ints = Sequence[int]
 """An ONNX attribute of type INTS."""
+UNKNOWN_FORM = "edgeport does not know this form of it"
 _COPIES_AT_ONCE = 8
 _ONE_TYPE = BROADCASTING | op_types("CONCATENATION")
 

@@ -15,20 +15,12 @@ from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
 from edgeport.importers.inputs import require_tensor_size
+from edgeport.importers.onnx import proto
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
 from edgeport.importers.onnx.operators import REFUSALS, quantized
-from edgeport.importers.onnx.proto import (
-    DEFAULT_DOMAINS,
-    attributes,
-    label,
-    metadata,
-    needed_nodes,
-    opset,
-    reads,
-    static_shape,
-)
+from edgeport.importers.onnx.proto import attributes, label, reads
 from edgeport.importers.onnx.reference import OnnxReference, RuntimeFailure, evaluate
-from edgeport.importers.onnx.registry import OPERATORS, Context, Converter, Node, Unsupported
+from edgeport.importers.onnx.registry import OPERATORS, UNKNOWN_FORM, Context, Converter, Node, Unsupported
 from edgeport.importers.source import Source
 from edgeport.importers.verify import require_finite_weights
 
@@ -46,7 +38,7 @@ class Translator:
 
     def __init__(self, model: ModelProto) -> None:
         self.model = model
-        self.opset = opset(model)
+        self.opset = proto.opset(model)
         self.values: ChainMap[str, Tensor] = ChainMap()
         self.ops: list[Op] = []
         self.context = Context.before(model.graph)
@@ -57,7 +49,7 @@ class Translator:
             element_type = value.type.tensor_type.elem_type
             # Bytes are pixels or quantized values: real numbers, where other integers are indices.
             dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
-            inputs.append(Tensor(value.name, static_shape(value), dtype))
+            inputs.append(Tensor(value.name, proto.static_shape(value), dtype))
         results = dict(zip((value.name for value in source.output), self._graph(source, inputs), strict=True))
         if lists := [name for name, tensor in results.items() if tensor in self.context.sequences]:
             raise UsageError(f"Output {lists[0]} is a list of tensors.", "Export the model with tensor outputs.")
@@ -72,7 +64,7 @@ class Translator:
         visible = {name for node in source.node for name in node.output} | {value.name for value in source.input}
         named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
         reference = OnnxReference(self.model, named, self.context.encodings)
-        names, recorded = frozenset(named), metadata(self.model)
+        names, recorded = frozenset(named), proto.metadata(self.model)
         return Source(graph, reference, names, "onnxruntime", recorded, constants, remainder=reference.remainder)
 
     def _graph(self, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -84,14 +76,14 @@ class Translator:
                 raise UnreadableModel(
                     f"The weights {stored.name} are damaged: {error}.", "Download or export the model again."
                 ) from error
-        for node in needed_nodes(graph, [value.name for value in graph.output]):
+        for node in proto.needed_nodes(graph, [value.name for value in graph.output]):
             self._node(node)
         outputs = [self.values[value.name] for value in graph.output]
         self.values = self.values.parents
         return outputs
 
     def _node(self, node: NodeProto) -> None:
-        kind = node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        kind = node.op_type if node.domain in proto.DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         operator = OPERATORS.get(kind)
         read = {name: self.values[name] for name in reads(node)}
         constant = all(tensor.is_constant and tensor not in self.context.sequences for tensor in read.values())
@@ -197,7 +189,7 @@ def _apply(operator: Converter, b: Node, inputs: Sequence[Tensor | None], node: 
     try:
         _signature(operator.convert).bind(b, *inputs, **options)
     except TypeError as error:
-        raise Unsupported(f"edgeport does not know this form of it: {error}") from error
+        raise Unsupported(f"{UNKNOWN_FORM}: {error}") from error
     quantized.pass_encoding_on(b)
     with np.errstate(all="ignore"):  # Weights that are not finite are reported together, at the end.
         result = operator.convert(b, *inputs, **options)

@@ -64,7 +64,9 @@ def dequantize(file: Graph) -> Graph:
     """
     graph = file.copy()
     copies = dict(zip(file.tensors(), graph.tensors(), strict=True))
-    pairs = [(stored, op) for stored, op in zip(file.ops, graph.ops, strict=True) if _is_quantized_arithmetic(stored)]
+    arithmetic = [op for op in file.ops if op.type in _ARITHMETIC and not all(t.is_constant for t in op.inputs)]
+    copied = dict(zip(file.ops, graph.ops, strict=True))
+    pairs = [(stored, copied[stored]) for stored in arithmetic if stored.output.quant]
     for subgraph in (graph, *graph.subgraphs):
         _retype(subgraph)
     for stored, op in pairs:
@@ -74,10 +76,6 @@ def dequantize(file: Graph) -> Graph:
         clipped = _compare_kernels(file, graph, pairs, copies)
         graph.ops = [new for op in graph.ops for new in (_clamped(op, *clipped[op]) if op in clipped else [op])]
     return graph
-
-
-def _is_quantized_arithmetic(op: Op) -> bool:
-    return op.type in _ARITHMETIC and op.output.quant is not None and not all(t.is_constant for t in op.inputs)
 
 
 def _retype(graph: Graph) -> None:

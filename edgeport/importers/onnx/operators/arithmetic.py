@@ -15,19 +15,13 @@ from edgeport.importers.onnx.registry import Node, Unsupported, constant_value, 
 
 _UNARY: dict[str, OpType] = {
     "Abs": "ABS", "Ceil": "CEIL", "Cos": "COS", "Exp": "EXP", "Floor": "FLOOR", "Log": "LOG", "Round": "ROUND",
-    "Sin": "SIN", "Sqrt": "SQRT",
+    "Sin": "SIN", "Not": "LOGICAL_NOT", "Sqrt": "SQRT",
 }  # fmt: skip
 _VARIADIC: dict[str, OpType] = {"Add": "ADD", "Max": "MAXIMUM", "Min": "MINIMUM", "Mul": "MUL", "Sub": "SUB"}
 _BINARY: dict[str, OpType] = {
-    "And": "LOGICAL_AND",
-    "Equal": "EQUAL",
-    "Greater": "GREATER",
-    "GreaterOrEqual": "GREATER_EQUAL",
-    "Less": "LESS",
-    "LessOrEqual": "LESS_EQUAL",
-    "Or": "LOGICAL_OR",
-    "Xor": "NOT_EQUAL",
-}
+    "And": "LOGICAL_AND", "Or": "LOGICAL_OR", "Xor": "NOT_EQUAL", "Equal": "EQUAL",
+    "Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL", "Less": "LESS", "LessOrEqual": "LESS_EQUAL",
+}  # fmt: skip
 _LARGEST_BLENDED = 50
 
 
@@ -150,11 +144,6 @@ def _inverse(b: Node, y: Tensor) -> Tensor | None:
 @operator(*_BINARY)
 def binary(b: Node, x: Tensor, y: Tensor) -> Tensor:
     return combine(b, _BINARY[b.kind], x, y)
-
-
-@operator("Not")
-def logical_not(b: Node, x: Tensor) -> Tensor:
-    return b.op("LOGICAL_NOT", x)
 
 
 @operator("IsInf", "IsNaN", limits="Always false, since int8 has no such values")

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from edgeport.graph import Shape, Tensor
 from edgeport.graph.model import PaddingRule
 from edgeport.graph.shapes import same_padding
-from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, operator
+from edgeport.importers.onnx.registry import UNKNOWN_FORM, Ints, Node, Unsupported, constant_value, operator
 
 Pads = tuple[tuple[int, int], ...]
 NO_PADS: Pads = ((0, 0), (0, 0))
@@ -43,7 +44,13 @@ class Window:
     auto_pad: str = "NOTSET"
 
     @classmethod
-    def over(cls, x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> "Window":
+    def over(
+        cls, x: Tensor, kernel: Ints, strides: Ints = (), dilations: Ints = (), pads: Ints = (), **others: Any
+    ) -> "Window":
+        """The window that ONNX's attributes `strides`, `dilations`, `pads` and `auto_pad` describe."""
+        auto_pad = others.pop("auto_pad", "NOTSET")
+        if others:
+            raise Unsupported(f"{UNKNOWN_FORM}: got an unexpected keyword argument {next(iter(others))!r}")
         axes = x.shape[1:3], planar(kernel), planar(strides), planar(dilations)
         befores, afters = planar(pads[: len(pads) // 2], 0), planar(pads[len(pads) // 2 :], 0)
         pairs = NO_PADS if auto_pad == "VALID" else tuple(zip(befores, afters, strict=True))
@@ -84,24 +91,13 @@ class Window:
 
 
 @operator("Conv", limits="1-D and 2-D; constant weights")
-def conv(
-    b: Node,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
+def conv(b: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, group: int = 1, **geometry: Any) -> Tensor:
+    geometry.pop("kernel_shape", None)  # The weights give it.
     constant_value(weights, "its weights")
     image, filters = to_nhwc(b, x), to_nhwc(b, weights)
     if filters.shape[3] * group != image.shape[3]:
         raise ValueError(f"its weights are for {filters.shape[3] * group} channels")
-    window = Window.over(image, filters.shape[1:3], strides, dilations, pads, auto_pad)
+    window = Window.over(image, filters.shape[1:3], **geometry)
     y = _convolve(b, image, filters, bias if bias and bias.is_constant else None, window)
     window.record_rule(b, y, 0.0)
     return from_nhwc(b, b.op("ADD", y, bias) if bias and not bias.is_constant else y, len(x.shape))
@@ -115,17 +111,15 @@ def conv_transpose(
     bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Ints = (),
     group: int = 1,
     kernel_shape: Ints = (),
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    **geometry: Any,
 ) -> Tensor:
     image = to_nhwc(b, x)
     filters = _output_major(b, weights, group)
-    window = Window.over(image, filters.shape[1:3], strides, dilations, pads, "NOTSET")
+    window = Window.over(image, filters.shape[1:3], **geometry)
     extra = planar(output_padding, 0)
     axes = list(zip(window.sizes, window.strides, window.spans, extra, strict=True))
     full = [(size - 1) * stride + span + more for size, stride, span, more in axes]

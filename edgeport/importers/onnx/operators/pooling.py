@@ -47,19 +47,10 @@ def _up_to_three_axes(pool: _Pool) -> _Pool:
 @operator("MaxPool", limits="Up to 3-D; no indices output")
 @_up_to_three_axes
 def max_pool(
-    b: Node,
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
+    b: Node, x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> Tensor:
     image = to_nhwc(b, x)
-    declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
+    declared = Window.over(image, kernel_shape, **geometry)
 
     margins = _rounded_up if ceil_mode else attrgetter("pads")
 
@@ -84,19 +75,10 @@ def max_pool(
 @operator("AveragePool", limits="Up to 3-D")
 @_up_to_three_axes
 def average_pool(
-    b: Node,
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    b: Node, x: Tensor, *, kernel_shape: Ints, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Tensor:
     image = to_nhwc(b, x)
-    declared = Window.over(image, kernel_shape, strides, dilations, pads, auto_pad)
+    declared = Window.over(image, kernel_shape, **geometry)
 
     margins = _rounded_up if ceil_mode else attrgetter("pads")
 
@@ -108,13 +90,13 @@ def average_pool(
     counted_pads = declared.pads if count_include_pad else NO_PADS
     dense = window.spans == window.kernel
     same = tuple(same_padding(*axis) for axis in zip(window.sizes, window.kernel, window.strides, strict=True))
-    is_same = window.pads == same and (same != NO_PADS or auto_pad == "SAME_UPPER")
+    is_same = window.pads == same and (same != NO_PADS or window.auto_pad == "SAME_UPPER")
     if dense and is_same and not count_include_pad and max(window.kernel) <= _LARGEST_PADDED_AVERAGE:
         y = b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides, "SAME")
         declared.record_rule(b, y, None, beyond_same)
         return from_nhwc(b, y, len(x.shape))
     # Padding can change with the size only if its zeros count, so that the divisor stays the same everywhere.
-    adapts = bool(count_include_pad) and not ceil_mode and auto_pad.startswith("SAME")
+    adapts = bool(count_include_pad) and not ceil_mode and window.auto_pad.startswith("SAME")
     if dense and window.pads == NO_PADS:
         y = b.pool("AVERAGE_POOL_2D", image, window.kernel, window.strides)
     else:

@@ -64,7 +64,8 @@ def _resize(b: Node, x: Tensor, axes: Ints, amounts: Array, opset: int, rules: d
         except RuntimeFailure as error:
             raise Unsupported(f"onnxruntime cannot run it: {error}") from error
 
-    probes = {axis: _probe(x.shape[axis], nearest) for axis in changes}
+    lengths = {axis: x.shape[axis] for axis in changes}
+    probes = {axis: np.arange(n) if nearest else np.random.default_rng(0).random(n) for axis, n in lengths.items()}
     results = {axis: resized(probe[None], axis)[0] for axis, probe in probes.items()}
     sizes = [len(results[axis]) if axis in changes else size for axis, size in enumerate(x.shape)]
     channels_first = len(x.shape) in (3, 4) and min(changes, default=0) >= 2
@@ -84,10 +85,6 @@ def _resize(b: Node, x: Tensor, axes: Ints, amounts: Array, opset: int, rules: d
         else:
             raise Unsupported(f"TFLite lacks its rules, and an axis is longer than {LARGEST_MATRIX_SIDE}")
     return x
-
-
-def _probe(length: int, nearest: bool) -> Array:
-    return np.arange(length) if nearest else np.random.default_rng(0).random(length)
 
 
 def _in_tflite(
