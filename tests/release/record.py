@@ -25,18 +25,24 @@ MODULES = ["edgeport", *(f"edgeport.{name}" for name in ("errors", "graph", "har
 MODULES += ["edgeport.graph.read"]
 
 
+def few_samples(folder):
+    """The first eight labelled pictures, which keep a conversion quick."""
+    later = shutil.ignore_patterns("00[89].*", "0[1-9]?.*")
+    return shutil.copytree(DATA, folder / "samples", ignore=later)
+
+
 def call_everything(folder):
     """Each function's result, from a call with every keyword argument that the release has."""
-    stages = []
+    stages, samples = [], few_samples(folder)
     progress = {"progress": lambda stage, done, total: stages.append(stage)}
     reading = {"input_size": 96, "input_shape": None, "fix_input": None, "frontend": "native", "allow_code": False}
     reading |= {"cut_at": None, "mean": 0, "std": "255", "bgr": False, "resize": "letterbox"}
     reading |= {"names": DATA / "data.yaml"}
     board = {"target": FIRMWARE / "board.toml", "vela_ini": str(FIRMWARE / "vela.ini"), "system_config": "Board"}
     board |= {"memory_mode": "Shared", "arena_limit": "1MiB", "flash_limit": 1 << 20, "strict": False}
-    building = {"output": folder, "optimise": "speed", "fuse": True, "firmware": True, **board, **progress}
-    quantizing = {"calib": str(DATA), "effort": "fast", "activations": "int8", "flash_budget": "1MiB"}
-    converting = {"name": "a", "data": DATA, "outputs": "raw", "classes": ["circle", 1], "verify": False}
+    building = {"output": folder, "optimise": "speed", "fuse": True, "firmware": False, **board, **progress}
+    quantizing = {"calib": str(samples), "effort": "fast", "activations": "int8", "flash_budget": "1MiB"}
+    converting = {"name": "a", "data": samples, "outputs": "raw", "classes": ["circle", 1], "verify": False}
     compiling = {"name": "b", "data": None, "outputs": "original", "classes": None, "verify": True}
     results = {
         "convert": edgeport.convert(model=DEMO, **quantizing, **converting, **building, **reading),

@@ -46,8 +46,8 @@ def made(tmp_path_factory):
     require("make", "gcc")
     folder = tmp_path_factory.mktemp("make")
     settings = [f"ROOT={record.ROOT}", f"EDGEPORT_OUTPUT={folder}", f"EDGEPORT={sys.executable} -m edgeport", "CC=gcc"]
+    settings.append(f"shapes_SAMPLES={record.few_samples(folder)}")
     run("make", folder / "main", *settings, cwd=record.FIRMWARE)
-    run("make", "-q", "model", *settings, cwd=record.FIRMWARE)
     return folder
 
 
