@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgeport.build import Build
-from edgeport.emit.firmware.sources import generate
 from edgeport.emit.report.page import REPORT_SUFFIXES, report_files
 from edgeport.emit.report.subject import Reported
 from edgeport.files import check_destination, write_files
@@ -30,6 +29,8 @@ def write_build(build: Build, remainder: Remainder | None, job: Job) -> Build:
     files = {build.name + suffix: content for suffix, content in zip(_SUFFIXES, contents, strict=False)}
     files |= report_files(Reported.of_build(build))
     if job.options.firmware:
+        from edgeport.emit.firmware.sources import generate
+
         files |= {f"firmware/{name}": content for name, content in generate(build).items()}
     if build.remainder and remainder and remainder.content:
         files[build.remainder] = remainder.content

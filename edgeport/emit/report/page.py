@@ -5,7 +5,6 @@ import hashlib
 from importlib import resources
 from importlib.metadata import version
 
-import jinja2
 from markupsafe import Markup
 
 from edgeport.emit.report import overview, plots, text
@@ -24,9 +23,8 @@ def report_files(reported: Reported) -> dict[str, bytes]:
 
         results = list(side_by_side(reported.build))
     table, script = to_csv(rows), _static("table.js") + _static("plots.js")
-    template = _environment().get_template("page.html.jinja")
-    page = template.render(
-        vars(reported),
+    page = _render(
+        **vars(reported),
         compiled=reported.compiled,
         itemised=reported.itemised,
         version=version("edgeport"),
@@ -51,7 +49,9 @@ def _static(name: str) -> Markup:
     return Markup((resources.files("edgeport.emit.report") / "static" / name).read_text(encoding="utf-8"))
 
 
-def _environment() -> jinja2.Environment:
+def _render(**context: object) -> str:
+    import jinja2  # A `check` without a report need not wait for it.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("edgeport.emit.report"),
         autoescape=True,
@@ -68,4 +68,4 @@ def _environment() -> jinja2.Environment:
         "percent": text.percent,
     }
     environment.globals["count"] = count
-    return environment
+    return environment.get_template("page.html.jinja").render(context)
