@@ -50,9 +50,9 @@ def _option(default: Any, commands: tuple[Command, ...], help: str, metavar: str
     return field(default_factory=lambda: default, metadata={"declared": Declaration(commands, help, metavar, **more)})
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(text: int | str) -> int:
     """Bytes. KB and MB mean KiB and MiB, as they do in linker scripts and the data sheets of microcontrollers."""
-    text, count = str(size).strip().lower(), 0
+    text, count = str(text).strip().lower(), 0
     if re.fullmatch(r"0x[0-9a-f]{1,12}", text):
         count = int(text, 16)
     elif found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([kmg])i?)?b?", text):
