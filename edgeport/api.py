@@ -39,7 +39,7 @@ def convert(model: object, *, progress: Progress = silent, **options: Any) -> Bu
     float_scores = stages.score(lowered, job) if lowered.float_graph else None
     best = search.best_build(evaluate, job.options)
     findings = search.with_size_advice(_findings(evaluate, best), evaluate, best)
-    settings = _settings(job, "effort", "activations", "flash_budget")
+    settings = job.settings("convert")
     return write_build(_verified_build(evaluate, best, findings, settings, float_scores), network.remainder, job)
 
 
@@ -57,7 +57,7 @@ def compile(model: Path | str, *, progress: Progress = silent, **options: Any) -
         with suppress(EdgeportError):  # A file that cannot be resized gets the rule's own advice.
             resizable = Evaluator(stages.load_quantized(Path(model), job, to_change=True), job)
             findings = [replace(f, rerun=()) for f in search.with_size_advice(findings, resizable, best)]
-    return write_build(_verified_build(evaluate, best, findings, _settings(job)), best.model.remainder, job)
+    return write_build(_verified_build(evaluate, best, findings, job.settings("compile")), best.model.remainder, job)
 
 
 def check(model: Path | str, *, report: Path | str | None = None, **options: Any) -> CheckResult:
@@ -172,9 +172,3 @@ def _verified_build(
         constants=model.constants,
         remainder=model.remainder.file_name(job.name) if model.remainder else None,
     )
-
-
-def _settings(job: Job, *more: str) -> dict[str, Any]:
-    """The `settings` of `NAME.json`."""
-    settings = {"outputs": job.layout, "classes": list(job.options.classes)}
-    return settings | {name: getattr(job.options, name) for name in ("optimise", "fuse", *more)}

@@ -1,15 +1,19 @@
 """One run of `convert` or `compile`: its options, with the names in them looked up."""
 
+import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from edgeport.errors import UsageError
 from edgeport.hardware import Constraints, StockFirmware, Target, all_targets, target_for
 from edgeport.heads import LAYOUTS
-from edgeport.options import Options, require_one_of
+from edgeport.manifest import Json
+from edgeport.options import Command, Options, TargetOptions, options_of, require_one_of
 from edgeport.progress import Progress
 from edgeport.samples.files import require_exists
+
+_LEAVE_THE_RESULT_ALONE = ("name", "strict", "verify", "allow_code")
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,19 @@ class Job:
     @property
     def constraints(self) -> Constraints:
         return replace(self.target.constraints, flash_budget=self.options.flash_budget)
+
+    def settings(self, command: Command) -> Json:
+        """For `NAME.json`: each option of the command that shapes the result.
+
+        The target has a record of its own. So has what is read from a path, which itself must not be recorded.
+        """
+        unrecorded = (*_LEAVE_THE_RESULT_ALONE, *(field.name for field in fields(TargetOptions)))
+        names = [
+            name for name, declared in options_of(command).items() if name not in unrecorded and not declared.is_path
+        ]
+        values = {name: getattr(self.options, name) for name in names}
+        settings: Json = json.loads(json.dumps(values | {"outputs": self.layout}))
+        return settings
 
 
 def _file_stem(name: str | None, model: object) -> str:

@@ -4,11 +4,11 @@ import os
 import shlex
 
 import pytest
-from edgeport.config_keys import PATH_KEYS
 from typer.main import get_command
 
 from edgeport.cli import app
 from edgeport.emit.firmware.fingerprint import fingerprint
+from edgeport.options import DECLARATIONS
 from tests.firmware.harness import EXAMPLE, require, run
 from tests.pipeline.harness import save_convolutions, save_pixels
 
@@ -151,4 +151,4 @@ def test_the_fingerprint_follows_labelled_data(data, inputs, in_config, tmp_path
 def test_every_path_option_is_known_as_one():
     options = get_command(app).commands["convert"].params
     paths = {option.name for option in options if option.metavar in ("PATH", "FILE", "DIR")}
-    assert paths - {"config"} | {"model"} == set(PATH_KEYS)
+    assert paths - {"config"} == {name for name, declared in DECLARATIONS.items() if declared.is_path}

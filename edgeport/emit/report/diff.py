@@ -72,7 +72,7 @@ class Record:
         try:
             if content.get("format", FORMAT) > FORMAT:
                 raise UsageError(f"A newer edgeport wrote {path}.", "Upgrade edgeport.")
-            record.figures(), record.codes(), record.setup()
+            record.figures(), record.codes(), record.setup(record)
         except (AttributeError, KeyError, OverflowError, TypeError) as error:
             raise UsageError(f"{path} is not the record of a build.", fix) from error
         return record
@@ -91,10 +91,13 @@ class Record:
         """The codes of the warnings and errors."""
         return list(dict.fromkeys(str(f["code"]) for f in self.content["findings"] if f["severity"] != "info"))
 
-    def setup(self) -> Json:
+    def setup(self, other: "Record") -> Json:
         """What went into the build, and how far the result was checked."""
         get = self.content.get
+        # An older release recorded fewer options, and their absence is no change.
+        settings, known_to_other = get("settings") or {}, other.content.get("settings") or {}
         return {key: get(key) for key in _SETUP} | {
+            "settings": {name: value for name, value in settings.items() if name in known_to_other},
             "board": {key: (get("board") or {}).get(key) for key in _BOARD},
             "npu": {"fits": (get("npu") or {}).get("fits")},
             "evaluation": {"samples": (get("evaluation") or {}).get("samples")},
@@ -188,7 +191,7 @@ def diff(old: Path | str, new: Path | str, *, fail_on: str | Sequence[str] = ())
     result = Diff(
         [Figure(*key, old_figures.get(key), new_figures.get(key)) for key in old_figures | new_figures],
         list(changes(before.interface(), after.interface())),
-        list(changes(before.setup(), after.setup())),
+        list(changes(before.setup(after), after.setup(before))),
         [code for code in after.codes() if code not in before.codes()],
         [code for code in before.codes() if code not in after.codes()],
         moved_layers(before, after),
