@@ -98,7 +98,19 @@ def resolve(
         # The total limit holds only for the preset's memory mode, which puts weights and arena in one RAM.
         resolved = replace(resolved, total_limit=None)
     check_settings(resolved.sections, resolved.system_config, resolved.memory_mode)
-    return resolved
+    return with_clock(resolved, target)
+
+
+def with_clock(target: Target, base: Target) -> Target:
+    """Give a system config that has no `core_clock` the clock of `base`. Vela would assume 1 Hz."""
+    if target.clock_hertz or not base.clock_hertz:
+        return target
+    name = f"{SYSTEM}.{target.system_config}"
+    section = {**target.sections[name], "core_clock": f"{base.clock_hertz:.0f}"}
+    source = f"Assumed: {target.system_config} has no core_clock, so this is the clock of {base.name}"
+    return replace(
+        target, sections={**target.sections, name: section}, sources={**target.sources, "core_clock": source}
+    )
 
 
 def _default_section(ini_sections: Sections, kind: str, current: str) -> str:

@@ -1,6 +1,7 @@
 """Read a board's preset: one of boards/, or a user's own file. docs/boards.md describes the keys."""
 
 import difflib
+import math
 import tomllib
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,24 +10,32 @@ from typing import Any
 
 from edgeport.errors import UsageError
 from edgeport.graph import schema
-from edgeport.hardware.catalogue import resolve, target_named
+from edgeport.hardware.catalogue import resolve, target_named, with_clock
 from edgeport.hardware.ini import MEMORY, SYSTEM, check_settings, vela_key
-from edgeport.hardware.target import Target
+from edgeport.hardware.target import CPUS, Target
 from edgeport.options import parse_size
 
 _LIMITS = ("arena_limit", "flash_limit", "total_limit")
-_PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool}
+_PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool, "cpu": str}
 _KEYS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("base", "vela_ini", "system_config", "memory_mode"), str),
     **dict.fromkeys(_LIMITS, (int, str)),
     **dict.fromkeys(("stock", "sources", SYSTEM, MEMORY), dict),
+    "cpu_clock_hertz": (int, float),
     **_PLAIN,
 }
 _STOCK_KEYS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("operators", "types", "also_reads"), list),
     **dict.fromkeys(("layout", "resize"), str),
 }
-_WORDS = {str: "text in quotes", bool: "true or false", dict: "a table", list: "a list", (int, str): 'a size: "2MiB"'}
+_WORDS: dict[type | tuple[type, ...], str] = {
+    str: "text in quotes",
+    bool: "true or false",
+    dict: "a table",
+    list: "a list",
+    (int, str): 'a size: "2MiB"',
+    (int, float): "a number, such as 400e6",
+}
 LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
 """The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
 
@@ -60,6 +69,7 @@ def _target(path: Path, record: dict[str, Any]) -> Target:
         memory_mode=record.get("memory_mode"),
     )
     check_settings(target.sections, target.system_config, target.memory_mode)
+    target = with_clock(target, base)
     inherited = {key: source for key, source in target.sources.items() if key not in record}
     changes = {key: record[key] for key in _PLAIN if key in record}
     changes |= {key: None if record[key] == "none" else parse_size(record[key]) for key in _LIMITS if key in record}
@@ -68,8 +78,18 @@ def _target(path: Path, record: dict[str, Any]) -> Target:
         name=path.stem,
         stock=replace(base.stock, **_stock(record.get("stock", {}))),
         sources=inherited | {key: str(source) for key, source in record.get("sources", {}).items()},
-        **changes,
+        **changes | _cpu(record),
     )
+
+
+def _cpu(record: dict[str, Any]) -> dict[str, Any]:
+    if "cpu" in record:
+        _check_choice(record["cpu"], CPUS, "a choice for `cpu`")
+    if "cpu_clock_hertz" not in record:
+        return {}
+    if not 1e6 <= (hertz := record["cpu_clock_hertz"]) < math.inf:
+        raise UsageError(f"`cpu_clock_hertz` is {hertz!r}.", "Give it in hertz: 400e6 for 400 MHz.")
+    return {"cpu_clock_hertz": float(hertz), "cpu_is_assumed": False}
 
 
 def _section(kind: str, name: str, values: object) -> dict[str, str]:

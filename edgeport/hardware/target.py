@@ -7,6 +7,10 @@ from typing import Any, Literal
 from edgeport.hardware.constraints import Constraints
 from edgeport.hardware.ini import MEMORY, SYSTEM, Sections, settings
 
+CPUS = ("cortex-m55", "cortex-m85", "cortex-m52", "cortex-m33", "cortex-m7", "cortex-m4", "cortex-a55", "cortex-a53")
+_HELIUM_CPUS = ("cortex-m52", "cortex-m55", "cortex-m85")
+_U55_PREFIX = "Ethos_U55"
+
 
 @dataclass(frozen=True)
 class StockFirmware:
@@ -54,6 +58,22 @@ class Target:
     """Where each figure comes from, by its key in the preset."""
     options: tuple[str, ...] = field(default=(), compare=False)
     """The command-line options that select it, for the commands that messages suggest."""
+    cpu: str = "cortex-m55"
+    """The core that prepares inputs and decodes outputs, by GCC's name for it."""
+    cpu_clock_hertz: float = 400e6
+    """That core's clock. The default and `cpu`'s are assumptions: the commonest pair on Ethos-U boards."""
+    cpu_is_assumed: bool = True
+    """Whether no preset gave the CPU's clock, as for the generic targets."""
+
+    @property
+    def has_helium(self) -> bool:
+        """Whether the CPU has Arm's M-profile vector extension."""
+        return self.cpu in _HELIUM_CPUS
+
+    @property
+    def cpu_description(self) -> str:
+        """For people: "Cortex-M55 at 400 MHz", followed by "(assumed)" where it is."""
+        return f"{self.cpu.title()} at {self.cpu_clock_hertz / 1e6:g} MHz" + " (assumed)" * self.cpu_is_assumed
 
     @property
     def layout(self) -> str | None:
@@ -89,6 +109,19 @@ class Target:
     def with_own_firmware(self) -> "Target":
         """The same board under `--firmware`, whose sources take the place of the stock firmware's."""
         return replace(self, stock=StockFirmware())
+
+    def named_for_vela(self) -> "Target":
+        """The same target, with its system config under a name from which Vela infers the right bus width.
+
+        Vela 5 takes the AXI ports to be 8 bytes wide if the section's name starts with `Ethos_U55`, and 16 otherwise,
+        whatever the accelerator. Under a vendor's own name, every bandwidth of a U55 would be doubled.
+        """
+        is_u55 = self.accelerator.startswith("ethos-u55")
+        if is_u55 == self.system_config.startswith(_U55_PREFIX):
+            return self
+        name = f"{_U55_PREFIX if is_u55 else 'Wide'}_{self.system_config}"
+        section = settings(self.sections, SYSTEM, self.system_config)
+        return replace(self, system_config=name, sections={**self.sections, f"{SYSTEM}.{name}": section})
 
     def next_step(self, int8_file: str, vela_file: str) -> str:
         return vela_file.join(part.replace("{int8}", int8_file) for part in self.deploy.split("{vela}"))

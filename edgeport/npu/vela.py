@@ -43,7 +43,7 @@ def run_vela(
 ) -> VelaRun:
     """Compile in a temporary folder, which is gone when this returns or raises."""
     executable = os.environ.get(_EXECUTABLE_VARIABLE, "")
-    version = _version(executable)
+    version, target = _version(executable), target.named_for_vela()
     arguments = [
         "model.tflite",
         "--output-dir=.",

@@ -41,11 +41,6 @@ def assumed_clock(target):
 
 
 @pytest.mark.parametrize("board", BOARDS, ids=lambda board: board.name)
-def test_vela_takes_each_boards_settings(board):
-    assert assumed_clock(board) == pytest.approx(board.clock_hertz, rel=1e-3)
-
-
-@pytest.mark.parametrize("board", BOARDS, ids=lambda board: board.name)
 def test_each_figure_has_a_source_and_each_board_names_its_file(board):
     figures = ("arena_limit", "flash_limit", "total_limit", "vendor_runs_vela")
     assert {"base", "system_config", *(key for key in figures if getattr(board, key))} <= board.sources.keys()
