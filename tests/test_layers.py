@@ -15,6 +15,8 @@ GROUPS = [
     ["stages", "emit"],
     ["build", "job", "model"],
     ["checks", "evaluate"],
+    ["frame"],
+    ["frame_costs"],
     ["importers", "quantize", "npu", "simulate"],
     ["heads", "rewrites", "samples"],
     ["runtime", "hardware"],
