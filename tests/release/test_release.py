@@ -1,5 +1,6 @@
 """What the release promised still holds: its stored files, Python calls, flags, C API and Make fragment."""
 
+import copy
 import json
 import sys
 from importlib import import_module
@@ -53,7 +54,12 @@ def made(tmp_path_factory):
 
 def test_released_files_give_the_released_figures():
     assert RELEASE["figures"]["shapes_vela.tflite"]["run"]["results"][0]["detections"]
-    assert_contains(record.figures(), RELEASE["figures"])
+    today, released = record.figures(), copy.deepcopy(RELEASE["figures"])
+    # The release let Vela give this board's U55 twice its bus width, so its schedule and its time were wrong.
+    estimates, wrong = (figures["shapes_int8.tflite"]["check"]["npu"] for figures in (today, released))
+    assert estimates["cycles"] > wrong.pop("cycles") and estimates["milliseconds"] > wrong.pop("milliseconds")
+    assert estimates["flash_bytes"] == pytest.approx(wrong.pop("flash_bytes"), rel=0.01)
+    assert_contains(today, released)
 
 
 def test_a_released_manifest_compares_with_a_build_of_today(made):
