@@ -1,11 +1,11 @@
 """Rules that the stages call with facts of their own: about calibration, the cut, accuracy and verification."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from edgeport.findings import Finding, Observation, rule
-from edgeport.graph import Graph
+from edgeport.graph import Array, Graph
 from edgeport.graph.states import Pair, state_pairs, states_are_guessed
 from edgeport.heads import Classifier, Head
 from edgeport.importers.remainder import Remainder
@@ -23,6 +23,8 @@ class Remedy:
     text: str
     flags: tuple[str, ...] = ()
     """The command-line arguments that were tried and found to help."""
+    cause: str = ""
+    """A sentence on the cause, where more is known than which layer adds the most error."""
 
 
 @rule("warning")
@@ -50,9 +52,10 @@ def collapsed_accuracy(reason: str, worst: Sequence[LayerError], remedy: Remedy)
     float model's confident predictions, or if its error is about as large as its signal. The message names the layers
     that add the most error.
 
-    edgeport tries the options that could help: a larger `--flash-budget`, `--effort default` in place of `fast`, and
-    `--activations int16`. It names the first that does, with its cost. Where none does, the usual cause is samples
-    that are unlike the real input, or post-processing inside the model, which `--cut-at` leaves out.
+    edgeport tries the options that could help: a larger `--flash-budget`, `--effort default` in place of `fast`,
+    `--input-scaling per-feature` where an input's features have unlike ranges, and `--activations mixed`. It names the
+    first that does, with its cost. Where none does, the usual cause is samples that are unlike the real input, or
+    post-processing inside the model, which `--cut-at` leaves out.
     """
     yield _accuracy_loss(f"Accuracy has collapsed in the quantized model: {reason}.", worst, remedy)
 
@@ -62,8 +65,8 @@ def poor_agreement(summary: str, worst: Sequence[LayerError], remedy: Remedy) ->
     """The quantized model works, but agrees with the float model less than most do.
 
     Under 75% of its predictions are the float model's, or under 90% of its sequences, such as lines of text. An output
-    that is a signal has a signal-to-noise ratio under 12 dB. edgeport tries a larger `--flash-budget`,
-    `--effort default` in place of `fast`, and `--activations int16`, and names the first that helps, with its cost.
+    that is a signal has a signal-to-noise ratio under 12 dB. edgeport tries the same options as for
+    `collapsed-accuracy`, and names the first that helps, with its cost.
 
     For a classifier or a detector, `--data LABELLED` shows how much accuracy is lost.
     """
@@ -88,7 +91,21 @@ def with_likely_causes(
     cut = ""
     if worst and _follows_all_weights(graph, worst[0].layer):
         cut = f"If {worst[0].layer} is post-processing, end the model before it with --cut-at TENSOR."
-    return Remedy(" ".join(filter(None, (remedy.text, samples, cut))))
+    return replace(remedy, text=" ".join(filter(None, (remedy.text, samples, cut))))
+
+
+def about_unequal_features(inputs: Mapping[str, tuple[Array, Array]]) -> str:
+    """`inputs` has each feature's least and greatest value, by the input's name."""
+    sentences = []
+    for name, (low, high) in inputs.items():
+        varying = [index for index in range(len(low)) if high[index] > low[index]]
+        largest = max(range(len(low)), key=lambda index: max(-low[index], high[index]))
+        narrowest = min(varying, key=lambda index: high[index] - low[index])
+        ranges = listed(
+            f"feature {index} spans {low[index]:.6g} to {high[index]:.6g}" for index in (largest, narrowest)
+        )
+        sentences.append(f"The features of `{name}` share one scale, but {ranges}.")
+    return " ".join(sentences)
 
 
 @rule("info", always_shown=True)
@@ -287,6 +304,8 @@ def _follows_all_weights(graph: Graph, layer: str) -> bool:
 
 
 def _accuracy_loss(message: str, worst: Sequence[LayerError], remedy: Remedy) -> Observation:
-    if worst:
+    if remedy.cause:
+        message += f" {remedy.cause}"
+    elif worst:
         message += f" {worst[0].layer} adds the most error, {worst[0].own:.0%} of its signal."
     return Observation(message, remedy.text, layers=tuple(error.layer for error in worst), rerun=remedy.flags)

@@ -1,11 +1,12 @@
 """Rules about the types that a model computes in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from edgeport.checks.subject import HEAVY_LAYERS, Subject, about, operands, these_stay
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor
-from edgeport.text import listed
+from edgeport.graph.ops import WEIGHTED
+from edgeport.text import listed, short
 
 
 @rule("warning", phase="types")
@@ -64,6 +65,8 @@ def int8_in_int16(subject: Subject) -> Iterator[Observation]:
     results = (tensor for op in graph.ops if op.type in HEAVY_LAYERS for tensor in op.outputs)
     if all(tensor.dtype != "int16" for tensor in (*graph.inputs, *graph.outputs, *results)):
         return  # Not an int16 model: an int8 one may also have an int16 softmax.
+    if any(op.type in WEIGHTED and op.output.dtype == "int8" for op in graph.ops):
+        return  # A mixed model, whose int8 layers are a choice.
     int8_tensors: set[Tensor] = set()
     ops = []
     for op in graph.ops:
@@ -79,6 +82,35 @@ def int8_in_int16(subject: Subject) -> Iterator[Observation]:
             ops,
             f"{these_stay(ops)} at int8 precision in this int16 model.",
             "If the report shows a large error there, replace the layer, or cut it off with --cut-at.",
+        )
+
+
+@rule("info", always_shown=True)
+def mixed_precision(names: Sequence[str] | None, total: int, cycles: int, int16_cycles: int) -> Iterator[Observation]:
+    """`--activations mixed` chose the tensors that are int16. The others are int8.
+
+    Tensors are widened in order of the error that they remove for each cycle that they add, until the model is as
+    accurate on the samples as with `--activations int16`. Where that takes nearly all of them, requantizing between the
+    types costs more than it saves, and the model is int16 throughout. `int16_tensors` in `NAME.json` lists them.
+    """
+    saving = f"an estimated {cycles:,} cycles, against {int16_cycles:,} in int16 throughout"
+    saving += f" ({1 - cycles / int16_cycles:.0%} fewer)" if cycles < int16_cycles else ""
+    if names is None:
+        yield Observation(
+            "The model is int16 throughout: no mix with int8 was found that is as accurate and takes fewer cycles.",
+            "Nothing to do; --activations int16 gives the same model sooner.",
+        )
+    elif not names:
+        yield Observation(
+            f"No tensor needs int16. The model takes {saving}.",
+            "Leave --activations out: int8 converts sooner, and also corrects biases for the activations' rounding.",
+        )
+    else:
+        shown = listed(f"`{short(name)}`" for name in names)
+        yield Observation(
+            f"{len(names):,} of {total:,} tensors are widened to int16: {shown}. The model takes {saving}.",
+            "Nothing to do; --verbose lists them all.",
+            details=tuple(names),
         )
 
 

@@ -24,6 +24,8 @@ class Int16Plan:
     int8_specs: Mapping[Tensor, QuantSpec] = field(default_factory=dict)
     lowest: Mapping[str, float] = field(default_factory=dict)
     """Each tensor's calibrated minimum, by name."""
+    int8_ports: frozenset[Tensor] = frozenset()
+    """The graph's inputs and outputs that are int8, whatever the type of the operators next to them."""
 
 
 def apply(
@@ -51,6 +53,8 @@ class _IntegerGraph:
             tensor: Tensor(tensor.name, tensor.shape, "int8", rounded.values, rounded.quant)
             for tensor, rounded in weights.items()
         }
+        self.named = {**specs, **{port: plan.int8_specs[port] for port in plan.int8_ports}}
+        """The spec of the version that keeps a tensor's name."""
         self.rounded = weights
         self.ops: list[Op] = []
         self.versions: dict[Tensor, dict[QuantSpec | None, Tensor]] = {}
@@ -69,10 +73,10 @@ class _IntegerGraph:
 
     def build(self) -> Graph:
         graph = self.graph
-        inputs = [self._define(tensor, self.specs.get(tensor)) for tensor in graph.inputs]
+        inputs = [self._define(tensor, self.named.get(tensor)) for tensor in graph.inputs]
         for op in graph.ops:
             self._add(op)
-        outputs = [self._in_spec(tensor, self.specs.get(tensor), ()) for tensor in graph.outputs]
+        outputs = [self._in_spec(tensor, self.named.get(tensor), ()) for tensor in graph.outputs]
         return Graph(inputs, outputs, self.ops, metadata=dict(graph.metadata))
 
     def _add(self, op: Op) -> None:
@@ -162,7 +166,7 @@ class _IntegerGraph:
         if written.is_float and spec != own:
             # Only one conversion reads a float result, so that a lookup table can end there.
             written = self._in_spec(tensor, own, producer.sources if producer else sources)
-        own_name = spec == self.specs.get(tensor)
+        own_name = spec == self.named.get(tensor)
         for version in versions.values() if own_name else ():
             if version.name == tensor.name:
                 version.name += "/float" if version.is_float else f"/{version.dtype}"

@@ -16,6 +16,7 @@ from edgeport.quantize.calibration import Samples, gather
 from edgeport.quantize.channel_splitting import split_channels
 from edgeport.quantize.equalise import equalise
 from edgeport.quantize.fallback import plan_int16
+from edgeport.quantize.mixed import with_int16_only
 from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.sharing import choose_specs, needs_samples, observed_tensors
 from edgeport.quantize.weights import WeightLayer, as_matrix, lies_on_grid
@@ -44,7 +45,8 @@ class Recipe:
 
     @classmethod
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
-        recipe = cls(activations, coarse=coarse)
+        """A mixed model is calibrated as an int16 one, which has the ranges for both types."""
+        recipe = cls("int16" if activations == "mixed" else activations, coarse=coarse)
         if effort == "max":
             return replace(recipe, compensated_depth=4608, rows=16384, correction_samples=128, gradient_samples=128)
         if coarse:
@@ -80,10 +82,10 @@ class Quantizer:
         statistics = gather(graph, samples, observed_tensors(graph), moments, gradient_samples, progress)
         observed, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
         self.specs = choose_specs(graph, observed, recipe.activations, states, recipe.clip_penalty, flat)
-        self._plan = None
+        self.int8_specs, self._plan = self.specs, None
         if recipe.activations == "int16":
-            int8_specs = choose_specs(graph, observed, "int8", states, recipe.clip_penalty, flat)
-            self._plan = plan_int16(graph, self.specs, int8_specs, observed)
+            self.int8_specs = choose_specs(graph, observed, "int8", states, recipe.clip_penalty, flat)
+            self._plan = plan_int16(graph, self.specs, self.int8_specs, observed)
         self.layers: list[WeightLayer] = []
         for tensor, ops in users.items():
             self.layers.append(WeightLayer(ops, self.specs, statistics.moments.pop(tensor, None)))
@@ -96,15 +98,20 @@ class Quantizer:
         steps: Mapping[str, ArrayLike] | None = None,
         one_scale: Collection[str] = (),
         in_int8: Collection[tuple[str, str]] = (),
+        int16_tensors: Collection[str] | None = None,
     ) -> Graph:
         """`steps` makes layers' weights coarser: by layer name, a step for each output channel.
 
         `one_scale` names dense layers that must not be per-channel.
 
         `in_int8` has the type and label of further operators that an int16 model must compute in int8.
+
+        `int16_tensors` makes an int16 model mixed: only these tensors, and the operators that use them, stay int16.
         """
         narrowed = {op for op in self.graph.ops if (op.type, op.label) in in_int8}
         plan = self._plan and replace(self._plan, in_int8=self._plan.in_int8 | narrowed)
+        if plan and int16_tensors is not None:
+            plan = with_int16_only(plan, self.graph, int16_tensors)
         weights = {
             layer.tensor: layer.quantize(
                 (steps or {}).get(layer.name, 0.0), any(op.label in one_scale for op in layer.ops)

@@ -32,8 +32,10 @@ def quantize(
     weight_steps: Mapping[str, Sequence[float]],
     per_tensor_layers: Collection[str],
     int8_operators: Collection[tuple[str, str]],
+    int16_tensors: Collection[str] | None = None,
 ) -> Model:
     """The arguments are the fields of a `Plan` with the same names."""
     if model.quantizer is None:
         return model
-    return replace(model, graph=model.quantizer.quantize(weight_steps, per_tensor_layers, int8_operators))
+    graph = model.quantizer.quantize(weight_steps, per_tensor_layers, int8_operators, int16_tensors)
+    return replace(model, graph=graph)

@@ -1,0 +1,52 @@
+"""Make an input take scaled features, so that one int8 scale serves features in unlike units.
+
+x -> SUB mean -> DIV std -> FULLY_CONNECTED   =>   (x - mean) / std -> FULLY_CONNECTED
+x -> FULLY_CONNECTED(W, b)                    =>   (x - offset) / scale -> FULLY_CONNECTED(W * scale, b + W . offset)
+
+The second form is written as a MUL and an ADD, which lowering folds into the layer.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from edgeport.graph import Array, Builder, Graph, Tensor
+from edgeport.graph.features import FeatureScaling, record_scalings
+from edgeport.graph.ops import is_static
+from edgeport.rewrites.operands import ARITHMETIC, affine
+
+_NEGLIGIBLE = 1e-4
+"""What is left of a normalisation after its own offset and scale, in float32, have been taken out."""
+
+
+def leading_normalisation(graph: Graph, x: Tensor) -> tuple[Tensor, Array, Array]:
+    """The last tensor that is `x * gain + shift` along the last axis and that all of `x` goes through, with the two."""
+    readers, gain, shift = graph.consumers(), np.ones(x.shape[-1]), np.zeros(x.shape[-1])
+    while x not in graph.outputs and len(readers[x]) == 1:
+        (op,) = readers[x]
+        if op.type not in ARITHMETIC or not is_static(op) or op.activation != "NONE" or op.output in graph.outputs:
+            break
+        if not (step := affine(op)) or not step.scale.all():
+            break
+        x, gain, shift = op.output, gain * step.scale, shift * step.scale + step.shift
+    return x, gain, shift
+
+
+def take_scaled_features(graph: Graph, scalings: Mapping[int, FeatureScaling]) -> Graph:
+    """A float graph that gives the same results when the inputs at these positions are scaled first."""
+    graph = graph.copy()
+    for index, scaling in scalings.items():
+        old = graph.inputs[index]
+        normalised, gain, shift = leading_normalisation(graph, old)
+        gain, shift = gain * scaling.scale, gain * scaling.offset + shift
+        b = Builder((old.name,))
+        graph.inputs[index] = y = replace(old, quant=None)
+        if np.abs(gain - 1).max() > _NEGLIGIBLE:
+            y = b.op("MUL", y, gain)
+        if np.abs(shift).max() > _NEGLIGIBLE:
+            y = b.op("ADD", y, shift)
+        graph.ops = [*b.ops, *(op for op in graph.ops if normalised not in op.outputs)]
+        graph.replace_uses({normalised: y})
+        graph.prune()
+    return record_scalings(graph, scalings)
