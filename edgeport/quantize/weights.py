@@ -1,6 +1,6 @@
 """Quantize a layer's weights: per-channel scales, error-compensated rounding, and correction of their mean error."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,8 @@ _DAMPING = 0.01
 _DAMPING_PER_MISSING_ROW = 0.1
 _LARGEST_BIAS = 2.0**30
 _SMALLEST_MULTIPLIER = 2.0**-30
+_FEWEST_LEVELS = 2
+"""No channel's largest weight is rounded to less than this."""
 _EVEN_CHANNELS = 3.0
 """A dense layer whose largest weight is within this factor of a typical channel's largest gets one scale."""
 
@@ -56,19 +58,40 @@ def lies_on_grid(op: Op) -> bool:
 
 
 class WeightLayer:
-    """One weight tensor and the operators that use it."""
+    """One weight tensor and the operators that use it.
 
-    def __init__(self, ops: Sequence[Op], specs: Mapping[Tensor, QuantSpec], moments: Moments | None) -> None:
+    `deferred` gives a better rounder than `moments` do. It is called only if coarser weights are asked for.
+    """
+
+    def __init__(
+        self,
+        ops: Sequence[Op],
+        specs: Mapping[Tensor, QuantSpec],
+        moments: Moments | None,
+        deferred: Callable[[], "Rounder"] | None = None,
+    ) -> None:
         self.ops = ops
         self.tensor = ops[0].inputs[1]
         self.name = self.tensor.name
         self.matrix = as_matrix(ops[0], self.tensor.value)
         self.biases = {op: bias_of(op) for op in ops}
         self._floor = np.max([_smallest_scales(op, specs) for op in ops], axis=0).reshape(self.matrix.shape[:2])
-        self._mean = None if moments is None else moments.mean
-        self._rounder = Rounder(moments)
+        self._rounder, self._deferred = Rounder(moments), deferred
         self._latest: tuple[Array, Array, Array] | None = None
         """The scales last asked for, with their rounded weights and mean error: rounding is the slow part."""
+
+    @property
+    def coarse_rounder(self) -> "Rounder":
+        return self._deferred() if self._deferred else self._rounder
+
+    @cached_property
+    def is_on_grid(self) -> bool:
+        return lies_on_grid(self.ops[0])
+
+    @property
+    def has_trained_scales(self) -> bool:
+        """Whether the source quantized these weights. One that stores them as int8 and computes in float did too."""
+        return self.tensor.quant is not None
 
     @cached_property
     def spread(self) -> Array:
@@ -85,6 +108,14 @@ class WeightLayer:
                 return np.where(scales > 0, scales, self._floor)
         return np.asarray(np.maximum(largest / 127, self._floor))
 
+    def possible_steps(self, steps: Array) -> Array:
+        """The nearest that are no finer than int8 allows, and that leave each channel a few levels."""
+        return np.asarray(np.clip(steps, self.finest_scales, self.finest_scales * 127 / _FEWEST_LEVELS))
+
+    def estimated_bytes(self, steps: Array) -> float:
+        """The entropy of the rounded weights, if each channel's follow a Laplace distribution."""
+        return float(self.matrix.shape[2] * np.log2(1 + (2 * np.e * self.spread / steps) ** 2).sum() / 16)
+
     def quantize(self, steps: ArrayLike = 0.0, one_scale: bool = False) -> Weights:
         """Round with scales of at least `steps`: coarser weights take less flash. `one_scale` forbids per-channel."""
         op = self.ops[0]
@@ -95,10 +126,11 @@ class WeightLayer:
         if one_scale:
             scales[...] = scales.max()
         if self._latest is None or not np.array_equal(self._latest[0], scales):
-            rounded = self._rounder(self.matrix / scales[..., None])
+            rounder = self.coarse_rounder if np.any(steps) else self._rounder
+            rounded = rounder(self.matrix / scales[..., None])
             shift: Array = np.zeros(scales.shape)
-            if self._mean is not None:
-                shift = np.einsum("god,gd->go", self.matrix - rounded * scales[..., None], self._mean)
+            if rounder.mean is not None:
+                shift = np.einsum("god,gd->go", self.matrix - rounded * scales[..., None], rounder.mean)
             self._latest = scales, from_matrix(op, rounded), shift.ravel()
         _, values, shift = self._latest
         quant = Quant.of(scales.max() if one_scale else scales, 0, 3 if op.type == "DEPTHWISE_CONV_2D" else 0)
@@ -121,6 +153,9 @@ class Rounder:
 
     def __init__(self, moments: Moments | None) -> None:
         self._feedback = None
+        self.mean = None if moments is None else moments.mean
+        self.uncancelled_variance: Array | None = None
+        """[groups]: the variance that rounding errors of variance 1 leave in a result, if the covariance is known."""
         covariance = None if moments is None else moments.covariance
         if moments is None or covariance is None:
             return
@@ -131,9 +166,10 @@ class Rounder:
         # A covariance from few rows is noisy, so it is damped more.
         damping = (_DAMPING + _DAMPING_PER_MISSING_ROW * depth / moments.count) * variance.mean(axis=1) + 1e-20
         backwards = self._order[::-1]
-        covariance = covariance[:, backwards[:, None], backwards]
+        covariance = covariance.take(backwards, axis=1).take(backwards, axis=2)
         covariance[:, np.arange(depth), np.arange(depth)] += damping[:, None]
         lower = np.linalg.cholesky(covariance)
+        self.uncancelled_variance = np.square(np.diagonal(lower, axis1=1, axis2=2), dtype=np.float64).sum(axis=1)
         lower /= np.diagonal(lower, axis1=1, axis2=2).copy()[:, None, :]
         self._feedback = np.ascontiguousarray(lower[:, ::-1, ::-1].transpose(0, 2, 1))
 
