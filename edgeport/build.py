@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgeport.evaluate import Agreement, Evaluation, Scores
 from edgeport.findings import Finding
+from edgeport.frame import FrameTime, frame_time
 from edgeport.graph import Array, Graph, Tensor, unique_names
 from edgeport.graph.states import state_pairs
 from edgeport.hardware import Target
@@ -68,6 +69,14 @@ class Build:
     remainder: str | None = None
     """The name of the file that holds what was cut off, where no head stands for it."""
     files: list[Path] = field(default_factory=list)
+    camera: tuple[int, int] | None = None
+    """The (width, height) of the frames that `frame` is estimated for."""
+
+    @property
+    def frame(self) -> FrameTime | None:
+        """The time of a whole frame; None where the input is not a picture."""
+        shape = self.graph.inputs[0].shape
+        return frame_time(shape, self.preprocessing, self.head, self.compiled, self.target, self.camera)
 
     @property
     def npu(self) -> Json:
@@ -110,6 +119,7 @@ class Build:
             "verification": self.verification.to_json(),
             "findings": [finding.to_json() for finding in self.findings],
             "npu": self.npu,
+            "frame": self.frame and self.frame.to_json(),
             "npu_unfused": self.unfused and self.unfused.summary(self.target),
         }
 

@@ -86,6 +86,13 @@ def _picture_size(value: Any) -> tuple[int, int]:
     return height, width
 
 
+def _camera_size(value: Any) -> tuple[int, int]:
+    width, height = _dimensions(value)
+    if max(width, height) >= 1 << 16:  # The generated C holds each in 16 bits.
+        raise ValueError(value)
+    return width, height
+
+
 def _by_name(parse: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
     """A parser for NAME=VALUE texts, or for a mapping."""
 
@@ -162,6 +169,15 @@ class BuildOptions:
         parse=_items,
         repeated=True,
     )
+    camera: tuple[int, int] | None = _option(
+        None,
+        _BUILD,
+        "The camera's frame, for the time of a whole frame; by default the input's size.",
+        "WxH",
+        parse=_camera_size,
+        example="640x480, with the width first and each below 65536",
+    )
+    """(width, height)"""
     optimise: Optimise = _option("speed", _BUILD, "Fewest cycles, or least SRAM.")
     fuse: bool = _option(True, _BUILD, "Fuse SiLU and other elementwise chains into one table each.")
     verify: bool = _option(True, _BUILD, "Simulate the compiled file and compare it with the int8 file.")

@@ -10,6 +10,7 @@ from edgeport.build import Build
 from edgeport.checks.boards import stock_firmware_reads
 from edgeport.cli.terminal import console, print_findings, printable, size_and_limit
 from edgeport.emit.firmware import identifier
+from edgeport.emit.report import frame
 from edgeport.emit.report.text import placement
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
@@ -34,6 +35,9 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
     yield "NPU", f"{share} of {total}, {rest}"
     without = ", without the CPU's operators" * bool(compiled.cpu_ops)
     yield "time", f"{compiled.cycles:,} cycles, {compiled.milliseconds:,.2f} ms (Vela's estimate{without})"
+    if time := build.frame:
+        yield "frame", f"{frame.total(time)}, {frame.rate(time)}: {frame.steps(time)}"
+        yield "", frame.basis(time, target)
     arena = size_and_limit(compiled.arena_bytes, target.arena_limit, ", fits")
     yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {arena}"
     yield "flash", size_and_limit(compiled.flash_bytes, target.flash_limit, ", fits")

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from edgeport.build import Build
-from edgeport.emit.report import text
+from edgeport.emit.report import frame, text
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op, Tensor, unique_names
 from edgeport.heads import Detector
@@ -45,6 +45,9 @@ def tiles(reported: Reported) -> Iterator[Tile]:
     if footprint := reported.footprint:
         yield _share(reported, footprint)
         yield _time(reported)
+        if reported.build and (time := reported.build.frame):
+            note = f"{frame.rate(time)}: {frame.steps(time)}. {frame.basis(time, reported.target)}"
+            yield Tile("Whole frame", frame.total(time), note[0].upper() + note[1:])
         yield from _memory(reported, footprint)
     if build := reported.build:
         yield _accuracy(build)
@@ -71,7 +74,7 @@ def _time(reported: Reported) -> Tile:
         return Tile("Time", "unknown", "A compiled file holds no estimates. Check the int8 file that it came from")
     clock = f" at {hertz / 1e6:,g} MHz" if (hertz := reported.target.clock_hertz) else ""
     note = f"{compiled.cycles:,} cycles{clock}: Vela's estimate" + ", without the CPU's work" * bool(compiled.cpu_ops)
-    return Tile("Time", f"{compiled.milliseconds:,.{2 if compiled.milliseconds >= 0.1 else 3}f} ms", note)
+    return Tile("Time", frame.milliseconds(compiled.milliseconds), note)
 
 
 def _memory(reported: Reported, footprint: Footprint) -> Iterator[Tile]:
