@@ -7,7 +7,7 @@ from edgeport.graph import Array
 
 def nms(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: int) -> Array:
     """Indices of the first `limit` boxes that no earlier kept box of their class overlaps by more than `iou`."""
-    shapes, overlap = (boxes, _iou) if angles is None else (_gaussians(boxes, angles), _prob_iou)
+    shapes, overlap = (boxes, box_iou) if angles is None else (_gaussians(boxes, angles), _prob_iou)
     alive = np.ones(len(boxes), bool)
     kept: list[int] = []
     while len(kept) < limit and alive.any():
@@ -19,7 +19,7 @@ def nms(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: i
     return np.array(kept, np.int64)
 
 
-def _iou(box: Array, others: Array) -> Array:
+def box_iou(box: Array, others: Array) -> Array:
     intersection = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
     areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1)
     return np.asarray(intersection / np.maximum(areas - intersection, 1e-9))

@@ -22,8 +22,9 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         from edgeport.emit.report.pictures import side_by_side  # `check` need not wait for Pillow.
 
         results = list(side_by_side(reported.build))
-    table, script = to_csv(rows), _static("table.js") + _static("plots.js")
-    page = _render(
+    table, script = to_csv(rows), static_file("table.js") + static_file("plots.js")
+    page = render(
+        "page.html.jinja",
         **vars(reported),
         compiled=reported.compiled,
         itemised=reported.itemised,
@@ -38,18 +39,18 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         error=plots.error_by_depth(rows),
         results=results,
         table=table,
-        style=_static("page.css") + _static("plots.css") + _static("table.css"),
+        style=static_file("page.css") + static_file("plots.css") + static_file("table.css"),
         script=script,
         script_hash=hashlib.sha256(script.encode()).digest(),
     )
     return {reported.name + end: content for end, content in zip(REPORT_SUFFIXES, (page.encode(), table), strict=True)}
 
 
-def _static(name: str) -> Markup:
+def static_file(name: str) -> Markup:
     return Markup((resources.files("edgeport.emit.report") / "static" / name).read_text(encoding="utf-8"))
 
 
-def _render(**context: object) -> str:
+def render(template: str, /, **context: object) -> str:
     import jinja2  # A `check` without a report need not wait for it.
 
     environment = jinja2.Environment(
@@ -68,4 +69,4 @@ def _render(**context: object) -> str:
         "percent": text.percent,
     }
     environment.globals["count"] = count
-    return environment.get_template("page.html.jinja").render(context)
+    return environment.get_template(template).render(context)
