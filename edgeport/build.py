@@ -8,6 +8,7 @@ from edgeport.evaluate import Agreement, Evaluation, Scores
 from edgeport.findings import Finding
 from edgeport.frame import FrameTime, frame_time
 from edgeport.graph import Array, Graph, Tensor, unique_names
+from edgeport.graph.features import feature_scalings
 from edgeport.graph.states import state_pairs
 from edgeport.hardware import Target
 from edgeport.heads import Head
@@ -90,6 +91,7 @@ class Build:
     def to_json(self) -> Json:
         """`NAME.json`, which docs/manifest.md describes."""
         graph, accuracy, names = self.graph, self.accuracy, unique_names(self.graph)
+        features = {index: scaling.to_json() for index, scaling in feature_scalings(graph).items()}
         return {
             "format": FORMAT,
             "name": self.name,
@@ -104,12 +106,13 @@ class Build:
             "settings": self.settings,
             "preprocessing": self.preprocessing and self.preprocessing.to_json(),
             "head": self.head and self.head.to_json(),
-            "inputs": [_port(tensor, names[tensor]) for tensor in graph.inputs],
+            "inputs": [_port(tensor, names[tensor]) | features.get(i, {}) for i, tensor in enumerate(graph.inputs)],
             "outputs": [_port(tensor, names[tensor]) for tensor in graph.outputs],
             "states": [
                 {"input": graph.inputs.index(state_in), "output": graph.outputs.index(state_out)}
                 for state_in, state_out in state_pairs(graph)
             ],
+            "int16_tensors": [names[t] for t in graph.tensors() if t.dtype == "int16" and not t.is_constant],
             "constants": {name: value.tolist() for name, value in self.constants.items()},
             "remainder": self.remainder,
             "calibration": accuracy and {"samples": accuracy.calibration_samples, "generated": accuracy.generated},

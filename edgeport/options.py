@@ -17,7 +17,7 @@ from edgeport.errors import UsageError
 
 Command = Literal["convert", "compile", "check", "eval", "run"]
 Effort = Literal["fast", "default", "max"]
-Activations = Literal["int8", "int16"]
+Activations = Literal["int8", "mixed", "int16"]
 Optimise = Literal["speed", "size"]
 
 _CONVERT: tuple[Command, ...] = ("convert",)
@@ -123,7 +123,12 @@ class QuantizeOptions:
     )
     effort: Effort = _option("default", _CONVERT, "Trade time for accuracy.")
     activations: Activations = _option(
-        "int8", _CONVERT, "int16 is for models that int8 ruins; it takes about twice the cycles."
+        "int8",
+        _CONVERT,
+        "For models that int8 ruins: int16 takes about twice the cycles; mixed uses it only where needed.",
+    )
+    input_scaling: Literal["per-feature"] | None = _option(
+        None, _CONVERT, "Give each feature of an input its own offset and scale, for sensors in unlike units."
     )
 
 

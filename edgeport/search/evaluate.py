@@ -106,7 +106,9 @@ class Evaluator:
     @_reads_up_to("int8_operators")
     def quantized(self, plan: Plan) -> Model:
         steps = dict(plan.weight_steps)
-        return stages.quantize(self.calibrated(plan), steps, plan.per_tensor_layers, plan.int8_operators)
+        return stages.quantize(
+            self.calibrated(plan), steps, plan.per_tensor_layers, plan.int8_operators, plan.int16_tensors
+        )
 
     @_reads_up_to("variant")
     def rewritten(self, plan: Plan) -> Model:

@@ -76,6 +76,7 @@ def _build_at(evaluate: Evaluator, size: tuple[int, int]) -> Candidate:
     """Memory hardly depends on the numbers, so a rough calibration rules a size out before the real one is made."""
     evaluate.job.progress("Finding a size that fits", 0, 1)
     options = replace(evaluate.job.options, input_size=size)
-    rough = Recipe(options.activations, clip_penalty=None, equalise=False, correct_bias=False, correction_samples=0)
+    narrowest = "int8" if options.activations == "mixed" else options.activations
+    rough = Recipe(narrowest, clip_penalty=None, equalise=False, correct_bias=False, correction_samples=0)
     candidate = best_schedule(evaluate, [replace(Plan.of(options), recipe=rough, sample_limit=1)])
     return candidate if overflows_arena(evaluate, candidate) else best_build(evaluate, options)

@@ -27,6 +27,8 @@ class Plan:
     """For the layers whose weights are coarsened: the weight tensor's name, and a step for each output channel."""
     per_tensor_layers: frozenset[str] = frozenset()
     """Dense layers whose weights get one scale, not one for each channel."""
+    int16_tensors: frozenset[str] | None = None
+    """For a mixed model, the tensors that keep an int16 recipe's type. None is all of them."""
     int8_operators: frozenset[tuple[str, str]] = frozenset()
     """By type and label, the operators that an int16 model computes in int8."""
 
