@@ -1,6 +1,6 @@
 """How well the int8 model agrees with the float one, with no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from edgeport.evaluate.confidence import COUNTED_ITEMS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
@@ -14,6 +14,9 @@ from edgeport.progress import Progress, silent
 from edgeport.runtime import Runner
 from edgeport.samples import Sample
 from edgeport.samples.lazy import spread
+from edgeport.samples.sequences import Recording, within_steps
+from edgeport.samples.streaming import real_outputs, recordings_of
+from edgeport.text import count
 
 _OUTPUTS_KEPT = 3
 _BATCH = 16
@@ -21,6 +24,9 @@ _VALUES_COMPUTED = 2**29
 """Limits how many calibration samples a large model is run on again, but never below `_MIN_SAMPLES`."""
 _MIN_SAMPLES = 48
 _ENOUGH_TO_REFUSE = 40
+_LEAST_STEPS, _MOST_STEPS = 3072, 8192
+_STATE_STRIDE = 8
+"""A stream's states are large and decide nothing, so their SNR is taken from one step in so many."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class Agreement:
     """Why real samples were not enough to measure it."""
     calibration_samples: int = 0
     """How many of `samples` calibration had seen."""
+    sequences: int = 0
+    """For a streaming model: how many sequences `samples` are the steps of. Each model fed back its own state."""
 
     @property
     def collapsed(self) -> bool:
@@ -83,6 +91,8 @@ class Agreement:
 
     def __str__(self) -> str:
         samples = "1 sample" if self.samples == 1 else f"{self.samples} samples"
+        if self.sequences:
+            samples = f"{count(self.samples, 'step')} of {count(self.sequences, 'sequence')}, state fed back"
         if self.value is None:
             return f"not measured: {self.lacking}" if self.lacking else "not measured"
         where = f" in `{self.output}`" if self.output and len(self.snr) > 1 else ""
@@ -90,7 +100,8 @@ class Agreement:
             return f"{self.value:.1f} dB signal to noise{where} ({samples})"
         if self.measure in ("top1", "sequences"):
             answer = "class" if self.measure == "top1" else "sequence of classes"
-            return f"{self.value:.1f}% get the same {answer}{where} ({self.agreed} of {self.total} samples)"
+            counts = f"{self.agreed} of {self.total}" + (f", in {samples}" if self.sequences else " samples")
+            return f"{self.value:.1f}% get the same {answer}{where} ({counts})"
         counts = f"{self.agreed:,} of {self.total:,}, in {samples}"
         return f"{self.value:.1f}% of {COUNTED_ITEMS[self.measure]} match{where} ({counts})"
 
@@ -101,6 +112,7 @@ class Agreement:
         record |= {"measure": self.measure, "value": round(self.value, 2), "samples": self.samples}
         record |= {"interval": self.interval and [round(bound, 2) for bound in self.interval]}
         record |= {"calibration_samples": self.calibration_samples}
+        record |= {"sequences": self.sequences} if self.sequences else {}
         return record | {"snr_db": {name: round(decibels, 1) for name, decibels in self.snr.items()}}
 
 
@@ -114,10 +126,15 @@ def agreement(
 ) -> Agreement:
     """Run both graphs on the same real input values. `head` decodes the outputs of either.
 
-    This gives a figure however little the samples show. `judge_agreement` does not.
+    This gives a figure however little the samples show. `judge_agreement` does not. If the samples are steps of
+    sequences, each graph runs over those sequences and feeds back its own state.
     """
-    comparison = _Comparison(float_graph, int8_graph, head)
-    comparison.add(samples, progress)
+    recordings = recordings_of(samples)
+    comparison = _Comparison(float_graph, int8_graph, head, streamed=bool(recordings))
+    if recordings:
+        comparison.add_sequences(recordings, progress)
+    else:
+        comparison.add(samples, progress)
     output, figure = comparison.weakest()
     if figure.measure != "snr" and not figure.total:
         output, figure = min(((each.name, each.snr) for each in comparison.outputs), key=lambda pair: pair[1].value)
@@ -134,9 +151,17 @@ def judge_agreement(
     progress: Progress = silent,
 ) -> Agreement:
     """Compare on the held-out samples, and then on as many calibration samples as it takes to decide."""
-    comparison = _Comparison(float_graph, int8_graph, head)
-    comparison.add(held_out, progress)
     values = sum(tensor.size for tensor in float_graph.tensors() if not tensor.is_constant)
+    comparison = _Comparison(float_graph, int8_graph, head, streamed=bool(recordings_of(calibrating)))
+    if seen := recordings_of(calibrating):
+        # Recordings differ from each other far more than steps do, so there is no stopping early.
+        steps = min(max(_VALUES_COMPUTED // values, _LEAST_STEPS), _MOST_STEPS)
+        unseen = within_steps(recordings_of(held_out), steps)
+        unseen_steps = sum(len(recording.steps) for recording in unseen)
+        seen = within_steps(seen, steps - unseen_steps) if unseen_steps < steps // 2 else []
+        comparison.add_sequences([*unseen, *seen], progress)
+        return comparison.judged(unseen_steps)
+    comparison.add(held_out, progress)
     extra_samples = spread(calibrating, max(_VALUES_COMPUTED // values, _MIN_SAMPLES))
     # Batches are interleaved, since sorted samples are often grouped by class.
     batches = -(-len(extra_samples) // _BATCH)
@@ -145,38 +170,54 @@ def judge_agreement(
             break
         # The report draws the first outputs beside the first held-out samples, or else the first of these.
         comparison.add(extra_samples[start::batches], progress, keep=not held_out and batches == 1)
-    output, figure = comparison.weakest()
-    result = comparison.result(output, figure, measured=not figure.lacking)
-    return replace(result, lacking=figure.lacking, calibration_samples=result.samples - len(held_out))
+    return comparison.judged(len(held_out))
 
 
 class _Comparison:
     """Runs both graphs, and accumulates the comparison of their outputs."""
 
-    def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None) -> None:
+    def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None, streamed: bool) -> None:
         producers = float_graph.producers()
         # Where a detector sees nothing, its boxes can be far outside the range that they are given.
         clipped = any(tensor.logit_range for tensor in float_graph.outputs)
         classifier = head if isinstance(head, Classifier) else None
         pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
-        self.outputs = [OutputComparison(*pair, producers, clipped, classifier) for pair in pairs]
+        self._all = [OutputComparison(*pair, producers, clipped, classifier, streamed) for pair in pairs]
         self._states = {output.name for _, output in state_pairs(float_graph)}
-        self._groups = [[index] for index in range(len(self.outputs))]
+        # In a stream, whatever is wrong with a state shows in the results, and a state may drift without harm.
+        results = [output for output in self._all if output.name not in self._states]
+        self.outputs = results if streamed and results else self._all
+        """Those that are judged."""
+        self._groups = [[output] for output in self.outputs]
         self._detections = None
         if isinstance(head, Detector):
             shape = image_shape(float_graph.inputs[0].shape)
             self._detections = DetectionComparison(head, shape[:2] if shape else head.size)
-            self._groups = [group for group in _unscored_parts(head) if group]
+            self._groups = [[self._all[index] for index in group] for group in _unscored_parts(head) if group]
+        self._float_graph, self._int8_graph = float_graph, int8_graph
         self._run_float, self._run_int8 = Runner(float_graph), Runner(int8_graph)
         self._kept: list[tuple[list[Array], list[Array]]] = []
-        self._count = 0
+        self._count = self._sequences = 0
 
     def add(self, samples: Sequence[Sample], progress: Progress, keep: bool = True) -> None:
-        total = self._count + len(samples)
-        for sample in samples:
-            expected, actual = self._run_float.real(*sample), self._run_int8.real(*sample)
-            for output, float_values, quantized_values in zip(self.outputs, expected, actual, strict=True):
-                output.add(float_values, quantized_values)
+        results = ((self._run_float.real(*sample), self._run_int8.real(*sample)) for sample in samples)
+        self._compare(results, self._count + len(samples), progress, keep)
+
+    def add_sequences(self, recordings: Sequence[Recording], progress: Progress) -> None:
+        total = self._count + sum(len(recording.steps) for recording in recordings)
+        for recording in recordings:
+            expected = real_outputs(self._float_graph, self._run_float, recording)
+            actual = real_outputs(self._int8_graph, self._run_int8, recording)
+            self._compare(zip(expected, actual, strict=True), total, progress, keep=True)
+            self._sequences += 1
+
+    def _compare(
+        self, results: Iterable[tuple[list[Array], list[Array]]], total: int, progress: Progress, keep: bool
+    ) -> None:
+        for expected, actual in results:
+            for output, float_values, quantized_values in zip(self._all, expected, actual, strict=True):
+                if self._count % _STATE_STRIDE == 0 or output in self.outputs:
+                    output.add(float_values, quantized_values)
             if keep and len(self._kept) < _OUTPUTS_KEPT:
                 self._kept.append((expected, actual))
             if self._detections:
@@ -209,9 +250,16 @@ class _Comparison:
         return min(((output.name, output.figure) for output in self.outputs), key=rank)
 
     def result(self, output: str, figure: Figure, measured: bool) -> Agreement:
-        snr = {each.name: each.snr.value for each in self.outputs}
+        snr = {each.name: each.snr.value for each in self._all}
         counts = self._count, figure.agreed, figure.total
-        return Agreement(figure.measure, *counts, snr, self._ruin(), measured, self._kept, output, figure.interval)
+        result = Agreement(figure.measure, *counts, snr, self._ruin(), measured, self._kept, output, figure.interval)
+        return replace(result, sequences=self._sequences)
+
+    def judged(self, held_out: int) -> Agreement:
+        """The result, with no figure if the samples are too few. The first `held_out` were kept out of calibration."""
+        output, figure = self.weakest()
+        result = self.result(output, figure, measured=not figure.lacking)
+        return replace(result, lacking=figure.lacking, calibration_samples=result.samples - held_out)
 
     def _ruin(self) -> str:
         if self._detections and self._detections.ruin:
@@ -219,8 +267,7 @@ class _Comparison:
         for output in self.outputs:
             if not output.finite:
                 return output.ruin
-        for group in self._groups:
-            outputs = [self.outputs[index] for index in group]
+        for outputs in self._groups:
             constant = [output for output in outputs if output.constant]
             if constant or all(output.ruin for output in outputs):
                 return (constant or outputs)[0].ruin

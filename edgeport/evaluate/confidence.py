@@ -8,12 +8,13 @@ import numpy as np
 
 from edgeport.graph import Array
 
-Measure = Literal["detections", "top1", "positives", "positions", "sequences", "values", "snr"]
+Measure = Literal["detections", "top1", "positives", "decisions", "positions", "sequences", "values", "snr"]
 
 LIMITS: dict[Measure, float] = {
     "detections": 75,
     "top1": 75,
     "positives": 75,
+    "decisions": 95,
     "positions": 75,
     "sequences": 90,
     "values": 75,
@@ -26,11 +27,13 @@ _ENOUGH_MISSES = 4
 _BEST_DECIBELS = 99.0
 _Z = 1.96
 _RESAMPLINGS = 200
+_BLOCKS = 8
 
 COUNTED_ITEMS = {
     "detections": "detections",
     "top1": "samples with a leading class",
     "positives": "scores above 0.5",
+    "decisions": "decisions at 0.5",
     "positions": "positions outside the commonest class",
     "sequences": "samples with a sequence to read",
     "values": "values other than the commonest",
@@ -64,7 +67,7 @@ class Figure:
         return not self.lacking and not self.interval[0] < self.limit <= self.interval[1]
 
 
-def match_rate(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
+def match_rate(measure: Measure, counts: Sequence[tuple[int, int]], streamed: bool = False) -> Figure:
     """The percentage of matches, from each sample's counts of matching and of all decisions."""
     table = np.array(counts, np.float64).reshape(-1, 2)
     agreed, total = map(int, table.sum(axis=0))
@@ -72,7 +75,7 @@ def match_rate(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
         return Figure(measure, 0, (0, 100), lacking=_why_too_few(measure, 0, len(table)))
     value = 100 * agreed / total
     # Errors within a sample are correlated. The bootstrap allows for that, and the Wilson interval does not.
-    sums = _bootstrap_sums(table)
+    sums = _bootstrap_sums(table, streamed)
     bounds = [
         *_wilson(agreed, total),
         *_percentile_interval(100 * sums[:, 0] / np.maximum(sums[:, 1], 1), sums[:, 1] > 0),
@@ -84,10 +87,10 @@ def match_rate(measure: Measure, counts: Sequence[tuple[int, int]]) -> Figure:
     return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
 
 
-def signal_to_noise(energies: Sequence[tuple[float, float]], size: int) -> Figure:
+def signal_to_noise(energies: Sequence[tuple[float, float]], size: int, streamed: bool = False) -> Figure:
     """The SNR in dB, from each sample's sums of squares of signal and error over `size` values."""
     table = np.array(energies, np.float64).reshape(-1, 2)
-    value, resampled = float(_decibels(table.sum(axis=0))), _decibels(_bootstrap_sums(table))
+    value, resampled = float(_decibels(table.sum(axis=0))), _decibels(_bootstrap_sums(table, streamed))
     bounds = [value, *_percentile_interval(resampled, np.isfinite(resampled))]
     lacking = _why_too_few("snr", size * len(table), len(table))
     if not table[:, 0].any():
@@ -111,8 +114,13 @@ def _wilson(agreed: int, total: int) -> tuple[float, float]:
     return 100 * max(centre - half, 0), 100 * min(centre + half, 1)
 
 
-def _bootstrap_sums(table: Array) -> Array:
-    """The columns' sums over bootstrap resamples of the rows."""
+def _bootstrap_sums(table: Array, streamed: bool) -> Array:
+    """The columns' sums over bootstrap resamples of the rows.
+
+    Neighbouring steps of a stream are far from independent, so those are resampled in long blocks.
+    """
+    if streamed:
+        table = np.array([block.sum(axis=0) for block in np.array_split(table, min(_BLOCKS, len(table)))])
     rows = np.random.default_rng(0).integers(len(table), size=(_RESAMPLINGS, len(table)))
     return np.asarray(table[rows].sum(axis=1))
 

@@ -27,7 +27,8 @@ _LEAST_MASK = 32
 class _Labelled:
     """Decisions that are labels. Each sample adds a tuple of arrays, starting with the float model's labels."""
 
-    def __init__(self) -> None:
+    def __init__(self, streamed: bool = False) -> None:
+        self._streamed = streamed
         self._samples: list[tuple[Array, ...]] = []
 
     @property
@@ -36,6 +37,11 @@ class _Labelled:
         expected = self._tables()[0]
         return bool((expected != _commonest(expected)).any(axis=1).sum() >= _ENOUGH_RARE)
 
+    def _rate(self, measure: Measure, same: Array, counted: Array) -> Figure:
+        """Both arrays have a row for each sample."""
+        counts = zip((same & counted).sum(axis=1).tolist(), counted.sum(axis=1).tolist(), strict=True)
+        return match_rate(measure, list(counts), self._streamed)
+
     def _tables(self) -> Sequence[Array]:
         return [np.stack(column) for column in zip(*self._samples, strict=True)]
 
@@ -43,8 +49,8 @@ class _Labelled:
 class ClassDecisions(_Labelled):
     """The argmax, once or at each position. Classes within one int8 step of it in float count as a match."""
 
-    def __init__(self, axis: int) -> None:
-        super().__init__()
+    def __init__(self, axis: int, streamed: bool = False) -> None:
+        super().__init__(streamed)
         self._axis = axis
         self._count = 0
         self._in_a_row = False
@@ -65,7 +71,7 @@ class ClassDecisions(_Labelled):
     def figure(self) -> Figure:
         expected, actual, _, counted = self._tables()
         if expected.shape[1] == 1:
-            return _rate_by_sample("top1", expected == actual, counted)
+            return self._rate("top1", expected == actual, counted)
         background = _commonest(expected)
         counted = counted & ((expected != background) | (actual != background))
         has_blank = background in (0, self._count - 1) and np.mean(expected == background) >= _BLANK_SHARE
@@ -73,8 +79,8 @@ class ClassDecisions(_Labelled):
             # CTC output, such as a line of text: one wrong symbol spoils it, and a symbol that shifts does not.
             texts = ([_ctc_decode(row, background) for row in rows] for rows in (expected, actual))
             same = list(map(np.array_equal, *texts))
-            return _rate_by_sample("sequences", np.array(same)[:, None], counted.any(axis=1, keepdims=True))
-        return _rate_by_sample("positions", expected == actual, counted)
+            return self._rate("sequences", np.array(same)[:, None], counted.any(axis=1, keepdims=True))
+        return self._rate("positions", expected == actual, counted)
 
     @property
     def ruin(self) -> str:
@@ -92,7 +98,9 @@ class ClassDecisions(_Labelled):
 class ThresholdDecisions:
     """Independent probabilities, each against a threshold of 0.5. A score that barely crosses it still matches."""
 
-    def __init__(self) -> None:
+    def __init__(self, streamed: bool = False) -> None:
+        self._streamed = streamed
+        self._every_decision: list[tuple[int, int]] = []
         self._counts: list[tuple[int, int]] = []
         self._clear: list[tuple[int, int]] = []
         self._low, self._high = 1.0, 0.0
@@ -103,6 +111,7 @@ class ThresholdDecisions:
         positive, detected = expected > _THRESHOLD, outputs > _THRESHOLD
         same = (positive == detected) | (np.abs(expected - outputs) < _HARMLESS_SHIFT)
         self._counts.append((int(same[positive | detected].sum()), int((positive | detected).sum())))
+        self._every_decision.append((int((positive == detected).sum()), expected.size))
         clear = expected > _CLEAR_SCORE
         self._clear.append((int(detected[clear].sum()), int(clear.sum())))
         self._low = min(self._low, float(expected.min()), float(outputs.min()))
@@ -112,7 +121,13 @@ class ThresholdDecisions:
 
     @property
     def figure(self) -> Figure:
-        return match_rate("positives", self._counts)
+        """The share of positives that match. A stream of single scores, such as voice activity, is acted on at every
+        step, so there all decisions count, unless that would hide the loss of rare positives.
+        """
+        positives = match_rate("positives", self._counts, self._streamed)
+        if self._streamed and self._size == 1 and not (positives.poor or positives.lacking):
+            return match_rate("decisions", self._every_decision, streamed=True)
+        return positives
 
     @property
     def ruin(self) -> str:
@@ -145,9 +160,9 @@ class IntegerDecisions(_Labelled):
     def figure(self) -> Figure:
         expected, actual = self._tables()
         if expected.shape[1] == 1:
-            return _rate_by_sample("top1", expected == actual, np.ones_like(expected, bool))
+            return self._rate("top1", expected == actual, np.ones_like(expected, bool))
         background = _commonest(expected)
-        return _rate_by_sample("values", expected == actual, (expected != background) | (actual != background))
+        return self._rate("values", expected == actual, (expected != background) | (actual != background))
 
     @property
     def ruin(self) -> str:
@@ -166,13 +181,6 @@ def class_axis(values: Array) -> int | None:
         return None
     axes = (axis for axis in reversed(range(values.ndim)) if values.shape[axis] > 1)
     return next((axis for axis in axes if np.allclose(values.sum(axis=axis), 1, rtol=0, atol=1e-4)), None)
-
-
-def _rate_by_sample(measure: Measure, same: Array, counted: Array) -> Figure:
-    """Both arrays have a row for each sample."""
-    return match_rate(
-        measure, list(zip((same & counted).sum(axis=1).tolist(), counted.sum(axis=1).tolist(), strict=True))
-    )
 
 
 def _subsampled(rows: Array) -> Array:

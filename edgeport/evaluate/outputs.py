@@ -101,9 +101,13 @@ class OutputComparison:
         producers: Mapping[Tensor, Op],
         clipped: bool,
         head: Classifier | None = None,
+        streamed: bool = False,
     ) -> None:
-        """If the output's range is `clipped` on purpose, both models' values are clipped to it."""
-        self.name = output.name
+        """If the output's range is `clipped` on purpose, both models' values are clipped to it.
+
+        `streamed` says that the samples are consecutive steps of sequences.
+        """
+        self.name, self._streamed = output.name, streamed
         self._size, self._head = output.size, head
         self._bounds = output.logit_range[0] if output.logit_range else -np.inf, np.inf
         if clipped and not output.logit_range and quantized.quant:
@@ -142,7 +146,7 @@ class OutputComparison:
 
     @property
     def snr(self) -> Figure:
-        return signal_to_noise(self._energies, self._size)
+        return signal_to_noise(self._energies, self._size, self._streamed)
 
     @property
     def figure(self) -> Figure:
@@ -182,13 +186,13 @@ class OutputComparison:
     def _choose_decisions(self, values: Array) -> Decisions | None:
         """Which decisions the output stands for, judged by its values: lowering can hide a softmax."""
         if self._is_integer:
-            return IntegerDecisions()
+            return IntegerDecisions(self._streamed)
         if self._head:
-            return ClassDecisions(0)
+            return ClassDecisions(0, self._streamed)
         self._logarithms = bool(values.max() <= 0 and class_axis(np.exp(values)) is not None)
         if self._logarithms or self._is_probability:
             axis = class_axis(np.exp(values) if self._logarithms else values)
-            return ThresholdDecisions() if axis is None else ClassDecisions(axis)
+            return ThresholdDecisions(self._streamed) if axis is None else ClassDecisions(axis, self._streamed)
         return None
 
 

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
+import numpy as np
+
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.layout import image_shape
-from edgeport.graph.model import Graph, Tensor
+from edgeport.graph.model import Array, Graph, Tensor
 
 METADATA_KEY = "edgeport_states"
 
@@ -23,6 +25,30 @@ def state_pairs(graph: Graph) -> list[Pair]:
     """The recorded pairs, or else those that the shapes suggest."""
     recorded = _recorded(graph)
     return choose_pairs(graph, candidate_pairs(graph)) if recorded is None else recorded[0]
+
+
+def state_indices(graph: Graph) -> list[tuple[int, int]]:
+    """Each pair's positions among the inputs and among the outputs."""
+    return [
+        (graph.inputs.index(state_in), graph.outputs.index(state_out)) for state_in, state_out in state_pairs(graph)
+    ]
+
+
+def signal_inputs(graph: Graph) -> list[Tensor]:
+    """The inputs that are no state, which the caller gives at every step."""
+    states = dict(state_pairs(graph))
+    return [tensor for tensor in graph.inputs if tensor not in states]
+
+
+def initial_states(graph: Graph) -> dict[Tensor, Array]:
+    """Each state input's real values at the start of a sequence."""
+    return {state_in: np.zeros(state_in.shape, np.float32) for state_in, _ in state_pairs(graph)}
+
+
+def carried(state_in: Tensor, state_out: Tensor, values: Array) -> Array:
+    """A state output's stored values as its input stores them. They are requantized if the two scales differ."""
+    same = state_in.dtype == state_out.dtype and (state_in.is_float or state_in.quant == state_out.quant)
+    return (values if same else state_in.stored(state_out.real(values))).reshape(state_in.shape)
 
 
 def states_are_guessed(graph: Graph) -> bool:

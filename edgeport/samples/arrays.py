@@ -100,21 +100,30 @@ def read_named_samples(paths: Sequence[Path], inputs: Sequence[Tensor]) -> tuple
 
 
 def _samples_of(path: Path, arrays: Mapping[str, Stored], inputs: Sequence[Tensor]) -> Sequence[Sample]:
-    columns = [_column(_choose(path, arrays, tensor, len(inputs) == 1), tensor) for tensor in inputs]
+    columns = [column(choose(path, arrays, tensor, len(inputs) == 1), tensor) for tensor in inputs]
     count = max(map(len, columns))
-    if any(len(column) not in (1, count) for column in columns):
-        counts = ", ".join(f"{len(column)} for {tensor.name}" for tensor, column in zip(inputs, columns, strict=True))
+    if any(len(values) not in (1, count) for values in columns):
+        counts = ", ".join(f"{len(values)} for {tensor.name}" for tensor, values in zip(inputs, columns, strict=True))
         raise BadSamples(f"{path} has unequal numbers of samples: {counts}.", "Give each input as many, or just one.")
-    return Lazy(range(count), lambda index: [column[index % len(column)] for column in columns])
+    return Lazy(range(count), lambda index: [values[index % len(values)] for values in columns])
 
 
-def _choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input: bool) -> Stored:
-    """The array for an input: by the input's name, else by a usual name such as `x`, else the only candidate."""
+def named_for(tensor: Tensor, arrays: Mapping[str, Stored]) -> Stored | None:
+    """The array that has the input's name."""
     # TensorFlow's converter turns "audio" into "serving_default_audio:0".
-    for name in (tensor.name, tensor.name.removeprefix("serving_default_").partition(":")[0]):
-        if name in arrays:
-            return arrays[name]
-    fitting = [stored for stored in arrays.values() if _arrangement(stored.shape, tensor.shape) is not None]
+    return arrays.get(tensor.name) or arrays.get(tensor.name.removeprefix("serving_default_").partition(":")[0])
+
+
+def fits(stored: Stored, tensor: Tensor) -> bool:
+    """Whether the array has the shape of one or more samples of the input."""
+    return _arrangement(stored.shape, tensor.shape) is not None
+
+
+def choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input: bool) -> Stored:
+    """The array for an input: by the input's name, else by a usual name such as `x`, else the only candidate."""
+    if named := named_for(tensor, arrays):
+        return named
+    fitting = [stored for stored in arrays.values() if fits(stored, tensor)]
     if only_input:
         usual = [stored for usual_name in _INPUT_NAMES for name, stored in arrays.items() if name.lower() == usual_name]
         if usual or len(fitting) == 1 or len(arrays) == 1:
@@ -126,7 +135,8 @@ def _choose(path: Path, arrays: Mapping[str, Stored], tensor: Tensor, only_input
     )
 
 
-def _column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
+def column(stored: Stored, tensor: Tensor) -> Sequence[Array]:
+    """The array's samples in the input's shape."""
     if stored.dtype.kind not in "fiub":
         raise BadSamples(f"{stored} holds {stored.dtype} values, not plain numbers.", "Save it as float32.")
     if not prod(stored.shape):

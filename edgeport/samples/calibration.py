@@ -1,29 +1,39 @@
 """Find and read the calibration samples for post-training quantization."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.findings import Finding
+from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph
+from edgeport.graph.states import signal_inputs
 from edgeport.options import PreprocessingOptions
-from edgeport.samples import arrays, checks, data_yaml, pictures, screening, synthetic
+from edgeport.samples import arrays, checks, data_yaml, pictures, screening, sequences, synthetic
 from edgeport.samples.files import find_files, readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
-from edgeport.samples.lazy import Lazy, T, spread
+from edgeport.samples.lazy import Lazy, Sample, T, spread
+from edgeport.samples.sequences import Recording
 from edgeport.samples.sets import SampleSet, as_pictures, from_arrays, from_pictures, input_kind_findings, picture_shape
+from edgeport.text import count
 
 DEFAULT_FOLDER = Path("calib")
 SYNTHETIC = "synthetic"
+_MOST_STEPS = 2**14
+_MOST_STEP_VALUES = 2**26
+"""Sequences are held in memory, so a large input gets fewer steps."""
+_ENOUGH_STEPS = 16
 
 
 @dataclass(frozen=True)
 class Calibration(SampleSet):
     origin: Path | None = None
     """Where the samples were found; None for generated ones."""
+    recordings: Sequence[Recording] = ()
+    """A streaming model's sequences, as real values. `samples` then has their steps, all with the initial state."""
 
     @property
     def generated(self) -> bool:
@@ -50,10 +60,13 @@ def calibration(
                 return _read(folder, files, input_spec, limit)
         if not input_spec.takes_pictures:
             could_be = " If it does take pictures, say so with --input-kind picture." if input_spec.shape else ""
+            fix = f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
+            if len(signal_inputs(graph)) < len(graph.inputs):
+                fix = "Give --calib a folder with a .npy file for each recording, its steps along the first axis. "
+                fix += "Leave the state out."
             raise BadSamples(
                 f"There are no calibration samples, and none can be generated for {input_spec.describe_inputs()}.",
-                f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
-                + could_be,
+                fix + could_be,
             )
     if path is None or str(path) == SYNTHETIC:
         return _generate(input_spec, limit)
@@ -94,13 +107,54 @@ def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
 
 def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
     if files[0].suffix.lower() in arrays.SUFFIXES:
+        if recordings := sequences.read_sequences(files, input_spec.graph):
+            return _from_sequences(origin, recordings, input_spec)
         sample_set = _read_arrays(origin, files, input_spec, limit)
     else:
         sample_set = _read_pictures(spread(files, limit), input_spec)
-    first = sample_set.samples[0]
-    varied = any(not all(map(np.array_equal, first, sample)) for sample in sample_set.samples[1:])
-    findings = [*sample_set.findings, *checks.poor_samples(len(sample_set.samples), varied)]
+    findings = [*sample_set.findings, *_too_few(sample_set.samples)]
     return Calibration(sample_set.samples, sample_set.preprocessing, findings, origin)
+
+
+def _too_few(samples: Sequence[Sample]) -> list[Finding]:
+    first = samples[0]
+    return checks.poor_samples(len(samples), any(not all(map(np.array_equal, first, other)) for other in samples[1:]))
+
+
+@rule("warning")
+def short_sequences(longest: int) -> Iterator[Observation]:
+    """The sequences of a streaming model are only a few steps long.
+
+    Each file is one sequence, and the state starts afresh with each. In a few steps it does not reach the values that
+    it takes on the device, where it would then be clipped, and error has no time to build up.
+    """
+    if longest < _ENOUGH_STEPS:
+        yield Observation(
+            f"The longest calibration sequence has {count(longest, 'step')}, so the state may be clipped in real use.",
+            "Save each recording as one file, with hundreds of consecutive steps along the first axis.",
+        )
+
+
+def _from_sequences(origin: Path, recordings: Sequence[Recording], input_spec: InputSpec) -> Calibration:
+    graph, signals = input_spec.graph, signal_inputs(input_spec.graph)
+    most_steps = min(_MOST_STEPS, _MOST_STEP_VALUES // max(sum(tensor.size for tensor in signals), 1))
+    recordings = sequences.within_steps(recordings, most_steps)
+    places = [(number, index) for number, each in enumerate(recordings) for index in range(len(each.steps))]
+    stored = [step for recording in recordings for step in recording.steps]
+    given = [[value for tensor, value in zip(graph.inputs, step, strict=True) if tensor in signals] for step in stored]
+    _require_not_all_zero(origin, given)
+    names = [f"step {index} of {recordings[number].name}" for number, index in places]
+    outliers = screening.outliers(given, signals, names) if _needs_screening(input_spec) else screening.Unusable()
+    sample_set = from_arrays(_without(stored, outliers), input_spec)
+    samples = list(sample_set.samples)
+    steps = defaultdict(list)
+    for (number, _), sample in zip(_without(places, outliers), samples, strict=True):
+        steps[number].append(sample)
+    real = [Recording(recordings[number].name, kept) for number, kept in steps.items()]
+    findings = _left_out(outliers, names) + sample_set.findings
+    if not graph.is_quantized:
+        findings += _too_few(samples) + short_sequences(max(map(len, steps.values())))
+    return Calibration(samples, None, findings, origin, real)
 
 
 def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
@@ -124,12 +178,7 @@ def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, lim
     all_names, all_samples = arrays.read_named_samples(files, inputs)
     names, stored = spread(all_names, limit), spread(all_samples, limit)
     # Reading them all now finds NaN before any time is spent.
-    if not sum(any(array.any() for array in sample) for sample in stored):
-        cast = ", as 0..1 data is when it is cast to integers" if stored[0][0].dtype.kind in "iu" else ""
-        raise BadSamples(
-            f"The samples in {origin} are all zero{cast}.",
-            "Give real inputs, as 0..255 pixels or as float32 values: ranges are set from them.",
-        )
+    _require_not_all_zero(origin, stored)
     if not _needs_screening(input_spec):
         return from_arrays(stored, input_spec)
     is_bytes = input_spec.shape is not None and stored[0][0].dtype.itemsize == 1
@@ -142,6 +191,15 @@ def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, lim
     blank, faint = screening.blank_pictures(pixels, names)
     findings += faint + _left_out(blank, names) + sample_set.findings
     return SampleSet(_without(sample_set.samples, blank), sample_set.preprocessing, findings)
+
+
+def _require_not_all_zero(origin: Path, stored: Sequence[Sample]) -> None:
+    if not sum(any(array.any() for array in sample) for sample in stored):
+        cast = ", as 0..1 data is when it is cast to integers" if stored[0][0].dtype.kind in "iu" else ""
+        raise BadSamples(
+            f"The samples in {origin} are all zero{cast}.",
+            "Give real inputs, as 0..255 pixels or as float32 values: ranges are set from them.",
+        )
 
 
 def _needs_screening(input_spec: InputSpec) -> bool:

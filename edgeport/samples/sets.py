@@ -133,7 +133,9 @@ def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
     def real(sample: Sample) -> Sample:
         # Integers of a quantized input's own type are what it stores.
         return [
-            tensor.real(array) if array.dtype == tensor.dtype else array.astype("f4" if tensor.quant else tensor.dtype)
+            tensor.real(array)
+            if array.dtype == tensor.dtype
+            else array.astype("f4" if tensor.quant else tensor.dtype, copy=False)
             for tensor, array in zip(input_spec.graph.inputs, sample, strict=True)
         ]
 

@@ -1,5 +1,6 @@
 """Stage: find the samples, build the preprocessing into the graph, and lower it to operators that the NPU has."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,9 +20,14 @@ from edgeport.quantize import Samples, needs_samples
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner
 from edgeport.samples import Calibration, InputSpec, Lazy, calibration, input_kind_findings, input_values
+from edgeport.samples.lazy import T
+from edgeport.samples.sequences import Recording
+from edgeport.samples.streaming import StreamedSamples, streamed_samples
 
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
+_LEAST_SEQUENCES_TO_HOLD_OUT = 4
+_CALIBRATION_STEPS = 1024
 _GENERATED_COMPARED = 8
 _RANDOM_SAMPLES = 4
 _REWRITE_TOLERANCE = 0.1
@@ -42,6 +48,8 @@ def lower(model: Model, job: Job) -> Model:
         lowered = lowered.with_findings(rules.generated_calibration(job.name))
     _require_unchanged(model.graph, lowered.graph, sample_set)
 
+    if sample_set.recordings:
+        return _with_sequences(lowered, sample_set.recordings, job)
     inputs = sample_set.inputs(lowered.graph)
     graph, rejected_pairs = with_tested_states(lowered.graph, inputs)
     calibrating, judging = (inputs, inputs[:_GENERATED_COMPARED]) if sample_set.generated else _hold_out(inputs)
@@ -53,6 +61,15 @@ def lower(model: Model, job: Job) -> Model:
         calibration_samples=calibrating,
         generated=sample_set.generated,
     )
+
+
+def _with_sequences(model: Model, recordings: Sequence[Recording], job: Job) -> Model:
+    """Samples with the states that the float model reaches. Whole sequences are held out, if there are enough."""
+    count = max(len(recordings) // _HOLD_OUT_ONE_IN, len(recordings) >= _LEAST_SEQUENCES_TO_HOLD_OUT)
+    others, held_out = _split(recordings, count)
+    calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, job.progress)
+    judging = streamed_samples(model.graph, held_out, _MOST_HELD_OUT, job.progress) if count else calibrating
+    return replace(model, float_graph=model.graph, samples=judging, calibration_samples=calibrating)
 
 
 def _find_samples(model: Model, job: Job) -> Calibration:
@@ -96,11 +113,14 @@ def _require_unchanged(before: Graph, after: Graph, sample_set: Calibration) -> 
 def _hold_out(inputs: Samples) -> tuple[Samples, Samples]:
     """Samples to calibrate on, and others to judge by. A handful has to serve for both."""
     count = min(len(inputs) // _HOLD_OUT_ONE_IN, _MOST_HELD_OUT)
-    if not count:
-        return inputs, inputs
-    held_out = [(2 * index + 1) * len(inputs) // (2 * count) for index in range(count)]
-    others = sorted(set(range(len(inputs))).difference(held_out))
-    return Lazy(others, inputs.__getitem__), Lazy(held_out, inputs.__getitem__)
+    return _split(inputs, count) if count else (inputs, inputs)
+
+
+def _split(items: Sequence[T], count: int) -> tuple[Sequence[T], Sequence[T]]:
+    """All but `count` evenly spaced items, and those."""
+    picked = [(2 * index + 1) * len(items) // (2 * count) for index in range(count)]
+    others = sorted(set(range(len(items))).difference(picked))
+    return Lazy(others, items.__getitem__), Lazy(picked, items.__getitem__)
 
 
 def _keep_quantization(model: Model, job: Job) -> Model:
@@ -122,6 +142,8 @@ def _keep_quantization(model: Model, job: Job) -> Model:
     samples: Samples = sample_set.samples if sample_set else _random_samples(graph)
     if sample_set and preprocessing:
         samples = Lazy(samples, lambda sample: [input_values(sample[0], preprocessing, graph.inputs[0])])
+    if sample_set and sample_set.recordings:
+        samples = StreamedSamples(samples, sample_set.recordings)
     return replace(model, graph=graph, preprocessing=preprocessing, samples=samples).with_metadata()
 
 
