@@ -12,6 +12,7 @@ from edgeport.progress import Progress
 from edgeport.quantize.gradients import Gradients
 from edgeport.quantize.observers import Distribution, HistogramObserver, Moments, patches
 from edgeport.quantize.operators import FLATTEST_SOFTMAX
+from edgeport.quantize.weight_statistics import WeightStatistics
 from edgeport.runtime import Runner, side_threads
 
 Samples = Sequence[list[Array]]
@@ -97,10 +98,11 @@ def gather(
     layers: Mapping[Op, tuple[int, bool]],
     gradient_samples: int,
     progress: Progress,
+    weights: WeightStatistics | None = None,
 ) -> Statistics:
     """Distributions of `tensors`, and moments for `layers`, which maps each to (rows, with covariance).
 
-    About `gradient_samples` of the samples also give gradients.
+    About `gradient_samples` of the samples also give gradients. `weights` is a further observer.
     """
     gradient_samples = min(gradient_samples, gradient_samples * _GRADIENT_VALUES // largest_activation(graph))
     observer, gradients = HistogramObserver(graph, tensors), Gradients(graph) if gradient_samples else None
@@ -108,11 +110,13 @@ def gather(
     observed = [*observer.needs, *(op.inputs[0] for op in layers), *(gradients.needs if gradients else ())]
     softmaxes = (op.output for op in graph.ops if op.type == "SOFTMAX" and op.output.is_float)
     peaks = {tensor: (1.0, 0.0) for tensor in softmaxes if tensor.shape[-1] * FLATTEST_SOFTMAX > 1}
-    observed += peaks
+    observed += [*peaks, *(weights.needs if weights else ())]
     rng = np.random.default_rng(0)
     done, pick = 0, _ImportanceSampler(gradient_samples, len(samples))
     for count, values in _observe(graph, list(dict.fromkeys(observed)), samples):
         observer.add(values)
+        if weights:
+            weights.add(values)
         for tensor, (least, most) in peaks.items():
             rows = values[tensor].max(axis=-1)
             peaks[tensor] = min(least, float(rows.min())), max(most, float(rows.max()))
@@ -120,7 +124,8 @@ def gather(
             multiples = np.array([pick(float(x)) for x in np.broadcast_to(gradients.importance(values), count)])
             if picked := np.flatnonzero(multiples).tolist():
                 batch = values if len(picked) == count else {t: stack[picked] for t, stack in values.items()}
-                observer.add_gradients(batch, gradients(batch, rng), multiples[picked])
+                found, times = gradients(batch, rng), multiples[picked]
+                observer.add_gradients(batch, weights.watch(batch, found, times) if weights else found, times)
         for op, (row_count, _) in layers.items():
             share = -(-row_count * count // len(samples))
             moments[op.inputs[1]].add(patches(op, values[op.inputs[0]], share, rng))
