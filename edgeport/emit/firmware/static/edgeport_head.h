@@ -21,6 +21,8 @@ typedef struct {
     const edgeport_prior *priors;
     uint32_t prior_count;
     edgeport_view box, classes, objectness, extra, label;
+    /* For 8-bit box bins, else NULL: exp(-scale * d) is powers[d % 16] * powers[16 + d / 16]. */
+    const float *powers;
 } edgeport_level;
 
 typedef enum { EDGEPORT_DISTANCES, EDGEPORT_CENTRE, EDGEPORT_CORNERS } edgeport_coding;
@@ -76,11 +78,35 @@ static inline edgeport_prior edgeport_prior_at(const edgeport_level *level, uint
     return prior;
 }
 
-/* One of a box's four numbers: a value or, with bins, the mean index under their softmax. */
-static inline float edgeport_side(edgeport_run box, int32_t side, int32_t bins)
+/* The mean index under the softmax of 8-bit bins, with a lookup table in place of the exponentials. */
+static inline float edgeport_mean_bin(const edgeport_run *bins, const float *powers)
+{
+    const uint8_t *bytes = (const uint8_t *)bins->data + bins->first;
+    const uint32_t flip = bins->tensor->type == EDGEPORT_INT8 ? 128 : 0;
+    const int32_t step = bins->step, end = bins->count * step;
+    float total = 0.0f, moment = 0.0f;
+    uint32_t peak = 0;
+    int32_t at;
+    for (at = 0; at != end; at += step) {
+        peak = (bytes[at] ^ flip) > peak ? bytes[at] ^ flip : peak;
+    }
+    /* From the last bin down, so that bin k is in `total` for k of the additions to `moment`. */
+    while (at) {
+        const uint32_t below = peak - (bytes[at -= step] ^ flip);
+        moment += total;
+        total += powers[below % 16] * powers[16 + below / 16];
+    }
+    return moment / total;
+}
+
+/* One of a box's four numbers: a value or, with bins, the mean index under their softmax (DFL). */
+static inline float edgeport_side(const edgeport_level *level, edgeport_run box, int32_t side, int32_t bins)
 {
     box.first += side * bins * box.step;
     box.count = bins;
+    if (level->powers) {
+        return edgeport_mean_bin(&box, level->powers);
+    }
     return bins > 1 ? edgeport_softmax_of(&box).mean_index : edgeport_real_at(&box, 0);
 }
 
@@ -97,8 +123,8 @@ static inline void edgeport_locate(const edgeport_head *head, const void *const 
     const edgeport_prior prior = edgeport_prior_at(level, found->row);
     const edgeport_run box = edgeport_read(head, outputs, &level->box, found->row, level->anchors);
     const int32_t x = head->boxes.y_first, y = !head->boxes.y_first, bins = head->boxes.bins;
-    const float a_x = edgeport_side(box, x, bins), a_y = edgeport_side(box, y, bins);
-    const float b_x = edgeport_side(box, 2 + x, bins), b_y = edgeport_side(box, 2 + y, bins);
+    const float a_x = edgeport_side(level, box, x, bins), a_y = edgeport_side(level, box, y, bins);
+    const float b_x = edgeport_side(level, box, 2 + x, bins), b_y = edgeport_side(level, box, 2 + y, bins);
     float shift_x, shift_y, width, height;
     found->angle = 0.0f;
     if (head->oriented) {

@@ -90,58 +90,177 @@ static inline int32_t edgeport_floor(const edgeport_head *head, const edgeport_l
     return low;
 }
 
-/* Offer every anchor of a level whose best class scores over `threshold`. Most are refused before any exponential. */
+/* One pass over one level. The limits are stored values, so most anchors are refused before any floating point. */
+typedef struct {
+    const edgeport_head *head;
+    const void *const *outputs;
+    const edgeport_level *level;
+    uint32_t index;
+    float threshold;
+    int32_t class_limit; /* A class's value must be over this. */
+    edgeport_batch *batch;
+} edgeport_pass;
+
+/* Offer an anchor if its best class has a stored value over `limit`, and scores over the threshold. */
+static inline void edgeport_consider(const edgeport_pass *pass, uint32_t row, int32_t limit)
+{
+    const edgeport_head *head = pass->head;
+    const edgeport_level *level = pass->level;
+    const edgeport_run classes = edgeport_read(head, pass->outputs, &level->classes, row, level->anchors);
+    const int32_t background = head->scores.background, best = edgeport_largest(&classes, background, limit);
+    edgeport_candidate candidate;
+    int32_t objectness = 0;
+    float probability;
+    if (best < 0) {
+        return;
+    }
+    if (level->objectness.count) {
+        const edgeport_run run = edgeport_read(head, pass->outputs, &level->objectness, row, level->anchors);
+        objectness = edgeport_stored_at(&run, 0);
+    }
+    if (head->scores.classes == EDGEPORT_SOFTMAX) {
+        const edgeport_softmax softmax = edgeport_softmax_of(&classes);
+        probability = expf(edgeport_real_at(&classes, best) - softmax.peak) / softmax.total;
+    } else {
+        probability = edgeport_apply(head->scores.classes, edgeport_real_at(&classes, best));
+    }
+    candidate.score = edgeport_score(head, level, probability, objectness);
+    candidate.class_index = (uint32_t)(best - (background >= 0 && best > background));
+    candidate.level = pass->index;
+    candidate.row = row;
+    if (level->label.count) {
+        const edgeport_run run = edgeport_read(head, pass->outputs, &level->label, row, level->anchors);
+        const float label = rintf(edgeport_real_at(&run, 0));
+        if (!(label >= 0.0f && label < (float)head->class_count)) {
+            return;
+        }
+        candidate.class_index = (uint32_t)label;
+    }
+    if (candidate.score > pass->threshold) {
+        edgeport_offer(pass->batch, &candidate);
+    }
+}
+
+/* Value k of one anchor, in each of the level's cells. */
+static inline edgeport_run edgeport_across_cells(const edgeport_pass *pass, const edgeport_view *view, uint32_t anchor,
+                                                 int32_t k)
+{
+    edgeport_run run = edgeport_read(pass->head, pass->outputs, view, anchor, pass->level->anchors);
+    run.first += k * run.step;
+    run.step = view->cell_step;
+    run.count = (int32_t)(pass->level->rows / pass->level->anchors);
+    return run;
+}
+
+/* With an objectness, that one value refuses most anchors. */
+static inline void edgeport_scan_objectness(const edgeport_pass *pass)
+{
+    const edgeport_level *level = pass->level;
+    const int32_t limit = edgeport_floor(pass->head, level, true, pass->threshold) - 1;
+    uint32_t anchor;
+    int32_t cell;
+    for (anchor = 0; anchor < level->anchors; anchor++) {
+        const edgeport_run cells = edgeport_across_cells(pass, &level->objectness, anchor, 0);
+        for (cell = 0; (cell = edgeport_find(&cells, cell, limit)) < cells.count; cell++) {
+            edgeport_consider(pass, (uint32_t)cell * level->anchors + anchor, pass->class_limit);
+        }
+    }
+}
+
+/* Under a softmax, a class must lead the background by the threshold's logit. The margins cover rounding. */
+static inline void edgeport_scan_leads(const edgeport_pass *pass)
+{
+    const edgeport_level *level = pass->level;
+    const int32_t background = pass->head->scores.background;
+    const float lead = logf(pass->threshold / (1.0f - pass->threshold)) - 0.01f;
+    uint32_t anchor, row;
+    for (anchor = 0; anchor < level->anchors; anchor++) {
+        edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
+        const bool narrow = classes.tensor->type <= EDGEPORT_INT16;
+        const int32_t steps = (int32_t)edgeport_clip(lead / classes.tensor->scale, -65536.0f, 65536.0f) - 2;
+        for (row = anchor; row < level->rows; row += level->anchors, classes.first += level->classes.cell_step) {
+            int32_t limit = pass->class_limit;
+            if (narrow) {
+                limit = edgeport_stored_at(&classes, background) + steps;
+            } else if (classes.tensor->type == EDGEPORT_FLOAT32) {
+                const float least = edgeport_real_at(&classes, background) + lead;
+                limit = edgeport_stored(classes.tensor, &least, 0);
+                limit -= limit > INT32_MIN;
+            }
+            if (edgeport_find(&classes, background == 0, limit) < classes.count) {
+                edgeport_consider(pass, row, limit);
+            }
+        }
+    }
+}
+
+/* Where the class values of all anchors lie together, they are searched as one run. */
+static inline void edgeport_scan_together(const edgeport_pass *pass)
+{
+    const int32_t count = pass->level->classes.count;
+    edgeport_run all = edgeport_read(pass->head, pass->outputs, &pass->level->classes, 0, 1);
+    int32_t k;
+    all.count *= (int32_t)pass->level->rows;
+    for (k = 0; (k = edgeport_find(&all, k, pass->class_limit)) < all.count; k = (k / count + 1) * count) {
+        edgeport_consider(pass, (uint32_t)(k / count), pass->class_limit);
+    }
+}
+
+/* Anchor by anchor, where each has a long run of classes between its other values. */
+static inline void edgeport_scan_anchors(const edgeport_pass *pass)
+{
+    const edgeport_level *level = pass->level;
+    uint32_t anchor, row;
+    for (anchor = 0; anchor < level->anchors; anchor++) {
+        edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
+        for (row = anchor; row < level->rows; row += level->anchors, classes.first += level->classes.cell_step) {
+            if (edgeport_find(&classes, 0, pass->class_limit) < classes.count) {
+                edgeport_consider(pass, row, pass->class_limit);
+            }
+        }
+    }
+}
+
+/* Class by class, where there are few or channels come first. An anchor is taken at its first class over the limit. */
+static inline void edgeport_scan_classes(const edgeport_pass *pass)
+{
+    const edgeport_level *level = pass->level;
+    uint32_t anchor;
+    int32_t k, cell;
+    for (anchor = 0; anchor < level->anchors; anchor++) {
+        edgeport_run cells = edgeport_across_cells(pass, &level->classes, anchor, 0);
+        for (k = 0; k < level->classes.count; k++, cells.first += level->classes.value_step) {
+            for (cell = 0; (cell = edgeport_find(&cells, cell, pass->class_limit)) < cells.count; cell++) {
+                const uint32_t row = (uint32_t)cell * level->anchors + anchor;
+                const edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, row, level->anchors);
+                if (edgeport_find(&classes, 0, pass->class_limit) == k) {
+                    edgeport_consider(pass, row, pass->class_limit);
+                }
+            }
+        }
+    }
+}
+
+/* Offer every anchor of a level whose best class scores over `threshold`, reading them in the order that is fastest. */
 static inline void edgeport_scan(const edgeport_head *head, const void *const *outputs, uint32_t index, float threshold,
                                  edgeport_batch *batch)
 {
     const edgeport_level *level = &head->levels[index];
-    const int32_t background = head->scores.background;
-    const int32_t class_floor = edgeport_floor(head, level, false, threshold);
-    const int32_t object_floor = level->objectness.count ? edgeport_floor(head, level, true, threshold) : 0;
-    /* Under a softmax, a class must lead the background by the threshold's logit. The margin covers rounding. */
-    const bool by_lead = head->scores.classes == EDGEPORT_SOFTMAX && background >= 0 && !level->objectness.count &&
-                         threshold > 0.0f && threshold < 0.999f;
-    const float lead = by_lead ? logf(threshold / (1.0f - threshold)) - 0.01f : 0.0f;
-    edgeport_candidate candidate;
-    candidate.level = index;
-    for (candidate.row = 0; candidate.row < level->rows; candidate.row++) {
-        const edgeport_run classes = edgeport_read(head, outputs, &level->classes, candidate.row, level->anchors);
-        int32_t best, objectness = 0;
-        float value, probability;
-        if (level->objectness.count) {
-            const edgeport_run run = edgeport_read(head, outputs, &level->objectness, candidate.row, level->anchors);
-            objectness = edgeport_stored_at(&run, 0);
-        }
-        if (objectness < object_floor) {
-            continue;
-        }
-        best = edgeport_largest(&classes, background);
-        if (edgeport_stored_at(&classes, best) < class_floor) {
-            continue;
-        }
-        value = edgeport_real_at(&classes, best);
-        if (by_lead && value - edgeport_real_at(&classes, background) < lead) {
-            continue;
-        }
-        if (head->scores.classes == EDGEPORT_SOFTMAX) {
-            const edgeport_softmax softmax = edgeport_softmax_of(&classes);
-            probability = expf(value - softmax.peak) / softmax.total;
-        } else {
-            probability = edgeport_apply(head->scores.classes, value);
-        }
-        candidate.score = edgeport_score(head, level, probability, objectness);
-        candidate.class_index = (uint32_t)(best - (background >= 0 && best > background));
-        if (level->label.count) {
-            const edgeport_run run = edgeport_read(head, outputs, &level->label, candidate.row, level->anchors);
-            const float label = rintf(edgeport_real_at(&run, 0));
-            if (!(label >= 0.0f && label < (float)head->class_count)) {
-                continue;
-            }
-            candidate.class_index = (uint32_t)label;
-        }
-        if (candidate.score > threshold) {
-            edgeport_offer(batch, &candidate);
-        }
+    const edgeport_view *view = &level->classes;
+    const edgeport_pass pass = {
+        head, outputs, level, index, threshold, edgeport_floor(head, level, false, threshold) - 1, batch};
+    if (level->objectness.count) {
+        edgeport_scan_objectness(&pass);
+    } else if (head->scores.classes == EDGEPORT_SOFTMAX && head->scores.background >= 0 && threshold > 0.0f &&
+               threshold < 0.999f) {
+        edgeport_scan_leads(&pass);
+    } else if (view->value_step == 1 && view->cell_step == view->count * (int32_t)level->anchors &&
+               (level->anchors == 1 || view->anchor_step == view->count)) {
+        edgeport_scan_together(&pass);
+    } else if (view->value_step == 1 && view->count >= 16) {
+        edgeport_scan_anchors(&pass);
+    } else {
+        edgeport_scan_classes(&pass);
     }
 }
 

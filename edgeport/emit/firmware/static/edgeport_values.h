@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "edgeport.h"
+#include "edgeport_find.h"
 
 typedef enum {
     EDGEPORT_NONE,
@@ -137,24 +138,38 @@ static inline float edgeport_apply(edgeport_function function, float value)
     }
 }
 
-/* The position of a run's first largest value, leaving out position `except`. */
-static inline int32_t edgeport_largest(const edgeport_run *run, int32_t except)
+/* The first position from `k` on whose stored value is over `limit`, or the run's count. */
+static inline int32_t edgeport_find(const edgeport_run *run, int32_t k, int32_t limit)
 {
-    int32_t k, best = except == 0, most = INT32_MIN;
-    if (run->tensor->type == EDGEPORT_INT8 && except < 0) {
-        /* A detector spends most of its decoding time in this loop. */
-        const int8_t *values = (const int8_t *)run->data + run->first;
-        for (k = 0; k < run->count; k++) {
-            if (values[k * run->step] > most) {
-                most = values[k * run->step];
-                best = k;
-            }
+    const edgeport_type type = run->tensor->type;
+    if (type == EDGEPORT_INT8 || type == EDGEPORT_UINT8) {
+        const int32_t flip = type == EDGEPORT_INT8 ? 128 : 0;
+        if (limit < -flip) {
+            return k;
         }
-        return best;
+        return edgeport_find_byte((const uint8_t *)run->data + run->first, run->step, k, run->count, (uint32_t)flip,
+                                  (uint32_t)(limit < 255 - flip ? limit + flip : 255));
     }
-    for (k = 0; k < run->count; k++) {
-        if (k != except && edgeport_stored_at(run, k) > most) {
-            most = edgeport_stored_at(run, k);
+    if (type == EDGEPORT_INT16) {
+        const int16_t *values = (const int16_t *)run->data + run->first;
+        while (k < run->count && values[k * run->step] <= limit) {
+            k++;
+        }
+        return k;
+    }
+    while (k < run->count && edgeport_stored_at(run, k) <= limit) {
+        k++;
+    }
+    return k;
+}
+
+/* The position of a run's first largest value, leaving out position `except`; -1 unless that value is over `limit`. */
+static inline int32_t edgeport_largest(const edgeport_run *run, int32_t except, int32_t limit)
+{
+    int32_t k, best = -1;
+    for (k = 0; (k = edgeport_find(run, k, limit)) < run->count; k++) {
+        if (k != except) {
+            limit = edgeport_stored_at(run, k);
             best = k;
         }
     }
@@ -169,8 +184,8 @@ typedef struct {
 static inline edgeport_softmax edgeport_softmax_of(const edgeport_run *run)
 {
     edgeport_softmax softmax = {0.0f, 0.0f, 0.0f};
-    int32_t k;
-    softmax.peak = edgeport_real_at(run, edgeport_largest(run, -1));
+    int32_t k = edgeport_largest(run, -1, edgeport_stored_at(run, 0));
+    softmax.peak = edgeport_real_at(run, k < 0 ? 0 : k);
     for (k = 0; k < run->count; k++) {
         const float power = expf(edgeport_real_at(run, k) - softmax.peak);
         softmax.total += power;
@@ -187,8 +202,15 @@ static inline size_t edgeport_classify(const edgeport_run *run, edgeport_functio
     edgeport_softmax softmax = {0.0f, 1.0f, 0.0f};
     size_t count = 0, at;
     int32_t k;
-    for (k = 0; k < run->count; k++) {
-        const int32_t stored = edgeport_stored_at(run, k);
+    for (k = 0; k < run->count && capacity; k++) {
+        int32_t stored;
+        if (count == capacity) {
+            k = edgeport_find(run, k, edgeport_stored_at(run, (int32_t)best[count - 1].class_index));
+            if (k == run->count) {
+                break;
+            }
+        }
+        stored = edgeport_stored_at(run, k);
         for (at = count; at > 0 && edgeport_stored_at(run, (int32_t)best[at - 1].class_index) < stored; at--) {
             if (at < capacity) {
                 best[at].class_index = best[at - 1].class_index;
