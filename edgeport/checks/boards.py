@@ -116,6 +116,10 @@ def firmware_layout(subject: Subject) -> Iterator[Observation]:
 
     For a detector, `--outputs` with the board's name lays the outputs out for it. That is the default of
     `edgeport convert`. Firmware of your own, such as the code that `--firmware` writes, can read any outputs.
+
+    The same holds for an input that the firmware cannot fill, and for a firmware with one input size or number of
+    classes compiled in. If you rebuild it for others, give them as `input_size` and `classes` under `[stock]` in a
+    preset of your own.
     """
     target = subject.target
     if target.layout is None:
@@ -129,6 +133,11 @@ def firmware_layout(subject: Subject) -> Iterator[Observation]:
     else:
         problem = _other_mismatch(subject.graph, head, target.stock)
         fix = "Do not send it to that firmware. Build your own with --firmware."
+    if not problem and (problem := _input_mismatch(subject.graph, head, target.stock)):
+        fix = "Do not send it to that firmware. Build your own with --firmware."
+    if not problem and (problem := _compiled_in_mismatch(subject.graph, head, target.stock)):
+        rebuild = f" Or {target.stock.rebuild}, and rebuild the stock firmware." if target.stock.rebuild else ""
+        fix = f"Build your own firmware with --firmware.{rebuild}"
     if problem:
         message = f"The stock firmware of {target.name} {problem}. It would show wrong results, or none."
         yield Observation(message, fix, rerun=("--firmware",) * (subject.built and "--outputs" not in fix))
@@ -165,12 +174,15 @@ def vendor_runs_vela(subject: VelaSubject) -> Iterator[Observation]:
     Fusion happens while edgeport compiles, and only `NAME_vela.tflite` has it. The figures in this finding are those
     of plain Vela 5 on `NAME_int8.tflite`; the vendor's release of Vela may differ from them.
 
-    To keep fusion, deploy `NAME_vela.tflite` with the sources that `--firmware` writes.
+    To keep fusion, deploy `NAME_vela.tflite`: as the next step says where the vendor's runtime takes a compiled file,
+    and otherwise with the sources that `--firmware` writes.
     """
-    if subject.fused and subject.fused.fused and subject.footprint.fits(subject.target):
+    target, fits = subject.target, subject.footprint.fits(subject.target)
+    if subject.fused and subject.fused.fused and (fits or target.takes_compiled_file):
+        route = "as the next step says" if target.takes_compiled_file else "with the sources that --firmware writes"
         yield Observation(
-            f"{_cost_of_plain_vela(subject, subject.fused)} It fits.",
-            "To keep fusion, deploy the compiled file with the sources that --firmware writes.",
+            f"{_cost_of_plain_vela(subject, subject.fused)} {'It fits' if fits else 'That does not fit'}.",
+            f"To keep fusion, deploy the compiled file {route}.",
         )
 
 
@@ -184,6 +196,8 @@ def unfused_does_not_fit(subject: VelaSubject) -> Iterator[Observation]:
     Deploy `NAME_vela.tflite` with the sources that `--firmware` writes. Or convert with `--no-fuse`, and edgeport will
     look for an input size at which the vendor's route fits.
     """
+    if subject.target.takes_compiled_file:
+        return
     if subject.fused and subject.fused.fits(subject.target) and not subject.footprint.fits(subject.target):
         yield Observation(
             f"{_cost_of_plain_vela(subject, subject.fused)} That does not fit.",
@@ -234,16 +248,67 @@ def _other_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> st
     if "any" in stock.also_reads:
         return None
     if isinstance(head, Classifier) and picture and "classifier" in stock.also_reads:
-        return None if head.function == "none" else "reads a classifier's probabilities, and this model gives logits"
+        return _classifier_mismatch(graph, head)
     shapes = [tensor.shape for tensor in graph.outputs]
-    # A vendor's file has no metadata about its head, and raw logits cannot be recognised, so go by the shapes.
-    if picture and ModelMetadata.from_metadata(graph.metadata) is None:
-        class_counts = {size - box for shape in shapes for size in shape for box in (0, 4)}
-        if any(shapes == _layout_shapes(stock.layout, picture[:2], classes) for classes in class_counts):
-            return None
+    if _detector_classes(graph, None, stock.layout):
+        return None
     unknown = f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
     actual = "is a classifier" if head else unknown
     return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {actual}"
+
+
+def _classifier_mismatch(graph: Graph, head: Classifier) -> str | None:
+    shapes = [tensor.shape for tensor in graph.outputs]
+    if head.function != "none":
+        return "reads a classifier's probabilities, and this model gives logits"
+    if shapes != [(1, len(head.names))]:
+        return f"reads a classifier's probabilities as [1,{len(head.names)}], and this model gives {_shapes(shapes)}"
+    return None
+
+
+def _input_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> str | None:
+    """Why the firmware cannot fill the model's input from its camera, as a clause; None if it can."""
+    shapes = [tensor.shape for tensor in graph.inputs]
+    if stock.channels and not (len(shapes) == 1 and len(shapes[0]) == 4 and shapes[0][3] in stock.channels):
+        takes = " or ".join(f"[1,H,W,{channels}]" for channels in stock.channels)
+        return f"fills one input of {takes}, and this model takes {_shapes(shapes)}"
+    if stock.layout == "seeed" and isinstance(head, Classifier) and shapes[0][1] != shapes[0][2]:
+        return f"swaps an input's height and width, and this model's {_shapes(shapes)} is not square"
+    return None
+
+
+def _compiled_in_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> str | None:
+    """How a detector in the right layout differs from the sizes that the firmware was built for, as a clause."""
+    assert stock.layout is not None
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    classes = _detector_classes(graph, head, stock.layout)
+    if picture is None or classes is None:
+        return None
+    height, width = picture[:2]
+    if need := next(LAYOUTS[stock.layout].size_misfits((height, width), classes), None):
+        return f"needs {need}"
+    differences: list[tuple[str, ...]] = []
+    if (side := stock.input_size) and (height, width) != (side, side):
+        differences.append((f"an input of {side}x{side}", f"an input of {height}x{width}"))
+    if stock.classes and classes != stock.classes:
+        differences.append(tuple(f"{n} class{'es' * (n > 1)}" for n in (stock.classes, classes)))
+    if not differences:
+        return None
+    built, actual = (" and ".join(words) for words in zip(*differences, strict=True))
+    return f"is built for {built}, and this model has {actual}"
+
+
+def _detector_classes(graph: Graph, head: Head | None, layout: str) -> int | None:
+    """A detector's number of classes; None for any other model."""
+    if head is not None:
+        return len(head.names) if isinstance(head, Detector) else None
+    # A vendor's file has no metadata about its head, and raw logits cannot be recognised, so go by the shapes.
+    picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
+    if picture is None or ModelMetadata.from_metadata(graph.metadata) is not None:
+        return None
+    shapes = [tensor.shape for tensor in graph.outputs]
+    counts = sorted({size - box for shape in shapes for size in shape for box in (0, 4)})
+    return next((classes for classes in counts if shapes == _layout_shapes(layout, picture[:2], classes)), None)
 
 
 def _layout_shapes(layout: str, size: tuple[int, int], classes: int, levels: Sequence[Level] = ()) -> list[Shape]:

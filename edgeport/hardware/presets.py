@@ -16,26 +16,36 @@ from edgeport.hardware.target import CPUS, Target
 from edgeport.options import parse_size
 
 _LIMITS = ("arena_limit", "flash_limit", "total_limit")
-_PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool, "cpu": str}
+_PLAIN = {"description": str, "deploy": str, "vendor_runs_vela": bool, "linux": bool, "cpu": str, "flash": str}
 _KEYS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("base", "vela_ini", "system_config", "memory_mode"), str),
     **dict.fromkeys(_LIMITS, (int, str)),
     **dict.fromkeys(("stock", "sources", SYSTEM, MEMORY), dict),
+    "model_address": (int, str),
     "cpu_clock_hertz": (int, float),
     **_PLAIN,
 }
 _STOCK_KEYS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("operators", "types", "also_reads"), list),
-    **dict.fromkeys(("layout", "resize"), str),
+    **dict.fromkeys(("operators", "types", "also_reads", "channels"), list),
+    **dict.fromkeys(("layout", "resize", "rebuild"), str),
+    **dict.fromkeys(("input_size", "classes"), int),
 }
 _WORDS: dict[type | tuple[type, ...], str] = {
     str: "text in quotes",
+    int: "a whole number",
     bool: "true or false",
     dict: "a table",
     list: "a list",
     (int, str): 'a size: "2MiB"',
     (int, float): "a number, such as 400e6",
 }
+_SIGNAL_OPERATORS = [
+    f"Signal{name}"
+    for name in (
+        *("Delay", "Energy", "FftAutoScale", "FilterBank", "FilterBankLog", "FilterBankSpectralSubtraction"),
+        *("FilterBankSquareRoot", "Framer", "Irfft", "OverlapAdd", "PCAN", "Rfft", "Stacker", "Window"),
+    )
+]
 LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
 """The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
 
@@ -78,7 +88,7 @@ def _target(path: Path, record: dict[str, Any]) -> Target:
         name=path.stem,
         stock=replace(base.stock, **_stock(record.get("stock", {}))),
         sources=inherited | {key: str(source) for key, source in record.get("sources", {}).items()},
-        **changes | _cpu(record),
+        **changes | _cpu(record) | _model_address(record),
     )
 
 
@@ -92,6 +102,19 @@ def _cpu(record: dict[str, Any]) -> dict[str, Any]:
     return {"cpu_clock_hertz": float(hertz), "cpu_is_assumed": False}
 
 
+def _model_address(record: dict[str, Any]) -> dict[str, Any]:
+    if "model_address" not in record:
+        return {}
+    address = record["model_address"]
+    if address != "none" and (isinstance(address, str) or address % 16 or not 0 < address < 1 << 32):
+        raise UsageError(
+            f"`model_address` is {address!r}.",
+            'Give a 32-bit multiple of 16 with no quotes, such as 0x3AB7B000, or "none" for an array.',
+        )
+    # The base's flashing command names the base's address.
+    return {"model_address": None if address == "none" else address, "flash": record.get("flash", Target.flash)}
+
+
 def _section(kind: str, name: str, values: object) -> dict[str, str]:
     if not isinstance(values, dict):
         raise UsageError(f"[{kind}] has the key {name!r}.", f"Put settings under a name, as in [{kind}.My_Board].")
@@ -101,15 +124,18 @@ def _section(kind: str, name: str, values: object) -> dict[str, str]:
 def _stock(record: dict[str, Any]) -> dict[str, Any]:
     _check_keys(record, _STOCK_KEYS)
     choices: dict[str, Collection[str]] = {
-        "operators": [*schema.OPERATOR_CODES, "TFLite_Detection_PostProcess"],
+        "operators": [*schema.OPERATOR_CODES, "TFLite_Detection_PostProcess", "CIRCULAR_BUFFER", *_SIGNAL_OPERATORS],
         "types": ("int8", "uint8", "int16", "int32", "float32"),
         "layout": LAYOUT_NAMES,
         "resize": ("letterbox", "stretch"),
         "also_reads": ("classifier", "any"),
+        "channels": ("1", "3"),
     }
-    for key, value in record.items():
-        for word in value if isinstance(value, list) else [value]:
+    for key in filter(choices.__contains__, record):
+        for word in record[key] if isinstance(record[key], list) else [record[key]]:
             _check_choice(str(word), choices[key], f"a choice for `{key}`")
+    if "channels" in record:
+        record = record | {"channels": [int(count) for count in record["channels"]]}
     return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
 
 

@@ -1,5 +1,6 @@
 """What a model is compiled for and must fit in."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -26,6 +27,14 @@ class StockFirmware:
     """How it brings a camera frame to the input's size."""
     also_reads: tuple[str, ...] = ()
     """What firmware with a `layout` reads besides such a detector: a "classifier", or "any" model without a head."""
+    channels: tuple[int, ...] | None = None
+    """The numbers of channels that it can write to an NHWC input."""
+    input_size: int | None = None
+    """The side of the square input that is compiled into its detector."""
+    classes: int | None = None
+    """The number of classes that is compiled into its detector."""
+    rebuild: str | None = None
+    """Where to change those two, as a clause for a finding's fix."""
 
     def lacks(self, kinds: Iterable[str]) -> list[str]:
         """The operators among `kinds` that it cannot run."""
@@ -53,7 +62,7 @@ class Target:
     linux: bool = False
     description: str = ""
     deploy: str = "Link {vela} into your firmware; --firmware writes the C sources for that."
-    """Which file to deploy, and how. `{int8}` and `{vela}` stand for the two files."""
+    """Which file to deploy, and how. `{int8}` and `{vela}` stand for the two files; see `next_step` for the rest."""
     sources: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
     """Where each figure comes from, by its key in the preset."""
     options: tuple[str, ...] = field(default=(), compare=False)
@@ -64,6 +73,10 @@ class Target:
     """That core's clock. The default and `cpu`'s are assumptions: the commonest pair on Ethos-U boards."""
     cpu_is_assumed: bool = True
     """Whether no preset gave the CPU's clock, as for the generic targets."""
+    model_address: int | None = None
+    """Where the sources of `--firmware` read the model, if the vendor's SDK has no room to link it as an array."""
+    flash: str = "Write {vela} to the address {address}."
+    """How the compiled file gets to `model_address`."""
 
     @property
     def has_helium(self) -> bool:
@@ -123,8 +136,28 @@ class Target:
         section = settings(self.sections, SYSTEM, self.system_config)
         return replace(self, system_config=name, sections={**self.sections, f"{SYSTEM}.{name}": section})
 
-    def next_step(self, int8_file: str, vela_file: str) -> str:
-        return vela_file.join(part.replace("{int8}", int8_file) for part in self.deploy.split("{vela}"))
+    @property
+    def takes_compiled_file(self) -> bool:
+        """Whether `deploy` uses edgeport's compiled file, as opposed to having the vendor's tools compile another."""
+        return "{vela}" in self.deploy
+
+    @property
+    def ports(self) -> tuple[int, int, int]:
+        """The AXI port, 0 or 1, through which the NPU reaches the weights, the arena and the cache."""
+        mode = settings(self.sections, MEMORY, self.memory_mode)
+        weights, arena, cache = (int(mode[f"{use}_mem_area"] == "Axi1") for use in ("const", "arena", "cache"))
+        return weights, arena, cache
+
+    def next_step(self, int8_file: str, vela_file: str, **figures: int) -> str:
+        """`deploy`, filled in. The figures are a model's `width`, `height` and `arena`; a missing one reads WIDTH."""
+        unknown = {name: name.upper() for name in ("width", "height", "arena")}
+        return _fill(self.deploy, {**unknown, **figures, "int8": int8_file, "vela": vela_file})
+
+    def flash_step(self, vela_file: str) -> str | None:
+        """How to put the model where the sources of `--firmware` read it; None if they hold it themselves."""
+        if self.model_address is None:
+            return None
+        return _fill(self.flash, {"vela": vela_file, "address": f"0x{self.model_address:08X}"})
 
     def to_json(self) -> dict[str, Any]:
         record = {key: value for key, value in asdict(self).items() if key not in ("sections", "options")}
@@ -134,3 +167,8 @@ class Target:
     def _vela_settings(self) -> Sections:
         chosen = ((SYSTEM, self.system_config), (MEMORY, self.memory_mode))
         return {f"{kind}.{name}": settings(self.sections, kind, name) for kind, name in chosen}
+
+
+def _fill(text: str, values: Mapping[str, object]) -> str:
+    """Replace each known `{name}`. Other braces stay, and so do those in the values."""
+    return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), text)

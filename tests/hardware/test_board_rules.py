@@ -58,9 +58,34 @@ def test_a_layout_suits_only_the_firmware_that_reads_it(layout, detector):
         graph.metadata |= ModelMetadata(head=head.to_json()).to_metadata()
     readers = {"himax-we2": "himax", "grove-vision-ai-v2": "seeed", "openmv-ae3": "seeed", "m55m1": "nuvoton"}
     for board, read in readers.items():
-        findings = boards.firmware_layout(Subject(graph, find_target(board), "m"))
+        target = find_target(board)
+        any_size = replace(target, stock=replace(target.stock, input_size=None, classes=None))
+        findings = boards.firmware_layout(Subject(graph, any_size, "m"))
         assert bool(findings) == (read != layout), board
     assert not boards.firmware_layout(Subject(graph, find_target("alif-e8"), "m"))
+
+
+def test_a_firmware_with_its_sizes_compiled_in_takes_no_others(detector, tmp_path):
+    graph, head = arrange(detector.graph, detector.head, "nuvoton")
+    classes = len(head.names)
+    (tmp_path / "rebuilt.toml").write_text(f'base = "m55m1"\n[stock]\ninput_size = 64\nclasses = {classes}')
+    for metadata in ({}, ModelMetadata(head=head.to_json()).to_metadata()):  # A vendor's file, then edgeport's.
+        graph.metadata = metadata
+        [finding] = boards.firmware_layout(Subject(graph, find_target("m55m1"), "m"))
+        assert f"192x192 and 80 classes, and this model has an input of 64x64 and {classes} classes" in finding.message
+        assert "YOLOV8N_OD_CLASS" in finding.fix and not boards.stock_firmware_reads([finding])
+        assert not boards.firmware_layout(Subject(graph, find_target(str(tmp_path / "rebuilt.toml")), "m"))
+
+
+def test_an_input_that_the_firmware_cannot_fill(detector, tmp_path):
+    graph, head = arrange(detector.graph, detector.head, "himax")
+    graph.metadata |= ModelMetadata(head=head.to_json()).to_metadata()
+    [finding] = boards.firmware_layout(Subject(graph, replace(HIMAX, stock=replace(HIMAX.stock, channels=(1,))), "m"))
+    assert "fills one input of [1,H,W,1], and this model takes [1,64,64,3]" in finding.message
+    wide = zoo.network_of(zoo.yolov8(size=(64, 96)), tmp_path)
+    graph, head = arrange(wide.graph, wide.head, "openmv")
+    [finding] = boards.firmware_layout(Subject(graph, find_target("grove-vision-ai-v2"), "m"))
+    assert "a square input" in finding.message
 
 
 def test_a_published_detector_suits_seeeds_firmware_and_not_himaxs(shared):
@@ -75,10 +100,12 @@ def test_a_published_detector_suits_seeeds_firmware_and_not_himaxs(shared):
 
 def test_the_vendors_build_is_judged_without_fusion():
     net = Net((1, 48, 48, 8))
-    graph, board = net.graph(net.layer(net.swish(net.layer(net.x, 64)))), find_target("openmv-ae3")
+    graph, board = net.graph(net.layer(net.swish(net.layer(net.x, 64)))), find_target("sr110")
     fused, unfused = (compile_graph(graph, board, fuse=fuse, optimise="size") for fuse in (True, False))
     [roomy] = check_vendor_build(graph, fused, unfused, board)
     assert roomy.severity == "info" and f"{unfused.cycles:,} cycles in place of {fused.cycles:,}" in roomy.message
     small = replace(board, arena_limit=fused.arena_bytes)
     [tight] = check_vendor_build(graph, fused, unfused, small)
     assert tight.code == "unfused-does-not-fit"
+    [avoided] = check_vendor_build(graph, fused, unfused, replace(small, deploy="Load {vela}."))
+    assert avoided.severity == "info" and "does not fit" in avoided.message

@@ -46,7 +46,7 @@ def test_each_figure_has_a_source_and_each_board_names_its_file(board):
     assert {"base", "system_config", *(key for key in figures if getattr(board, key))} <= board.sources.keys()
     assert ("stock" in board.sources) == any(vars(board.stock).values())
     step = board.next_step("{vela}.int8", "b.vela")
-    assert ("{vela}.int8" if board.vendor_runs_vela else "b.vela") in step
+    assert "b.vela" in step if board.takes_compiled_file else ("--firmware" in step and "{vela}.int8" in step)
     assert json.loads(json.dumps(board.to_json())) == board.to_json()
 
 
@@ -108,6 +108,9 @@ flash_limit = "none"\n[stock]\noperators = ["PAD"]"""
     ("text", "message"),
     [
         ("base =", "is not a TOML file"),
+        ('base = "himax-we2"\nmodel_address = 0x3AB7B004', "multiple of 16"),
+        ('base = "himax-we2"\nmodel_address = "0x3AB7B000"', "with no quotes"),
+        ('base = "himax-we2"\n[stock]\nchannels = [2]', "Choose one of: 1, 3"),
         ("arena_limit = 1", "no `base`"),
         ('base = "ethos-u55"', "no target named"),
         ('base = "imx93"\narena = 1', "Did you mean arena_limit|Choose one of"),

@@ -22,6 +22,8 @@ class FirmwareLayout:
     """The outputs, given the numbers of the head's levels."""
     misfits: Callable[[Detector], Iterator[str]]
     """The firmware's requirements that a head fails, each worded to follow "The layout needs"."""
+    size_misfits: Callable[[tuple[int, int], int], Iterator[str]] = lambda size, classes: iter(())
+    """The same for an input size and a number of classes, which a file that is laid out already must meet too."""
 
 
 def _decoded(*specs: OutputSpec) -> OutputLayout:
@@ -63,17 +65,18 @@ def _yolov8_maps(head: Detector) -> Iterator[str]:
         yield "YOLOv8's head, with 16 bins for each side"
 
 
-def _seeed(head: Detector) -> Iterator[str]:
-    yield from _three_strides(head)
-    if head.size[0] != head.size[1] or head.size[0] % 32:
-        yield f"a square input that is a multiple of 32, not {head.size[0]}x{head.size[1]} (see --input-size)"
-    if len(head.names) > 80:
-        yield f"at most 80 classes, not {len(head.names)} (see --classes)"
+def _seeed_sizes(size: tuple[int, int], classes: int) -> Iterator[str]:
+    if size[0] != size[1] or size[0] % 32:
+        yield f"a square input that is a multiple of 32, not {size[0]}x{size[1]} (see --input-size)"
+    if classes > 80:
+        yield f"at most 80 classes, not {classes} (see --classes)"
 
 
 LAYOUTS = {
     "himax": FirmwareLayout("[1,4,N] normalised centres and sizes, then [1,N,C] probabilities", _himax, _any_detector),
-    "seeed": FirmwareLayout("one [1,4+C,N], normalised, for a square input and up to 80 classes", _one_output, _seeed),
+    "seeed": FirmwareLayout(
+        "one [1,4+C,N], normalised, for a square input and up to 80 classes", _one_output, _three_strides, _seeed_sizes
+    ),
     "openmv": FirmwareLayout("one [1,4+C,N], normalised", _one_output, _any_detector),
     "nuvoton": FirmwareLayout(
         "six of [1,hw,64] bins and [1,hw,C] logits, in the sample's order", _nuvoton, _yolov8_maps
@@ -103,7 +106,9 @@ def arrange(graph: Graph, head: Head | None, name: str) -> tuple[Graph, Head | N
 def misfit(head: Head | None, name: str) -> str | None:
     """Why a raw head, at its own input size, cannot be given the named layout; None if it can."""
     if name in LAYOUTS:
-        needs = LAYOUTS[name].misfits(head) if isinstance(head, Detector) else ["a detector that edgeport knows"]
+        layout, needs = LAYOUTS[name], ["a detector that edgeport knows"]
+        if isinstance(head, Detector):
+            needs = [*layout.misfits(head), *layout.size_misfits(head.size, len(head.names))]
         return next((f"The {name} layout needs {need}." for need in needs), None)
     if name == "original" and isinstance(head, Detector) and head.original is None:
         return "This detector's own outputs come after NMS or other steps that the NPU cannot run."
