@@ -59,6 +59,7 @@ def sources_for_ports(folder, inputs, outputs, head=None, preprocessing=None, ta
     build.head, build.preprocessing = head, preprocessing
     with mock.patch("edgeport.emit.firmware.sources.known_answer", return_value=KnownAnswer(0, [], [[], []])):
         for name, content in generate(build).items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
 
 

@@ -181,7 +181,8 @@ def test_resolver_methods_have_tflms_spelling():
 
 def test_sources_are_the_same_every_time_and_use_no_heap(small, tmp_path):
     folder, build = small
-    assert generate(build) == {path.name: path.read_bytes() for path in (folder / "firmware").iterdir()}
+    written = [path for path in (folder / "firmware").rglob("*") if path.is_file()]
+    assert generate(build) == {path.relative_to(folder / "firmware").as_posix(): path.read_bytes() for path in written}
     flags = ["-O2", "-I", EXAMPLE / "qemu", '-DM_MODEL_SECTION="nn_model"', "-nostdlib", "-r"]
     run("gcc", *flags, *c_files(folder), "-o", tmp_path / "all.o")
     assert b"nn_model" in (tmp_path / "all.o").read_bytes()

@@ -1,5 +1,6 @@
 """Fill the templates from a build."""
 
+import functools
 from typing import Any
 
 import jinja2
@@ -16,11 +17,13 @@ from edgeport.emit.firmware.context import (
     variable_count,
 )
 from edgeport.emit.firmware.known_answer import known_answer
+from edgeport.emit.firmware.routing import bus_routing
 from edgeport.graph import Graph
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector
 
 _C_FILES = ["model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
+_RUNNERS = ("direct.c", "tflm.cc")
 _FRAGMENTS = (".mk", ".cmake")
 
 
@@ -37,8 +40,9 @@ def generate(build: Build) -> dict[str, bytes]:
         "direct": direct_call(compiled.graph, compiled.model),
         "resolver": resolver_methods(compiled.graph),
         "variables": variable_count(compiled.graph),
+        "routing": bus_routing(build.target),
     }
-    return _render(_C_FILES, context) | _static_files((".h", *_FRAGMENTS))
+    return _render(_C_FILES, context) | _sdk_files(context) | _static_files((".h", *_FRAGMENTS))
 
 
 def _common_context(build: Build) -> dict[str, Any]:
@@ -64,7 +68,26 @@ def _states(graph: Graph) -> list[tuple[int, int]]:
     return [(graph.inputs.index(state_in), graph.outputs.index(state_out)) for state_in, state_out in pairs]
 
 
+def _sdk_files(context: dict[str, Any]) -> dict[str, bytes]:
+    """A Zephyr module, and a CMSIS-Toolbox layer for each runner that can run the model."""
+    files = {f"zephyr/{name}": _fill(f"zephyr_{name}", context) for name in ("module.yml", "CMakeLists.txt")}
+    shared = [name for name in _C_FILES if name not in _RUNNERS]
+    for runner in _RUNNERS if context["direct"] else ["tflm.cc"]:
+        layer = _fill("clayer.yml", context | {"runner": runner, "sources": [*shared, runner]})
+        files[f"{context['id']}_{runner.partition('.')[0]}.clayer.yml"] = layer
+    return files
+
+
 def _render(names: list[str], context: dict[str, Any]) -> dict[str, bytes]:
+    return {f"{context['id']}_{name}": _fill(name, context) for name in names}
+
+
+def _fill(name: str, context: dict[str, Any]) -> bytes:
+    return _templates().get_template(f"{name}.jinja").render(context).encode()
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("edgeport.emit.firmware"),
         undefined=jinja2.StrictUndefined,
@@ -78,9 +101,7 @@ def _render(names: list[str], context: dict[str, Any]) -> dict[str, bytes]:
         "hex": text.hex_lines,
         "python": ascii,
     }
-    return {
-        f"{context['id']}_{name}": templates.get_template(f"{name}.jinja").render(context).encode() for name in names
-    }
+    return templates
 
 
 def _static_files(suffixes: tuple[str, ...]) -> dict[str, bytes]:
