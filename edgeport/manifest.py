@@ -10,6 +10,7 @@ FORMAT = 1
 METADATA_KEY = "edgeport"
 
 Json = dict[str, Any]
+Resize = Literal["letterbox", "stretch", "crop"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Preprocessing:
     """In pixel units: one value, or one for each channel in the source model's order. So is `std`."""
     std: tuple[float, ...] = (255.0,)
     bgr: bool = False
-    resize: Literal["letterbox", "stretch"] = "stretch"
+    resize: Resize = "stretch"
+    """`letterbox` fits the whole picture in, and `crop` fills the input with its centre. Both keep its proportions."""
     pad_value: int = 114
     """The grey of a letterbox's borders. The picture is centred."""
     built_in: bool = False

@@ -41,7 +41,8 @@ def mask_in_picture(mask: Array, placement: Placement) -> Array:
     from PIL import Image
 
     (left, top), (width, height) = placement.offset, np.rint(np.multiply(placement.size, placement.scale)).astype(int)
-    covered = Image.fromarray(mask[top : top + height, left : left + width] * np.uint8(255))
+    # Where the picture was cropped, this reaches outside the mask, and Pillow fills that with zeros.
+    covered = Image.fromarray(mask * np.uint8(255)).crop((left, top, left + width, top + height))
     return np.asarray(covered.resize(placement.size, Image.Resampling.BILINEAR)) > 127
 
 

@@ -1,4 +1,4 @@
-"""Decode pictures, resize or letterbox them, and normalise them to a model's input values."""
+"""Decode pictures, stretch, letterbox or crop them, and normalise them to a model's input values."""
 
 import re
 import warnings
@@ -36,6 +36,7 @@ class Placement:
     """The picture's own width and height."""
     scale: tuple[float, float]
     offset: tuple[int, int]
+    """Negative where the picture is cropped."""
 
     def for_size(self, size: tuple[int, int]) -> "Placement":
         """The same for a copy of the picture at another width and height."""
@@ -97,14 +98,17 @@ def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tupl
 
     height, width = picture.shape[:2]
     size = (shape.width, shape.height)
-    if preprocessing.resize == "letterbox":
-        ratio = min(Fraction(shape.width, width), Fraction(shape.height, height))
+    if preprocessing.resize != "stretch":
+        choose = min if preprocessing.resize == "letterbox" else max
+        ratio = choose(Fraction(shape.width, width), Fraction(shape.height, height))
         size = (max(1, round(width * ratio)), max(1, round(height * ratio)))
-    left, top = (shape.width - size[0]) // 2, (shape.height - size[1]) // 2
+    left, top = int((shape.width - size[0]) / 2), int((shape.height - size[1]) / 2)
+    rows, columns = _visible(top, size[1], shape.height), _visible(left, size[0], shape.width)
     if picture.shape[2] > shape.channels:
         picture = np.asarray(Image.fromarray(picture).convert("L"))[..., None]
     pixels = np.full((1, shape.height, shape.width, shape.channels), preprocessing.pad_value, np.uint8)
-    pixels[0, top : top + size[1], left : left + size[0]] = _resample(picture, *size)
+    covered = np.s_[0, top + rows.start : top + rows.stop, left + columns.start : left + columns.stop]
+    pixels[covered] = _resample(picture, size, rows, columns)
     return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
 
 
@@ -119,22 +123,33 @@ def input_values(pixels: Array, preprocessing: Preprocessing, tensor: Tensor) ->
     return values if values.shape == tensor.shape else values.transpose(0, 3, 1, 2)
 
 
-def _resample(picture: Array, width: int, height: int) -> Array:
-    """Plain bilinear sampling, as OpenCV does it; Pillow would blur first. In integers, to match the generated C."""
+def _visible(start: int, length: int, room: int) -> slice:
+    """Which of `length` pixels, placed at `start`, lie in an input of `room` pixels."""
+    return slice(max(0, -start), min(length, room - start))
+
+
+def _resample(picture: Array, size: tuple[int, int], rows: slice, columns: slice) -> Array:
+    """These rows and columns of the picture at another width and height.
+
+    Plain bilinear sampling, as OpenCV does it; Pillow would blur first. In integers, to match the generated C.
+    """
+    width, height = size
     if picture.shape[:2] == (height, width):
-        return picture
-    (above, below, down), (left, right, across) = _taps(picture.shape[0], height), _taps(picture.shape[1], width)
+        return picture[rows, columns]
+    above, below, down = _taps(picture.shape[0], height, rows)
+    left, right, across = _taps(picture.shape[1], width, columns)
     down, across = down[:, None, None], across[:, None]
     upper, lower = (
-        rows.take(left, 1) * (2 * width - across) + rows.take(right, 1) * across
-        for rows in (picture[above], picture[below])
+        lines.take(left, 1) * (2 * width - across) + lines.take(right, 1) * across
+        for lines in (picture[above], picture[below])
     )
     return np.asarray((upper * (2 * height - down) + lower * down + 2 * width * height) // (4 * width * height))
 
 
-def _taps(source: int, length: int) -> tuple[Array, Array, Array]:
-    """For each of `length` output pixels: its two source pixels, and the second's weight out of 2 * length."""
-    first, weight = np.divmod(np.maximum((2 * np.arange(length) + 1) * source - length, 0), 2 * length)
+def _taps(source: int, length: int, wanted: slice) -> tuple[Array, Array, Array]:
+    """For the `wanted` of `length` output pixels: two source pixels, and the second's weight out of 2 * length."""
+    positions = np.arange(wanted.start, wanted.stop)
+    first, weight = np.divmod(np.maximum((2 * positions + 1) * source - length, 0), 2 * length)
     return first, np.minimum(first + 1, source - 1), weight
 
 

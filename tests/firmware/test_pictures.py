@@ -36,6 +36,7 @@ INPUTS = {
         Tensor("x", (1, 16, 16, 3), "uint8", quant=Quant.of(0.02, 110)),
         Preprocessing(**IMAGENET, bgr=True, resize="letterbox", pad_value=7),
     ),
+    "uint8 crop": (Tensor("x", (1, 16, 20, 3), "uint8", quant=Quant.of(1 / 255, 0)), Preprocessing(resize="crop")),
     "float planes": (Tensor("x", (1, 3, 12, 20)), Preprocessing(**IMAGENET)),
 }
 

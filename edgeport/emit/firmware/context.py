@@ -12,7 +12,7 @@ from edgeport.emit.firmware.text import words
 from edgeport.errors import ModelError
 from edgeport.graph import Graph, Op, Shape, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.manifest import Preprocessing
+from edgeport.manifest import Preprocessing, Resize
 from edgeport.npu import all_ops, is_npu_op
 from edgeport.samples import input_values
 
@@ -79,11 +79,13 @@ class Picture:
     width: int
     channels: int
     channels_first: bool
-    letterbox: bool
+    resize: Resize
     pad_value: int
     bgr: bool
     table: bytes
-    """A lookup table from each channel's pixel values to stored values; empty where that is int8 pixel - 128."""
+    """A lookup table from each channel's pixel values to stored values; empty where that is pixel - `subtracted`."""
+    subtracted: int
+    """128 for an int8 input without a table, otherwise 0."""
 
 
 def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Picture | None:
@@ -99,16 +101,18 @@ def describe_picture(tensor: Tensor, preprocessing: Preprocessing | None) -> Pic
     ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (1, 1, 256, channels))
     row = Tensor("", ramp.shape, tensor.dtype, quant=tensor.quant)
     table = row.stored(input_values(ramp, preprocessing, row))[0, 0].T
-    is_offset_only = tensor.dtype == "int8" and bool((table == np.arange(-128, 128)).all())
+    subtracted = 128 if tensor.dtype == "int8" else 0
+    is_offset_only = tensor.dtype in ("int8", "uint8") and bool((table == np.arange(256) - subtracted).all())
     return Picture(
         height,
         width,
         channels,
         channels_first=shape.channels_first,
-        letterbox=preprocessing.resize == "letterbox",
+        resize=preprocessing.resize,
         pad_value=preprocessing.pad_value,
         bgr=preprocessing.bgr and not preprocessing.built_in,
         table=b"" if is_offset_only else table.tobytes(),
+        subtracted=subtracted if is_offset_only else 0,
     )
 
 

@@ -19,7 +19,10 @@ typedef enum {
     EDGEPORT_MODEL_CORRUPT,
     EDGEPORT_RUNTIME_FAILED,
     EDGEPORT_NPU_FAILED,
-    EDGEPORT_WRONG_ANSWER
+    EDGEPORT_WRONG_ANSWER,
+    EDGEPORT_BAD_WINDOW,
+    EDGEPORT_BUSY,
+    EDGEPORT_NOT_STARTED
 } edgeport_status;
 
 typedef enum { EDGEPORT_INT8, EDGEPORT_UINT8, EDGEPORT_INT16, EDGEPORT_INT32, EDGEPORT_FLOAT32, EDGEPORT_OTHER } edgeport_type;
@@ -37,7 +40,11 @@ typedef enum {
     EDGEPORT_RGB888,
     EDGEPORT_RGB565,    /* The low byte first, as a uint16_t lies in memory. */
     EDGEPORT_RGB565_BE, /* The high byte first, as many cameras send it. */
-    EDGEPORT_GREY
+    EDGEPORT_GREY,
+    EDGEPORT_BGR888,
+    EDGEPORT_RGB_PLANAR, /* All of red, then green, then blue. Each plane takes stride * height bytes. */
+    EDGEPORT_YUYV,       /* Y, U, Y, V for each two pixels. Full-range BT.601, as in JPEG. */
+    EDGEPORT_YUV420      /* I420: all of Y, then U, then V, those two at half the height and stride, rounded up. */
 } edgeport_format;
 
 typedef struct {
@@ -47,11 +54,22 @@ typedef struct {
     edgeport_format format;
 } edgeport_frame;
 
-/* Where a frame lies in the model's input. */
+/* Where a frame lies in the model's input. A crop starts outside it: read `left` and `top` as int32_t. */
 typedef struct {
     uint32_t left, top, width, height;
     uint32_t frame_width, frame_height;
 } edgeport_placement;
+
+/* A rectangle of a frame, in its pixels. */
+typedef struct {
+    uint16_t left, top, width, height;
+} edgeport_window;
+
+/* Where a window lies in the model's input, and in its frame. */
+typedef struct {
+    edgeport_placement in_input;
+    edgeport_window in_frame;
+} edgeport_window_placement;
 
 typedef struct {
     float x1, y1, x2, y2; /* In the input's pixels, not clipped. An oriented box is given before its turn. */
@@ -84,7 +102,7 @@ static inline const char *edgeport_status_text(edgeport_status status)
     case EDGEPORT_NOT_INITIALISED:
         return "the session is not ready: call an init function, and check its result";
     case EDGEPORT_BAD_FRAME:
-        return "the frame has no pixels, an unknown format, or a stride shorter than a row";
+        return "the frame has no pixels, an unknown format, a stride shorter than a row, or an odd width in YUYV";
     case EDGEPORT_MODEL_CORRUPT:
         return "the model's bytes are not those that were built: flash it again, and check its section's address";
     case EDGEPORT_RUNTIME_FAILED:
@@ -95,6 +113,13 @@ static inline const char *edgeport_status_text(edgeport_status status)
     case EDGEPORT_WRONG_ANSWER:
         return "the outputs are wrong: check ethosu_flush_dcache and ethosu_invalidate_dcache, the cache given to "
                "ethosu_init, and that nothing else writes to the arena";
+    case EDGEPORT_BAD_WINDOW:
+        return "the window is empty or leaves the frame, or the picture is too long and thin to crop: give a window "
+               "inside the frame, nearer to the input's proportions";
+    case EDGEPORT_BUSY:
+        return "an inference is still running: call the model's invoke_wait first";
+    case EDGEPORT_NOT_STARTED:
+        return "there is no inference to wait for: call the model's invoke_start, and check its result";
     }
     return "unknown status";
 }
@@ -102,8 +127,8 @@ static inline const char *edgeport_status_text(edgeport_status status)
 /* Move a point, such as a keypoint or an oriented box's corner, from the input's pixels to the frame's. */
 static inline void edgeport_point_to_frame(const edgeport_placement *placement, float *x, float *y)
 {
-    *x = (*x - (float)placement->left) * (float)placement->frame_width / (float)placement->width;
-    *y = (*y - (float)placement->top) * (float)placement->frame_height / (float)placement->height;
+    *x = (*x - (float)(int32_t)placement->left) * (float)placement->frame_width / (float)placement->width;
+    *y = (*y - (float)(int32_t)placement->top) * (float)placement->frame_height / (float)placement->height;
 }
 
 static inline float edgeport_clip(float value, float low, float high)
@@ -120,6 +145,23 @@ static inline void edgeport_box_to_frame(const edgeport_placement *placement, ed
     box->x2 = edgeport_clip(box->x2, 0.0f, (float)placement->frame_width);
     box->y1 = edgeport_clip(box->y1, 0.0f, (float)placement->frame_height);
     box->y2 = edgeport_clip(box->y2, 0.0f, (float)placement->frame_height);
+}
+
+/* The same two for a window. The results are in the whole frame's pixels, and a box is clipped to the window. */
+static inline void edgeport_window_point_to_frame(const edgeport_window_placement *placement, float *x, float *y)
+{
+    edgeport_point_to_frame(&placement->in_input, x, y);
+    *x += (float)placement->in_frame.left;
+    *y += (float)placement->in_frame.top;
+}
+
+static inline void edgeport_window_box_to_frame(const edgeport_window_placement *placement, edgeport_detection *box)
+{
+    edgeport_box_to_frame(&placement->in_input, box);
+    box->x1 += (float)placement->in_frame.left;
+    box->x2 += (float)placement->in_frame.left;
+    box->y1 += (float)placement->in_frame.top;
+    box->y2 += (float)placement->in_frame.top;
 }
 
 #endif
