@@ -7,9 +7,9 @@ from pathlib import Path
 from rich.text import Text
 
 from edgeport.build import Build
-from edgeport.checks.boards import stock_firmware_reads
 from edgeport.cli.terminal import console, print_findings, printable, size_and_limit
 from edgeport.emit.firmware import identifier
+from edgeport.emit.next_steps import deployment_steps
 from edgeport.emit.report import frame
 from edgeport.emit.report.text import placement
 from edgeport.graph import Tensor
@@ -76,17 +76,9 @@ def _files(build: Build) -> Iterator[tuple[str, str]]:
 
 
 def _next_steps(build: Build) -> Iterator[tuple[str, str]]:
-    int8, vela = (str(path) for path in build.files[:2])
-    sources = next((path.parent for path in build.files if path.parent != build.files[0].parent), None)
-    if sources is None and not stock_firmware_reads(build.findings):
-        yield "next", "Run the same command with --firmware: the board's stock firmware cannot read these outputs."
-    elif sources is None:
-        yield "next", build.target.next_step(int8, vela)
-    elif build.target.linux:
-        yield "next", f"Copy {vela} and the script in {sources} to the board. With no argument it tests itself."
-    else:
-        header = sources / f"{identifier(build.name)}_model.h"
-        yield "next", f"Build the sources in {sources} into your firmware; the top of {header.name} shows the calls."
+    int8 = str(build.files[0])
+    for number, step in enumerate(deployment_steps(build)):
+        yield "" if number else "next", step
     if build.head and not build.evaluation:
         yield "", f"To measure its accuracy first: {shlex.join(['edgeport', 'eval', int8])} --data LABELLED"
 

@@ -67,6 +67,7 @@ def _details(target: "Target") -> str:
     stock = target.stock
     rows = {
         "NPU": f"{target.accelerator} at {_clock(target)}",
+        "CPU": target.cpu_description,
         "Vela": f"{target.system_config}, {target.memory_mode}",
         "arena": _size(target.arena_limit, "no limit"),
         "flash": _size(target.flash_limit, "no limit"),
@@ -76,6 +77,7 @@ def _details(target: "Target") -> str:
         "outputs": f"{stock.layout}: {LAYOUTS[stock.layout].description}" if stock.layout else "",
         "resize": stock.resize or "",
         "deploy": target.next_step("NAME_int8.tflite", "NAME_vela.tflite"),
+        "with --firmware": target.flash_step("NAME_vela.tflite") or "",
     }
     parts = [f"{target.name}: {target.description}", _columns([("", *row) for row in rows.items() if row[1]])]
     if target.sources:
