@@ -246,8 +246,8 @@ class PreprocessingOptions:
         separator=",",
     )
     bgr: bool | None = _option(None, _READING, "The source model's channel order.", flags=("--bgr/--rgb",))
-    resize: Literal["letterbox", "stretch"] | None = _option(
-        None, _READING, "How a picture is fitted; letterbox for YOLO by default."
+    resize: Literal["letterbox", "stretch", "crop"] | None = _option(
+        None, _READING, "How a picture is fitted; by default as the source was trained, such as letterbox for YOLO."
     )
     input_kind: Literal["picture", "data"] | None = _option(
         None,

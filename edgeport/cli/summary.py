@@ -55,9 +55,8 @@ def _ports(build: Build) -> Iterator[tuple[str, str]]:
     inputs = ", ".join(map(_port, build.graph.inputs))
     if (preprocessing := build.preprocessing) and preprocessing.built_in:
         colour = "RGB" if build.graph.inputs[0].shape[3] == 3 else "grey"
-        inputs += (
-            f": {colour} pixels minus 128, {'letterboxed' if preprocessing.resize == 'letterbox' else 'stretched'}"
-        )
+        fitted = {"letterbox": "letterboxed", "stretch": "stretched", "crop": "centre-cropped"}[preprocessing.resize]
+        inputs += f": {colour} pixels minus 128, {fitted}"
     yield "input", inputs
     outputs = build.graph.outputs
     listed = ", ".join(map(_port, outputs)) if len(outputs) <= _OUTPUTS_SHOWN else f"{len(outputs)} tensors"
