@@ -56,8 +56,8 @@ typedef struct {
     } prototypes;
 } edgeport_head;
 
-static inline edgeport_run edgeport_read(const edgeport_head *head, const void *const *outputs,
-                                         const edgeport_view *view, uint32_t row, uint32_t anchors)
+static inline edgeport_run edgeport_view_at(const edgeport_head *head, const void *const *outputs,
+                                            const edgeport_view *view, uint32_t row, uint32_t anchors)
 {
     edgeport_run run;
     run.tensor = &head->tensors[view->output];
@@ -121,14 +121,14 @@ static inline void edgeport_locate(const edgeport_head *head, const void *const 
 {
     const edgeport_level *level = &head->levels[found->level];
     const edgeport_prior prior = edgeport_prior_at(level, found->row);
-    const edgeport_run box = edgeport_read(head, outputs, &level->box, found->row, level->anchors);
+    const edgeport_run box = edgeport_view_at(head, outputs, &level->box, found->row, level->anchors);
     const int32_t x = head->boxes.y_first, y = !head->boxes.y_first, bins = head->boxes.bins;
     const float a_x = edgeport_side(level, box, x, bins), a_y = edgeport_side(level, box, y, bins);
     const float b_x = edgeport_side(level, box, 2 + x, bins), b_y = edgeport_side(level, box, 2 + y, bins);
     float shift_x, shift_y, width, height;
     found->angle = 0.0f;
     if (head->oriented) {
-        const edgeport_run extra = edgeport_read(head, outputs, &level->extra, found->row, level->anchors);
+        const edgeport_run extra = edgeport_view_at(head, outputs, &level->extra, found->row, level->anchors);
         found->angle = edgeport_extra(head, &extra, 0);
     }
     if (head->boxes.coding == EDGEPORT_CORNERS) {
@@ -166,7 +166,7 @@ static inline void edgeport_keypoints(const edgeport_head *head, const void *con
 {
     const edgeport_level *level = &head->levels[found->level];
     const edgeport_prior prior = edgeport_prior_at(level, found->row);
-    const edgeport_run extra = edgeport_read(head, outputs, &level->extra, found->row, level->anchors);
+    const edgeport_run extra = edgeport_view_at(head, outputs, &level->extra, found->row, level->anchors);
     int32_t k;
     for (k = 0; k < extra.count; k += head->extra.dimensions, points++) {
         const float x = edgeport_real_at(&extra, k + head->extra.y_first);

@@ -65,7 +65,7 @@ static inline void edgeport_weigh_row(const edgeport_head *head, const void *con
                                       uint32_t last, float *logits)
 {
     const edgeport_view *view = &head->prototypes.view;
-    edgeport_run maps = edgeport_read(head, outputs, view, row * head->prototypes.width + first, 1);
+    edgeport_run maps = edgeport_view_at(head, outputs, view, row * head->prototypes.width + first, 1);
     uint32_t column;
     int32_t k;
     for (column = first; column <= last; column++, maps.first += view->cell_step) {
@@ -114,7 +114,7 @@ static inline void edgeport_mask(const edgeport_head *head, const void *const *o
                                  float *work, int16_t *steps, uint8_t *mask)
 {
     const edgeport_level *level = &head->levels[found->level];
-    const edgeport_run extra = edgeport_read(head, outputs, &level->extra, found->row, level->anchors);
+    const edgeport_run extra = edgeport_view_at(head, outputs, &level->extra, found->row, level->anchors);
     const edgeport_coefficients coefficients = edgeport_coefficients_of(head, &extra, work, steps);
     const uint32_t row_bytes = (head->width + 7) / 8, columns = head->prototypes.width;
     const uint32_t left = edgeport_first_pixel(found->x1, head->width);

@@ -106,7 +106,7 @@ static inline void edgeport_consider(const edgeport_pass *pass, uint32_t row, in
 {
     const edgeport_head *head = pass->head;
     const edgeport_level *level = pass->level;
-    const edgeport_run classes = edgeport_read(head, pass->outputs, &level->classes, row, level->anchors);
+    const edgeport_run classes = edgeport_view_at(head, pass->outputs, &level->classes, row, level->anchors);
     const int32_t background = head->scores.background, best = edgeport_largest(&classes, background, limit);
     edgeport_candidate candidate;
     int32_t objectness = 0;
@@ -115,7 +115,7 @@ static inline void edgeport_consider(const edgeport_pass *pass, uint32_t row, in
         return;
     }
     if (level->objectness.count) {
-        const edgeport_run run = edgeport_read(head, pass->outputs, &level->objectness, row, level->anchors);
+        const edgeport_run run = edgeport_view_at(head, pass->outputs, &level->objectness, row, level->anchors);
         objectness = edgeport_stored_at(&run, 0);
     }
     if (head->scores.classes == EDGEPORT_SOFTMAX) {
@@ -129,7 +129,7 @@ static inline void edgeport_consider(const edgeport_pass *pass, uint32_t row, in
     candidate.level = pass->index;
     candidate.row = row;
     if (level->label.count) {
-        const edgeport_run run = edgeport_read(head, pass->outputs, &level->label, row, level->anchors);
+        const edgeport_run run = edgeport_view_at(head, pass->outputs, &level->label, row, level->anchors);
         const float label = rintf(edgeport_real_at(&run, 0));
         if (!(label >= 0.0f && label < (float)head->class_count)) {
             return;
@@ -145,7 +145,7 @@ static inline void edgeport_consider(const edgeport_pass *pass, uint32_t row, in
 static inline edgeport_run edgeport_across_cells(const edgeport_pass *pass, const edgeport_view *view, uint32_t anchor,
                                                  int32_t k)
 {
-    edgeport_run run = edgeport_read(pass->head, pass->outputs, view, anchor, pass->level->anchors);
+    edgeport_run run = edgeport_view_at(pass->head, pass->outputs, view, anchor, pass->level->anchors);
     run.first += k * run.step;
     run.step = view->cell_step;
     run.count = (int32_t)(pass->level->rows / pass->level->anchors);
@@ -175,7 +175,7 @@ static inline void edgeport_scan_leads(const edgeport_pass *pass)
     const float lead = logf(pass->threshold / (1.0f - pass->threshold)) - 0.01f;
     uint32_t anchor, row;
     for (anchor = 0; anchor < level->anchors; anchor++) {
-        edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
+        edgeport_run classes = edgeport_view_at(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
         const bool narrow = classes.tensor->type <= EDGEPORT_INT16;
         const int32_t steps = (int32_t)edgeport_clip(lead / classes.tensor->scale, -65536.0f, 65536.0f) - 2;
         for (row = anchor; row < level->rows; row += level->anchors, classes.first += level->classes.cell_step) {
@@ -198,7 +198,7 @@ static inline void edgeport_scan_leads(const edgeport_pass *pass)
 static inline void edgeport_scan_together(const edgeport_pass *pass)
 {
     const int32_t count = pass->level->classes.count;
-    edgeport_run all = edgeport_read(pass->head, pass->outputs, &pass->level->classes, 0, 1);
+    edgeport_run all = edgeport_view_at(pass->head, pass->outputs, &pass->level->classes, 0, 1);
     int32_t k;
     all.count *= (int32_t)pass->level->rows;
     for (k = 0; (k = edgeport_find(&all, k, pass->class_limit)) < all.count; k = (k / count + 1) * count) {
@@ -212,7 +212,7 @@ static inline void edgeport_scan_anchors(const edgeport_pass *pass)
     const edgeport_level *level = pass->level;
     uint32_t anchor, row;
     for (anchor = 0; anchor < level->anchors; anchor++) {
-        edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
+        edgeport_run classes = edgeport_view_at(pass->head, pass->outputs, &level->classes, anchor, level->anchors);
         for (row = anchor; row < level->rows; row += level->anchors, classes.first += level->classes.cell_step) {
             if (edgeport_find(&classes, 0, pass->class_limit) < classes.count) {
                 edgeport_consider(pass, row, pass->class_limit);
@@ -232,7 +232,8 @@ static inline void edgeport_scan_classes(const edgeport_pass *pass)
         for (k = 0; k < level->classes.count; k++, cells.first += level->classes.value_step) {
             for (cell = 0; (cell = edgeport_find(&cells, cell, pass->class_limit)) < cells.count; cell++) {
                 const uint32_t row = (uint32_t)cell * level->anchors + anchor;
-                const edgeport_run classes = edgeport_read(pass->head, pass->outputs, &level->classes, row, level->anchors);
+                const edgeport_run classes =
+                    edgeport_view_at(pass->head, pass->outputs, &level->classes, row, level->anchors);
                 if (edgeport_find(&classes, 0, pass->class_limit) == k) {
                     edgeport_consider(pass, row, pass->class_limit);
                 }
