@@ -31,8 +31,8 @@ _RUNS = {"fast": 20, "default": 48, "max": 160}
 _VALUES_PROBED, _FEWEST_PROBED, _MOST_PROBED = 2**25, 4, 256
 _VALUES_JUDGED, _FEWEST_JUDGED, _MOST_JUDGED = 2**27, 16, 1024
 """The samples of one run are as many as give about this many values in all activations, within the two bounds."""
-_CYCLES_TO_START = 100
-_MACS_PER_REQUANTIZED_VALUE = 64
+_CYCLES_TO_START = 200
+_MACS_PER_REQUANTIZED_VALUE = 192
 """A requantization's cycles, roughly: a start, and for each value as long as this many multiplications take."""
 
 

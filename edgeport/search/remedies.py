@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from edgeport.checks import conversion as rules
 from edgeport.checks.conversion import Remedy
@@ -11,31 +12,51 @@ from edgeport.hardware import Target
 from edgeport.npu import Compiled
 from edgeport.options import Options
 from edgeport.search.evaluate import Candidate, Evaluator
-from edgeport.search.placement import finest_build
+from edgeport.search.mixed import mixed_findings
+from edgeport.search.placement import finest_build, placed_build
+from edgeport.stages.features import unequal_features
 from edgeport.text import kib
+
+_PER_FEATURE = ("--input-scaling", "per-feature")
 
 
 def accuracy_findings(evaluate: Evaluator, candidate: Candidate) -> list[Finding]:
-    """A warning if the model agrees poorly with float. Raises Rejected if it has collapsed."""
+    """What a mixed model widened, and a warning if agreement with float is poor. Raises Rejected on a collapse."""
+    findings, options = _loss_findings(evaluate, candidate), evaluate.job.options
+    if options.activations == "mixed":
+        findings += mixed_findings(candidate, partial(placed_build, evaluate, effort=options.effort))
+    return findings
+
+
+def _loss_findings(evaluate: Evaluator, candidate: Candidate) -> list[Finding]:
     accuracy, model = evaluate.accuracy(candidate.plan), candidate.model
     if accuracy is None or not (accuracy.agreement.collapsed or accuracy.agreement.poor):
         return []
     agreed, worst = accuracy.agreement, accuracy.worst_layers()
-    remedy = _find_remedy(evaluate, candidate, agreed.collapsed)
+    unequal = {} if model.preprocessing else unequal_features(accuracy.float_graph, model.calibration_samples)
+    remedy = _find_remedy(evaluate, candidate, agreed.collapsed, bool(unequal))
+    if unequal and (_PER_FEATURE[0] in remedy.flags or not remedy.flags):
+        remedy = replace(remedy, cause=rules.about_unequal_features(unequal))
     remedy = rules.with_likely_causes(remedy, accuracy.float_graph, model.preprocessing, model.generated, worst)
     if agreed.collapsed:
         raise Rejected(rules.collapsed_accuracy(agreed.ruin, worst, remedy) + model.findings)
     return rules.poor_agreement(str(agreed), worst, remedy)
 
 
-def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool) -> Remedy:
+def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequal: bool) -> Remedy:
     """The cheapest change that clears the finding; else one that ends a collapse; else what was tried in vain."""
-    job, failed, partial = evaluate.job, [], None
-    for flags, options in _changes(job.options, faulty):
-        job.progress(f"Trying {options.activations} at {options.effort} effort", 0, 1)
+    job, failed, second_best = evaluate.job, [], None
+    for flags, options in _changes(job.options, faulty, unequal):
+        job.progress(f"Trying {' '.join(flags) or 'finer weights'}", 0, 1)
+        # Scaling the features changes the lowered graph, so no stage can be shared.
+        trial = Evaluator(evaluate.network, replace(job, options=options)) if _PER_FEATURE[0] in flags else evaluate
         try:
-            candidate = finest_build(evaluate, options)
-            accuracy = evaluate.accuracy(candidate.plan)
+            # Mixed is no better than int16, which is much quicker to rule out.
+            if "mixed" in flags and _is_no_cure(trial, replace(options, activations="int16"), collapsed):
+                failed.append("--activations int16")
+                continue
+            candidate = finest_build(trial, options)
+            accuracy = trial.accuracy(candidate.plan)
         except ModelError:
             continue  # Options that the model cannot be converted with are no advice.
         assert accuracy is not None
@@ -47,23 +68,30 @@ def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool) -> Rem
             flags += ("--flash-budget", f"{-(-compiled.flash_bytes // 1024)}KiB")
         outcome = "does not collapse" if collapsed else "clears this"
         outcome += ", though it agrees poorly" * agreed.poor
-        outcome += _cost(faulty.compiled, compiled, job.target, "int16" in flags)
+        outcome += _cost(faulty.compiled, compiled, job.target, "--activations" in flags)
         figure = f" Agreement is then: {agreed}." * agreed.measured
         remedy = Remedy(f"Use {' '.join(flags)}: it was tried and {outcome}.{figure}", flags)
         if not agreed.poor:
             return remedy
-        partial = partial or remedy
-    return partial or Remedy(f"Trying {' and '.join(failed)} did not cure it." if failed else "")
+        second_best = second_best or remedy
+    return second_best or Remedy(f"Trying {' and '.join(failed)} did not cure it." if failed else "")
 
 
-def _changes(options: Options, faulty: Candidate) -> Iterator[tuple[tuple[str, ...], Options]]:
+def _is_no_cure(evaluate: Evaluator, options: Options, collapsed: bool) -> bool:
+    accuracy = evaluate.accuracy(finest_build(evaluate, options).plan)
+    return accuracy is None or accuracy.agreement.collapsed or (accuracy.agreement.poor and not collapsed)
+
+
+def _changes(options: Options, faulty: Candidate, unequal: bool) -> Iterator[tuple[tuple[str, ...], Options]]:
     """Flags, and the options that they give. Each is tried with the finest weights, raising the budget to suit."""
     if faulty.plan.weight_steps:
         yield (), options
     if options.effort == "fast":
         yield ("--effort", "default"), replace(options, effort="default")
+    if unequal:
+        yield _PER_FEATURE, replace(options, input_scaling="per-feature")
     if options.activations == "int8":
-        yield ("--activations", "int16"), replace(options, activations="int16")
+        yield ("--activations", "mixed"), replace(options, activations="mixed")
 
 
 def _cost(before: Compiled, after: Compiled, target: Target, widened: bool) -> str:
