@@ -19,6 +19,7 @@ from edgeport.quantize.fallback import plan_int16
 from edgeport.quantize.mixed import with_int16_only
 from edgeport.quantize.operators import has_weights, only_moves
 from edgeport.quantize.sharing import choose_specs, needs_samples, observed_tensors
+from edgeport.quantize.weight_statistics import WeightStatistics
 from edgeport.quantize.weights import WeightLayer, as_matrix, lies_on_grid
 from edgeport.rewrites import without_bias_clashes
 
@@ -42,6 +43,8 @@ class Recipe:
     """Whether coarser weights will be asked for, so that even weights that were int8 before need statistics."""
     gradient_samples: int = 16
     """Samples for the gradients that weight the range search. With none, all values count alike."""
+    keep_inputs: bool = False
+    """Keep the inputs of layers that may wait for flash, so that they can be coarsened without `coarse`."""
 
     @classmethod
     def of(cls, effort: Effort, activations: str = "int8", coarse: bool = False) -> "Recipe":
@@ -79,7 +82,9 @@ class Quantizer:
             users[op.inputs[1]].append(op)
         moments = {op: need for ops in users.values() if (need := self._moments_needed(ops)) for op in ops}
         gradient_samples = recipe.gradient_samples if recipe.clip_penalty and needs_samples(graph) else 0
-        statistics = gather(graph, samples, observed_tensors(graph), moments, gradient_samples, progress)
+        keep_inputs = recipe.keep_inputs and gradient_samples > 0
+        self.weight_statistics = weights = WeightStatistics(graph, moments, len(samples), keep_inputs)
+        statistics = gather(graph, samples, observed_tensors(graph), moments, gradient_samples, progress, weights)
         observed, states, flat = statistics.distributions, state_pairs(graph), statistics.flat_softmaxes
         self.specs = choose_specs(graph, observed, recipe.activations, states, recipe.clip_penalty, flat)
         self.int8_specs, self._plan = self.specs, None
@@ -88,7 +93,8 @@ class Quantizer:
             self._plan = plan_int16(graph, self.specs, self.int8_specs, observed)
         self.layers: list[WeightLayer] = []
         for tensor, ops in users.items():
-            self.layers.append(WeightLayer(ops, self.specs, statistics.moments.pop(tensor, None)))
+            deferred = weights.deferred_rounder(ops[0])
+            self.layers.append(WeightLayer(ops, self.specs, statistics.moments.pop(tensor, None), deferred))
             progress("Preparing weights", len(self.layers), len(users))
         if recipe.correction_samples and recipe.activations == "int8" and needs_samples(graph):
             correct_biases(graph, self.specs, self.layers, samples, recipe.correction_samples, progress)
