@@ -20,6 +20,7 @@ from edgeport.quantize.operators import SAME_SCALE, activations_of, only_moves
 from edgeport.quantize.ranges import real_range
 from edgeport.quantize.sharing import QuantSpec
 from edgeport.runtime import Runner
+from edgeport.samples.streaming import real_outputs, recordings_of
 
 _FIRST_BLOCKS = 12
 
@@ -33,7 +34,7 @@ class Block:
 
 
 class OutputError:
-    """Runs a graph on the samples, and weighs the difference between its results and the float graph's."""
+    """Runs a graph on the samples, or over their sequences, and weighs how its results differ from float's."""
 
     def __init__(self, graph: Graph, samples: Samples) -> None:
         states = [state_out for _, state_out in state_pairs(graph)]
@@ -46,13 +47,16 @@ class OutputError:
 
     def __call__(self, graph: Graph) -> float:
         with np.errstate(all="ignore"):
-            error = output_error(self._costs, self._expected, self._results(graph)) / len(self._samples)
+            error = output_error(self._costs, self._expected, self._results(graph)) / len(self._expected[0])
         return float(np.nan_to_num(error, nan=1e30, posinf=1e30))
 
     def _results(self, graph: Graph) -> list[Array]:
         runner = Runner(graph)
-        results = [runner.real(*sample) for sample in self._samples]
-        return [np.array([result[index] for result in results], np.float32) for index in self._indices]
+        recordings = recordings_of(self._samples)
+        streamed = (outputs for recording in recordings for outputs in real_outputs(graph, runner, recording))
+        steps = streamed if recordings else (runner.real(*sample) for sample in self._samples)
+        results = [[outputs[index] for index in self._indices] for outputs in steps]
+        return [np.array(values, np.float32) for values in zip(*results, strict=True)]
 
 
 def int16_operators(graph: Graph, tensors: Collection[Tensor]) -> set[Op]:

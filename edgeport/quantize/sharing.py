@@ -7,7 +7,9 @@ import numpy as np
 
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
+from edgeport.graph.features import feature_scalings
 from edgeport.graph.ops import COMPARISONS, op_types
+from edgeport.quantize.headroom import expected_bounds
 from edgeport.quantize.observers import Distribution
 from edgeport.quantize.operators import (
     JOINS,
@@ -96,9 +98,11 @@ def choose_specs(
     for state_in, state_out in states:
         groups.merge(state_in, state_out)
     specs: dict[Tensor, QuantSpec] = {}
+    is_sensor_model = bool(feature_scalings(graph))
     for group in dict.fromkeys(groups.of.values()):
         if group.fixed is None and clip_penalty and group.constraints:
             quant = least_error(group.constraints, group.dtype, clip_penalty)
+            quant = _with_headroom(quant, group) if is_sensor_model and group.dtype == "int8" else quant
         else:
             quant = group.fixed or parameters(*group.bounds, group.dtype)
         specs |= dict.fromkeys(group.tensors, QuantSpec(group.dtype, quant))
@@ -123,6 +127,14 @@ def shared_spec(specs: Sequence[QuantSpec]) -> QuantSpec:
         return specs[0]
     bounds = np.array([real_range(each.quant, each.dtype) for each in specs])
     return QuantSpec(specs[0].dtype, parameters(float(bounds.min()), float(bounds.max()), specs[0].dtype))
+
+
+def _with_headroom(quant: Quant, group: _Group) -> Quant:
+    """An activation function's input is left alone, since the range search knows where that saturates."""
+    plain = (each.distribution for each in group.constraints if not (each.chain or each.logit_range or each.relative))
+    searched = real_range(quant, "int8")
+    lows, highs = zip(searched, *map(expected_bounds, plain), strict=True)
+    return quant if (min(lows), max(highs)) == searched else parameters(min(lows), max(highs), "int8")
 
 
 def _widen_for_kernels(

@@ -21,16 +21,24 @@ from edgeport.npu import Compiled
 from edgeport.quantize import Samples
 from edgeport.quantize.mixed import Block, OutputError, measure_blocks, tensor_groups
 from edgeport.samples.lazy import spread
+from edgeport.samples.streaming import StreamedSamples, recordings_of
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.plan import Plan
 
 _DECIBELS = 0.5
-_SHARE_OF_DECISIONS = 0.003
+_PERCENT = 0.25
 """What may be lost against int16. The promise is 1 dB or 0.5%, and the rest is left for other samples than these."""
+_ENOUGH_DECISIONS = 50
+"""With fewer, an equal count proves nothing, and the outputs' signal-to-noise ratios decide."""
 _RUNS = {"fast": 20, "default": 48, "max": 160}
 _VALUES_PROBED, _FEWEST_PROBED, _MOST_PROBED = 2**25, 4, 256
-_VALUES_JUDGED, _FEWEST_JUDGED, _MOST_JUDGED = 2**27, 16, 1024
+_VALUES_JUDGED, _FEWEST_JUDGED, _MOST_JUDGED = 2**28, 16, 2048
 """The samples of one run are as many as give about this many values in all activations, within the two bounds."""
+_STEPS_PER_SAMPLE = 48
+"""A sequence's steps resemble each other, so the lower bound is this many times higher for them."""
+_FEWEST_STEPS = 96
+"""Of each sequence that is used, so that error has time to build up."""
+_ESTIMATE_SLACK = 1.03
 _CYCLES_TO_START = 200
 _MACS_PER_REQUANTIZED_VALUE = 192
 """A requantization's cycles, roughly: a start, and for each value as long as this many multiplications take."""
@@ -47,11 +55,12 @@ def fewest_in_int16(evaluate: Evaluator, wide: Candidate, build: Callable[[Plan]
         return replace(base, int16_tensors=frozenset(tensor.name for block in blocks for tensor in block.tensors))
 
     is_as_good = _judge(evaluate, wide)
-    chosen: list[Block] = []
+    ranked: list[Block] = []
+    chosen = ranked
     if not is_as_good(plan_for([])):
-        ranked = _ranked_blocks(evaluate, wide)
-        count = bisect_left(range(len(ranked)), True, 1, key=lambda count: is_as_good(plan_for(ranked[:count])))
-        chosen = ranked[:count]
+        ranked, affordable = _ranked_blocks(evaluate, wide)
+        count = bisect_left(range(affordable + 1), True, 1, key=lambda count: is_as_good(plan_for(ranked[:count])))
+        chosen = ranked[:count] if count <= affordable else ranked
     # An int16 input is free on the NPU, but the firmware must then store twice the bytes.
     data_inputs = set(graph.inputs) - {state_in for state_in, _ in state_pairs(graph)}
     choices = [chosen]
@@ -60,6 +69,8 @@ def fewest_in_int16(evaluate: Evaluator, wide: Candidate, build: Callable[[Plan]
         if block.tensors & data_inputs and is_as_good(plan_for(fewer)):
             choices = [fewer, chosen]
     for blocks in choices:
+        if ranked and len(blocks) == len(ranked):
+            break
         try:
             mixed = build(plan_for(blocks))
         except ModelError:
@@ -110,25 +121,41 @@ def _judge(evaluate: Evaluator, wide: Candidate) -> Callable[[Plan], bool]:
             return False
         if agreed.collapsed and not goal.collapsed:
             return False
-        lost = max((goal.snr[name] - snr for name, snr in agreed.snr.items() if name not in states), default=0.0)
-        if lost <= _DECIBELS or agreed.measure == "snr" or not agreed.measured:
-            return lost <= _DECIBELS
-        # Counts of decisions are too noisy to compare within 0.5%. But decisions flip in proportion to the RMS error,
-        # which tells how many of these int16 would mend. One more is counted, so that few samples prove little.
-        differing = (agreed.total - agreed.agreed + 1) / (agreed.total + 1)
-        return bool(differing * (1 - 10 ** (-lost / 20)) <= _SHARE_OF_DECISIONS)
+        worse = {name for name, snr in agreed.snr.items() if snr < goal.snr[name] - _DECIBELS} - states
+        if _decides_as_well(agreed, goal):
+            # A detector's figure is about all of its outputs.
+            worse -= {agreed.output} if agreed.output else worse
+        return not worse
 
     return is_as_good
 
 
+def _decides_as_well(agreed: Agreement, goal: Agreement) -> bool:
+    if (agreed.measure, agreed.output) != (goal.measure, goal.output) or agreed.total < _ENOUGH_DECISIONS:
+        return False
+    return agreed.value is not None and goal.value is not None and agreed.value >= goal.value - _PERCENT
+
+
 def _samples(model: Model, values: int, fewest: int, most: int) -> Samples:
+    """Held-out samples take part, since only they show what int8's tighter ranges clip."""
     assert model.float_graph is not None
     size = sum(tensor.size for tensor in model.float_graph.tensors() if not tensor.is_constant)
-    return list(spread(model.calibration_samples, min(max(values // size, fewest), most)))
+    count = min(max(values // size, fewest), most)
+    sets = [model.calibration_samples]
+    sets += [model.samples] * (model.samples is not model.calibration_samples and not model.generated)
+    if recordings := [recording for samples in sets[::-1] for recording in recordings_of(samples)]:
+        count = max(count, fewest * _STEPS_PER_SAMPLE)
+        kept = spread(recordings, max(count // _FEWEST_STEPS, 1))
+        return StreamedSamples((), [replace(each, steps=each.steps[: count // len(kept)]) for each in kept])
+    places = [(samples, index) for samples in sets for index in range(len(samples))]
+    return [samples[index] for samples, index in spread(places, count)]
 
 
-def _ranked_blocks(evaluate: Evaluator, wide: Candidate) -> list[Block]:
-    """Greedily, by error removed per cycle added. A block is cheap where its neighbours are int16 already."""
+def _ranked_blocks(evaluate: Evaluator, wide: Candidate) -> tuple[list[Block], int]:
+    """The blocks by error removed per cycle added, and the most of them that may take fewer cycles than `wide`.
+
+    The order is greedy: a block is cheap where its neighbours are int16 already.
+    """
     quantizer, job = wide.model.quantizer, evaluate.job
     assert quantizer is not None
     graph = quantizer.graph
@@ -136,16 +163,19 @@ def _ranked_blocks(evaluate: Evaluator, wide: Candidate) -> list[Block]:
     groups = tensor_groups(graph, quantizer.specs)
     left = measure_blocks(graph, groups, quantizer.int8_specs, error_of, _RUNS[job.options.effort], job.progress)
     extra = _cycles_by_operator(graph, wide.compiled)
-    extra.subtract(_cycles_by_operator(graph, evaluate(replace(wide.plan, int16_tensors=frozenset())).compiled))
+    narrow = evaluate(replace(wide.plan, int16_tensors=frozenset())).compiled
+    extra.subtract(_cycles_by_operator(graph, narrow))
     cycles = _CycleModel(graph, extra, int(job.target.accelerator.rpartition("-")[2]))
     ranked: list[Block] = []
-    widened = frozenset[Tensor]()
+    widened, affordable = frozenset[Tensor](), 0
     while left:
         before = cycles(widened)
         gains = [block.error / max(cycles(widened | block.tensors) - before, _CYCLES_TO_START) for block in left]
         ranked.append(left.pop(gains.index(max(gains))))
         widened |= ranked[-1].tensors
-    return ranked
+        if left and narrow.cycles + cycles(widened) < wide.compiled.cycles * _ESTIMATE_SLACK:
+            affordable = len(ranked)
+    return ranked, affordable
 
 
 class _CycleModel:

@@ -1,28 +1,52 @@
 """Part of lowering: choose each feature's offset and scale for `--input-scaling per-feature`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from edgeport.errors import UsageError
 from edgeport.graph import Array, Graph
-from edgeport.graph.features import FeatureScaling, feature_scalings
+from edgeport.graph.compare import same_result
+from edgeport.graph.features import FeatureScaling, feature_scalings, scaled_sample
 from edgeport.graph.states import state_pairs
 from edgeport.quantize import Samples
+from edgeport.rewrites.driver import RewriteFailed
 from edgeport.rewrites.feature_scaling import leading_normalisation, take_scaled_features
+from edgeport.runtime import Runner
+from edgeport.samples import Calibration, Lazy
 
+_TOLERANCE = 0.1
 _UNEQUAL = 16
 """A feature with this many times less than the input's range loses four of its eight bits."""
 
 
-def with_scaled_features(graph: Graph, samples: Samples, takes_pictures: bool) -> Graph:
-    """The graph that takes scaled features, with the record of how to scale them."""
-    ranges = {} if takes_pictures else _feature_ranges(graph, samples)
-    if not ranges:
-        cause = "takes pictures" if takes_pictures else "has no float input with several values along its last axis"
-        fix = "Use --mean and --std, or --input-kind data if it is no picture." if takes_pictures else "Leave it out."
-        raise UsageError(f"--input-scaling per-feature cannot apply: the model {cause}.", fix)
-    return take_scaled_features(graph, {index: _scaling(graph, index, *bounds) for index, bounds in ranges.items()})
+def with_scaled_features(graph: Graph, sample_set: Calibration) -> tuple[Graph, Calibration]:
+    """The graph that takes scaled features, with the record of how to scale them, and the samples so scaled."""
+    if sample_set.preprocessing:
+        raise UsageError(
+            "--input-scaling per-feature cannot apply to a model that takes pictures.",
+            "Use --mean and --std for pictures, or add --input-kind data if the input is no picture.",
+        )
+    if not (ranges := _feature_ranges(graph, sample_set.samples)):
+        raise UsageError(
+            "--input-scaling per-feature needs a float input with several features along its last axis.",
+            "Leave it out, or export the model with its features along the last axis.",
+        )
+    scalings = {index: _scaling(graph, index, *bounds) for index, bounds in ranges.items()}
+    scaled, scale = take_scaled_features(graph, scalings), partial(scaled_sample, scalings=scalings)
+    sample = sample_set.samples[0]
+    for expected, actual in zip(Runner(graph)(*sample), Runner(scaled)(*scale(sample)), strict=True):
+        if expected.dtype.kind == "f" and not same_result(
+            actual, expected, _TOLERANCE, floor=0.01, where=~np.isnan(expected)
+        ):
+            raise RewriteFailed(
+                "Scaling the input's features changed the model's result.",
+                "This is a fault in edgeport; please report it. Meanwhile leave --input-scaling out.",
+            )
+    recordings = [replace(recording, steps=Lazy(recording.steps, scale)) for recording in sample_set.recordings]
+    return scaled, replace(sample_set, samples=Lazy(sample_set.samples, scale), recordings=recordings)
 
 
 def unequal_features(graph: Graph, samples: Samples) -> dict[str, tuple[Array, Array]]:
