@@ -17,6 +17,7 @@ from edgeport.rewrites.resizing import resize
 from edgeport.rewrites.shared_weights import bias_clashes, without_bias_clashes
 from edgeport.rewrites.spacers import with_table_reloads
 from edgeport.rewrites.variants import copies, first_layer
+from edgeport.rewrites.variants.prelu import prelu_as_convolutions
 from edgeport.rewrites.variants.staging import stage_inputs, stage_outputs
 
 __all__ = [
@@ -51,6 +52,7 @@ def lower(graph: Graph, target: Target) -> Graph:
 
 VARIANTS: dict[str, Callable[[Graph, Target], Graph]] = {
     "lowered": lower,
+    "PRELU as convolutions": prelu_as_convolutions,
     "copies as convolutions": lambda graph, _: run(
         graph, rewrites=(copies.copy_by_convolution, copies.rescale_by_convolution)
     ),

@@ -22,7 +22,9 @@ def best_variant(evaluate: Evaluator, plan: Plan, effort: Effort) -> Candidate:
     quantizer = evaluate.calibrated(plan).quantizer
     assert quantizer is not None
     only_two = effort == "default" and sum(layer.matrix.size for layer in quantizer.layers) > _SLOW_IN_VELA
-    return best_schedule(evaluate, [plan] if effort == "fast" else _variants(evaluate, plan, only_two))
+    return best_schedule(
+        evaluate, _prelu_forms(evaluate, plan) if effort == "fast" else _variants(evaluate, plan, only_two)
+    )
 
 
 def best_variant_of_quantized(evaluate: Evaluator, plan: Plan) -> Candidate:
@@ -37,11 +39,21 @@ def best_variant_of_quantized(evaluate: Evaluator, plan: Plan) -> Candidate:
 
 def _variants(evaluate: Evaluator, plan: Plan, only_two: bool = False) -> list[Plan]:
     """The plan, and it with more and more of the rewrites that help on some networks and NPUs."""
+    plan, *slower = _prelu_forms(evaluate, plan)
     plans = _step_by_step(evaluate, plan, ["copies as convolutions", "wider first layer"])
     staged = _step_by_step(evaluate, plans[-1], ["staged inputs", "staged outputs"])
     if only_two:
-        return [plans[-2], staged[-1]] if len(plans) > 1 else staged[:1] + staged[1:][-1:]
-    return plans[:-1] + staged
+        return ([plans[-2], staged[-1]] if len(plans) > 1 else staged[:1] + staged[1:][-1:]) + slower
+    return plans[:-1] + staged + slower
+
+
+def _prelu_forms(evaluate: Evaluator, plan: Plan) -> list[Plan]:
+    """The plan with PRELU as it is and as convolutions, the faster first. Either can take twice the other's cycles."""
+    plans = _step_by_step(evaluate, plan, ["PRELU as convolutions"])
+    if len(plans) == 1:
+        return plans
+    ranked = sorted(evaluate.all(plans), key=lambda candidate: (candidate.compiled.cpu_ops, candidate.compiled.cycles))
+    return [candidate.plan for candidate in ranked]
 
 
 def _step_by_step(evaluate: Evaluator, plan: Plan, rewrites: Sequence[str]) -> list[Plan]:
@@ -58,7 +70,7 @@ def _exact_variants(evaluate: Evaluator, plan: Plan) -> list[Plan]:
     """Lowering an integer graph can change its rounding, so LiteRT's reference kernels must show the same bytes."""
     try:
         if (lowered := _step_by_step(evaluate, plan, ["lowered"])[-1]) == plan:
-            return _variants(evaluate, plan)[1:]
+            return [variant for variant in _variants(evaluate, plan) if variant != plan]
         model = evaluate.rewritten(plan)
         stored = model.graph.stored(model.samples[0])
         before, after = (Runner(evaluate.rewritten(one).graph, kernels="reference")(*stored) for one in (plan, lowered))
