@@ -21,6 +21,10 @@ _UNIT = Quant.of(1 / 256, -128)
 
 # Vela's softmax needs about 16 bytes of SRAM for each value.
 _SOFTMAX_VALUES = 2**14
+_MOST_BINS = 32
+"""With more, 8 bits are too few for the sum of the exponentials."""
+_LEAST_EXPONENT = -6.5
+"""Below this, an exponential rounds to 0 in 8 bits."""
 _COEFFICIENT_RANGE = 8.0
 _SIDES_TO_SHIFT = np.array([[-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
 _SIDES_TO_SIZE = np.array([[1.0, 0, 1, 0], [0, 1, 0, 1]])
@@ -89,8 +93,31 @@ class FixedRangeBuilder(Builder):
     def shaped(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         return x if x.shape == tuple(shape) else self.reshape(x, shape, quant=x.quant)
 
+    def bin_probabilities(self, x: Tensor, bins: int) -> Tensor:
+        """A softmax over each group of `bins` channels, by lookup tables and convolutions.
+
+        Vela's own takes 29 passes, most of them in 32 bits. Here the sum of the exponentials has only 8 bits, so the
+        probabilities first add up to 1 within a few percent. One step of Newton's method then removes that error.
+        """
+        if bins > _MOST_BINS:
+            return self._softmax(x, bins)
+        rows = self.shaped(x, (1, x.shape[1], x.size // x.shape[1] // bins, bins))
+        largest = rows
+        while (count := largest.shape[3]) > 1:  # By halving, which takes a third of REDUCE_MAX's cycles or fewer.
+            half = -(-count // 2)
+            largest = self.op("MAXIMUM", self.slice(largest, 3, 0, half), self.slice(largest, 3, count - half, count))
+        below = self.op("SUB", rows, largest, quant=_quant_for(_LEAST_EXPONENT, 0))
+        # ELU plus 1 is the exponential here. Unlike EXP and DIV, ELU and RSQRT are int8 kernels of TFLite Micro.
+        less_one = self.op("ELU", below, quant=_quant_for(-1, 0))
+        powers = self.combine("ADD", less_one, np.ones(rows.shape), _quant_for(0, 1))
+        total = self.pointwise(powers, np.ones((1, bins)), _quant_for(0, bins))
+        root = self.op("RSQRT", total, quant=_quant_for(0, 1))
+        rough = self.op("MUL", powers, self.op("MUL", root, root, quant=_quant_for(0, 1)), quant=_UNIT)
+        correction = self.pointwise(rough, -np.ones((1, bins)), _quant_for(0, 1.25), bias=2.0)
+        return self.shaped(self.op("MUL", rough, correction, quant=_UNIT), x.shape)
+
     def _softmax(self, x: Tensor, width: int) -> Tensor:
-        """A softmax in slices of a few rows, so that it does not set peak SRAM."""
+        """Vela's own softmax, in slices of a few rows so that it does not set peak SRAM."""
         height = x.shape[1]
         grouped = self.shaped(x, (1, height, x.size // height // width, width))
         step = max(_SOFTMAX_VALUES * height // (x.size // width * max(width, 16)), 1)
@@ -190,7 +217,7 @@ class LevelDecoder:
         build, bins, anchors = self._build, self._head.boxes.bins, self._level.anchors
         sides, weights = self._take(self._level.box), np.ones(1)
         if bins > 1:
-            sides, weights = build.function("softmax", sides, bins), np.arange(bins, dtype=float)
+            sides, weights = build.bin_probabilities(sides, bins), np.arange(bins, dtype=float)
         gains = self._gains[:anchors].reshape(-1, 1)
 
         def matrix(sides_to_pair: Array) -> Array:
