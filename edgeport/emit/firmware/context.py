@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from edgeport.emit.firmware.text import words
 from edgeport.errors import ModelError
 from edgeport.graph import Graph, Op, Shape, Tensor
+from edgeport.graph.features import FeatureScaling
 from edgeport.graph.layout import image_shape
 from edgeport.manifest import Preprocessing, Resize
 from edgeport.npu import all_ops, is_npu_op
@@ -42,6 +43,7 @@ class Port:
     dtype: str
     scale: float
     zero_point: int
+    features: FeatureScaling | None = None
 
     @property
     def type(self) -> str:
@@ -60,14 +62,21 @@ class Port:
         return self.count * np.dtype(self.dtype).itemsize
 
 
-def describe_ports(tensors: Sequence[Tensor]) -> list[Port]:
+def describe_ports(tensors: Sequence[Tensor], scalings: Mapping[int, FeatureScaling] | None = None) -> list[Port]:
     symbols = [words(tensor.name[-_LONGEST_NAME:]).upper() for tensor in tensors]
     if max(Counter(symbols).values(), default=0) > 1:
         symbols = [f"{symbol}_{index}" for index, symbol in enumerate(symbols)]
     quants = [(1.0, 0) if t.is_float or t.quant is None else (t.quant.scale, t.quant.zero_point) for t in tensors]
     return [
-        Port(tensor.name[-4 * _LONGEST_NAME :], symbol, tensor.shape or (1,), tensor.dtype, *quant)
-        for tensor, symbol, quant in zip(tensors, symbols, quants, strict=True)
+        Port(
+            tensor.name[-4 * _LONGEST_NAME :],
+            symbol,
+            tensor.shape or (1,),
+            tensor.dtype,
+            *quant,
+            (scalings or {}).get(index),
+        )
+        for index, (tensor, symbol, quant) in enumerate(zip(tensors, symbols, quants, strict=True))
     ]
 
 
