@@ -1,5 +1,6 @@
 """Infer whether a model takes pictures, and their preprocessing, from the options, the metadata and the weights."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import Graph
 from edgeport.graph.layout import ImageShape, image_shape
-from edgeport.manifest import ModelMetadata, Preprocessing
+from edgeport.manifest import ModelMetadata, Preprocessing, Resize
 from edgeport.options import PreprocessingOptions
 from edgeport.samples import scaling
 from edgeport.samples.scaling import IMAGENET, RAW, SIGNED, UNIT, Scaling
@@ -25,6 +26,8 @@ _CONVENTIONS = {
 _GREY_PROPORTIONS = (1, 4 / 3, 5 / 3, 16 / 9)
 """Width to height of square crops and of camera frames."""
 _WIDEST_PHOTOGRAPH = 4
+_TIMM_LAYER = re.compile(r"(^|[/.])conv_stem[/.]|/global_pool/pool/")
+"""Module names of timm's, as PyTorch's exporters write them into the names of nodes and weights."""
 
 
 class InputSpec:
@@ -45,8 +48,7 @@ class InputSpec:
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
         self._exported = scaling.from_metadata(metadata, self.shape.channels) if self.shape else None
         self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))
-        self._letterboxes = family.startswith("yolo") or self._from_ultralytics
-        self._letterboxes &= metadata.get("task") != "classify"
+        self._usual_resize = self._resize_in_training(metadata, family)
         self._check_options()
 
     @property
@@ -114,9 +116,7 @@ class InputSpec:
     def preprocessing(self, sample_scaling: Scaling | None = None) -> Preprocessing:
         """`sample_scaling` was inferred from float samples. It ranks below a stated scaling, and above a guess."""
         chosen = self.stated or sample_scaling or self.guess
-        usual = self._recorded or Preprocessing(
-            bgr=self._usual_bgr and chosen != IMAGENET, resize="letterbox" if self._letterboxes else "stretch"
-        )
+        usual = self._recorded or Preprocessing(bgr=self._usual_bgr and chosen != IMAGENET, resize=self._usual_resize)
         return replace(
             usual,
             mean=chosen.mean,
@@ -127,6 +127,17 @@ class InputSpec:
 
     def describe_inputs(self) -> str:
         return ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in self.graph.inputs)
+
+    def _resize_in_training(self, metadata: Mapping[str, str], family: str) -> Resize:
+        """YOLO detectors letterbox. Ultralytics' and timm's classifiers resize the short side and crop the centre."""
+        if metadata.get("task") == "classify":
+            return "crop" if self._from_ultralytics else "stretch"
+        if family.startswith("yolo") or self._from_ultralytics:
+            return "letterbox"
+        # A detector or a segmenter on one of timm's backbones needs the whole picture.
+        classifies = [len(tensor.shape) for tensor in self.graph.outputs] == [2] and not self._has_picture_head
+        names = (name for op in self.graph.ops for name in (*op.sources, *(x.name for x in op.inputs if x)))
+        return "crop" if classifies and any(map(_TIMM_LAYER.search, names)) else "stretch"
 
     def _check_options(self) -> None:
         options = self.options

@@ -30,7 +30,7 @@ def test_a_model_that_scales_its_own_input_takes_raw_pixels():
         (trained_on(0, 255), {"family": "yolov8"}, Preprocessing(resize="letterbox")),
         (trained_on(0, 1), {"family": "yolox"}, Preprocessing(std=(1,), bgr=True, resize="letterbox")),
         (None, {"metadata": {"stride": "32", "names": "[]"}}, Preprocessing(resize="letterbox")),
-        (None, {"metadata": {"stride": "1", "names": "[]", "task": "classify"}}, Preprocessing()),
+        (None, {"metadata": {"stride": "1", "names": "[]", "task": "classify"}}, Preprocessing(resize="crop")),
         (None, {"metadata": {"mean": "[127.5]", "std": "[64]"}}, Preprocessing((127.5,), (64,))),
         (None, {"metadata": {"mean": "[0.5]", "std": "[0.5]"}}, Preprocessing((127.5,), (127.5,))),
         (
