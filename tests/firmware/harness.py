@@ -63,12 +63,13 @@ def sources_for_ports(folder, inputs, outputs, head=None, preprocessing=None, ta
             (folder / name).write_bytes(content)
 
 
-def program(folder, main, *sources, flags=()):
+def program(folder, main, *sources, flags=(), declarations=""):
     """Build `main`, the body of a C function, with generated sources. It sees their headers."""
     require("gcc", "g++")
     headers = [*dict.fromkeys(header for source in sources for header in source.parent.glob("*_model.h"))]
     includes = [f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string")]
     includes += [f'#include "{header.name}"\n' for header in headers]
+    includes += [f"{declarations}\n"]
     (folder / "main.c").write_text(f"{''.join(includes)}int main(void) {{\n{main}\nreturn 0;\n}}\n", encoding="utf-8")
     places = [*(header.parent for header in headers), EXAMPLE, EXAMPLE / "qemu", Path(__file__).with_name("tflm")]
     common = [*WARNINGS, *SANITIZERS, *(f"-I{place}" for place in places), *flags]

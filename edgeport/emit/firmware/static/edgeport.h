@@ -36,6 +36,15 @@ typedef struct {
     int32_t zero_point;
 } edgeport_tensor;
 
+/* The arguments of one call of Arm's core driver, which reads them until the inference ends. */
+typedef struct {
+    struct ethosu_driver *driver;
+    const void *payload;
+    int payload_size;
+    uint64_t addresses[3];
+    size_t sizes[3];
+} edgeport_job;
+
 typedef enum {
     EDGEPORT_RGB888,
     EDGEPORT_RGB565,    /* The low byte first, as a uint16_t lies in memory. */

@@ -7,6 +7,10 @@
 
 #include "edgeport_rows.h"
 
+/* GCC interleaves independent steps until the eight vector registers spill, and does not count a gather as a read of
+ * memory. This emits nothing, and prevents both. */
+#define EDGEPORT_IN_ORDER() __asm__ volatile("" ::: "memory")
+
 typedef struct {
     uint8x16_t red, green, blue;
 } edgeport_pairs;
@@ -53,6 +57,7 @@ EDGEPORT_SPECIALISED edgeport_unclipped edgeport_read_yuv(const edgeport_blend *
     pixels.red = vaddq_s16(y, vqrdmulhq_n_s16(v, EDGEPORT_V_RED));
     pixels.green = vaddq_s16(vaddq_s16(y, vqrdmulhq_n_s16(u, EDGEPORT_U_GREEN)), vqrdmulhq_n_s16(v, EDGEPORT_V_GREEN));
     pixels.blue = vaddq_s16(y, vqrdmulhq_n_s16(u, EDGEPORT_U_BLUE));
+    EDGEPORT_IN_ORDER();
     return pixels;
 }
 
@@ -66,6 +71,7 @@ EDGEPORT_SPECIALISED edgeport_pairs edgeport_read(const edgeport_blend *blend, c
 {
     const uint16x8_t right = vaddq_n_u16(left, (uint16_t)blend->next);
     edgeport_pairs pairs;
+    EDGEPORT_IN_ORDER();
     if (encoding == EDGEPORT_FROM_565 || encoding == EDGEPORT_FROM_565_BE) {
         const uint8x16_t high = edgeport_read_bytes(row->planes[0] + (encoding == EDGEPORT_FROM_565), left, right);
         const uint8x16_t low = edgeport_read_bytes(row->planes[0] + (encoding != EDGEPORT_FROM_565), left, right);
@@ -121,6 +127,7 @@ EDGEPORT_SPECIALISED uint16x8_t edgeport_mix(const edgeport_blend *blend, uint8x
                                              uint16x8_t left, uint16x8_t right, uint32_t flip, bool narrow)
 {
     uint16x8_t values;
+    EDGEPORT_IN_ORDER();
     if (narrow) {
         const uint8x16_t weights = edgeport_pair(left, right);
         const uint16x8_t above = vaddq_u16(vmullbq_int_u8(upper, weights), vmulltq_int_u8(upper, weights));
