@@ -22,7 +22,7 @@ from edgeport.graph import Graph
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector
 
-_C_FILES = ["model.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
+_C_FILES = ["model.h", "async.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
 _RUNNERS = ("direct.c", "tflm.cc")
 _FRAGMENTS = (".mk", ".cmake")
 
