@@ -173,7 +173,7 @@ static inline bool edgeport_describe(const edgeport_frame *frame, uint32_t chann
     return true;
 }
 
-/* Row `y`, from the even column `x` on. */
+/* Row `y`, from column `x` on. For YUV, `x` is even. */
 EDGEPORT_SPECIALISED edgeport_row edgeport_row_at(const edgeport_source *source, uint32_t x, uint32_t y)
 {
     const uint32_t shift = source->chroma_rows_shift;
@@ -353,6 +353,39 @@ EDGEPORT_SPECIALISED void edgeport_resample(const edgeport_picture *picture, edg
     }
 }
 
+/* No resize, from a frame that has the input's channels in their order. */
+EDGEPORT_SPECIALISED void edgeport_copy_rows(const edgeport_picture *picture, uint8_t *input,
+                                             const edgeport_source *source, const edgeport_window *window,
+                                             const edgeport_axis *across, const edgeport_axis *down)
+{
+    const uint8_t *first = source->first.planes[0] + (window->top + down->skipped) * source->stride +
+                           (window->left + across->skipped) * picture->channels;
+    /* Rows with no gap on either side are one long row. */
+    const bool joined = across->count == picture->width && source->stride == across->count * picture->channels;
+    uint32_t y;
+    for (y = 0; y < (joined ? 1 : down->count); y++) {
+        edgeport_put(picture, input, (down->start + y) * picture->width + across->start, first + y * source->stride,
+                     across->count * (joined ? down->count : 1), picture->flip);
+    }
+}
+
+/* No resize, from BGR, planes or grey to interleaved RGB. */
+EDGEPORT_SPECIALISED void edgeport_interleave_rows(const edgeport_picture *picture, uint8_t *input,
+                                                   const edgeport_source *source, const edgeport_window *window,
+                                                   const edgeport_axis *across, const edgeport_axis *down)
+{
+    uint32_t y, colour;
+    for (y = 0; y < down->count; y++) {
+        const edgeport_row row =
+            edgeport_row_at(source, window->left + across->skipped, window->top + down->skipped + y);
+        uint8_t *target = input + 3 * ((down->start + y) * picture->width + across->start);
+        for (colour = 0; colour < 3; colour++) {
+            edgeport_copy_channel(target + colour, row.planes[colour], source->pixel_bytes, across->count,
+                                  picture->flip);
+        }
+    }
+}
+
 EDGEPORT_SPECIALISED edgeport_status edgeport_fill_input(const edgeport_picture *picture, edgeport_kernel *kernel,
                                                          const edgeport_frame *frame, const edgeport_window *window,
                                                          uint8_t *input, edgeport_placement *placement)
@@ -362,7 +395,7 @@ EDGEPORT_SPECIALISED edgeport_status edgeport_fill_input(const edgeport_picture 
     edgeport_blend blend;
     edgeport_placement at;
     edgeport_axis across, down;
-    uint32_t y;
+    bool has_size;
     if (!input) {
         return EDGEPORT_NOT_INITIALISED;
     }
@@ -383,17 +416,13 @@ EDGEPORT_SPECIALISED edgeport_status edgeport_fill_input(const edgeport_picture 
     if (picture->resize == EDGEPORT_LETTERBOX) {
         edgeport_pad(picture, input, &across, &down, spare);
     }
-    if (at.width == window->width && at.height == window->height &&
-        (picture->channels == 3 ? frame->format == EDGEPORT_RGB888
-                                : blend.encoding == EDGEPORT_FROM_LUMA && source.pixel_bytes == 1)) {
-        const uint8_t *row = source.first.planes[0] + (window->top + down.skipped) * source.stride +
-                             (window->left + across.skipped) * picture->channels;
-        /* Rows with no gap on either side are one long row. */
-        const bool joined = across.count == picture->width && source.stride == across.count * picture->channels;
-        for (y = 0; y < (joined ? 1 : down.count); y++) {
-            edgeport_put(picture, input, (down.start + y) * picture->width + across.start, row + y * source.stride,
-                         across.count * (joined ? down.count : 1), picture->flip);
-        }
+    has_size = at.width == window->width && at.height == window->height;
+    if (has_size && (picture->channels == 3 ? frame->format == EDGEPORT_RGB888
+                                            : blend.encoding == EDGEPORT_FROM_LUMA && source.pixel_bytes == 1)) {
+        edgeport_copy_rows(picture, input, &source, window, &across, &down);
+    } else if (has_size && blend.encoding == EDGEPORT_FROM_BYTES &&
+               picture->channels == 3 && edgeport_is_interleaved(picture)) {
+        edgeport_interleave_rows(picture, input, &source, window, &across, &down);
     } else {
         edgeport_resample(picture, kernel, input, &source, window, &across, &down, blend, spare);
     }

@@ -39,6 +39,16 @@ static inline void edgeport_copy(uint8_t *target, const uint8_t *source, uint32_
     }
 }
 
+/* Copy every `step`th byte, exclusive-or `flip`, to every third. */
+static inline void edgeport_copy_channel(uint8_t *target, const uint8_t *source, uint32_t step, uint32_t count,
+                                         uint32_t flip)
+{
+    uint32_t index;
+    for (index = 0; index < count; index++) {
+        target[3 * index] = (uint8_t)(source[step * index] ^ flip);
+    }
+}
+
 /* Y plus a chroma term, as a byte. */
 EDGEPORT_SPECIALISED uint32_t edgeport_saturate(int32_t value)
 {
