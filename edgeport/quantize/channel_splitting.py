@@ -19,6 +19,7 @@ from edgeport.graph.ops import ELEMENTWISE
 from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.weights import bias_of
+from edgeport.rewrites.weights import output_axis, take
 from edgeport.runtime import Runner
 
 _SAMPLES = 16
@@ -56,7 +57,7 @@ def split_channels(graph: Graph, samples: Samples) -> None:
         if groups := _groups(block.depthwise, np.max(peak, axis=0), float(np.mean(variance))):
             copies = (copy for reader in block.readers for copy in replacements.get(reader, [reader]))
             for reader in (copy for copy in copies if copy.type == "CONV_2D"):
-                reader.inputs[1] = replace(reader.inputs[1], data=reader.inputs[1].value[..., np.concatenate(groups)])
+                reader.inputs[1] = take(reader.inputs[1], np.concatenate(groups), 3)
             replacements |= {op: [] for op in block.ops} | {block.ops[0]: _in_groups(block, groups)}
     graph.ops = [copy for op in graph.ops for copy in replacements.get(op, [op])]
 
@@ -65,7 +66,7 @@ def _blocks(graph: Graph) -> Iterator[_Block]:
     readers, outputs = graph.consumers(), set(graph.outputs)
 
     def plain(op: Op, type: OpType) -> bool:
-        if op.type != type or not has_weights(op) or op.inputs[1].quant or op.output.quant:
+        if op.type != type or not has_weights(op) or op.output.quant:
             return False
         return op.inputs[1].shape[3] == op.inputs[0].shape[3]
 
@@ -84,7 +85,8 @@ def _blocks(graph: Graph) -> Iterator[_Block]:
         ops += [following, *(chain.ops if chain else ())]
         end = ops[-1].output
         scalars = all(t.size == 1 for op in ops if op.type in ELEMENTWISE for t in op.inputs if t.is_constant)
-        if scalars and end not in outputs and all(plain(op, "CONV_2D") for op in readers[end]):
+        trained = any(op.output.quant for op in ops)
+        if scalars and not trained and end not in outputs and all(plain(op, "CONV_2D") for op in readers[end]):
             yield _Block(ops, following, readers[end])
 
 
@@ -108,8 +110,8 @@ def _in_groups(block: _Block, groups: list[Array]) -> list[Op]:
         for op in block.ops:
             inputs = [copies.get(tensor, tensor) for tensor in op.inputs]
             if has_weights(op):
-                weights = np.take(op.inputs[1].value, channels, axis=3 if op is block.depthwise else 0)
-                inputs[1:] = build.constant(weights), build.constant(bias_of(op)[channels])
+                weights = take(op.inputs[1], channels, output_axis(op))
+                inputs[1:] = build.constant(weights.value, weights.quant), build.constant(bias_of(op)[channels])
             name, shape = f"{op.output.name}/group_{number}", (*op.output.shape[:3], len(channels))
             copies[op.output] = Tensor(name, shape)
             build.ops.append(replace(op, inputs=inputs, outputs=[copies[op.output]]))

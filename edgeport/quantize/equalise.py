@@ -6,8 +6,6 @@ An activation has one scale for all channels, so in depthwise networks a few str
 of levels. The float result does not change.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
@@ -15,6 +13,7 @@ from edgeport.graph.ops import WEIGHTED, op_types
 from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.weights import bias_of
+from edgeport.rewrites.weights import output_axis, scaled
 from edgeport.runtime import Runner
 
 _SAMPLES = 48
@@ -40,12 +39,17 @@ def equalise(graph: Graph, samples: Samples) -> None:
             _rescale(writer, readers, _gains(readers, peak))
 
 
+def is_trained_for_int8(op: Op) -> bool:
+    """Whether the source fixes the scales of a layer's weights and of its result. Weights-only files do not."""
+    return bool(op.inputs[1].quant and op.output.quant)
+
+
 def _links(graph: Graph) -> dict[Op, list[Op]]:
     """Each layer whose result can be equalised, with the layers that read it."""
     readers = graph.consumers()
 
     def adjustable(op: Op) -> bool:
-        return op.type in _LAYERS and has_weights(op) and not op.inputs[1].quant and len(readers[op.inputs[1]]) == 1
+        return op.type in _LAYERS and has_weights(op) and not is_trained_for_int8(op) and len(readers[op.inputs[1]]) == 1
 
     def reading_layers(tensor: Tensor) -> list[Op] | None:
         """The layers that read `tensor`, if nothing else does but operators that commute with a positive gain."""
@@ -89,10 +93,11 @@ def _gains(readers: list[Op], peak: Array) -> Array:
 
 
 def _rescale(writer: Op, readers: list[Op], gains: Array) -> None:
-    weights = writer.inputs[1]
-    along = gains if writer.type == "DEPTHWISE_CONV_2D" else gains.reshape(-1, *[1] * (len(weights.shape) - 1))
+    """Weights that were stored as int8 keep their integers wherever a per-channel scale can take the gain."""
+    axis = output_axis(writer)
     bias = Tensor(f"{writer.output.name}/bias", gains.shape, data=bias_of(writer) * gains)
-    writer.inputs = [writer.inputs[0], replace(weights, data=weights.value * along), bias]
+    writer.inputs = [writer.inputs[0], scaled(writer.inputs[1], gains, axis, axis), bias]
     for reader in readers:
         weights = reader.inputs[1]
-        reader.inputs[1] = replace(weights, data=weights.value / np.repeat(gains, weights.shape[-1] // len(gains)))
+        factors = 1 / np.repeat(gains, weights.shape[-1] // len(gains))
+        reader.inputs[1] = scaled(weights, factors, len(weights.shape) - 1, output_axis(reader))

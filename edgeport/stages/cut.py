@@ -1,7 +1,7 @@
 """Stage: verify the import, simplify the graph, and cut the network off from its head or its post-processing."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
@@ -17,9 +17,9 @@ from edgeport.heads import Detector, Head
 from edgeport.heads.families import match_graph
 from edgeport.heads.families.classifier import with_classifier
 from edgeport.heads.match.probe import Unrecognised
-from edgeport.heads.match.recognise import recognise
+from edgeport.heads.match.recognise import Recognised, recognise
 from edgeport.heads.match.tail import CAFFE_SSD, body, ends
-from edgeport.heads.match.verify import caffe_detections, has_detections, require_same_rows
+from edgeport.heads.match.verify import caffe_detections, has_detections, require_same_rows, stable_anchors
 from edgeport.heads.surgery.cut import cut_raw, only_selection_follows, post_processing, tensors_before
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
 from edgeport.importers.source import Source
@@ -35,6 +35,8 @@ _EXACT = 1e-3
 _SIMPLIFY_TOLERANCE = 5e-3
 _DECODING_TOLERANCE = 0.01
 _MOST_ANCHOR_VALUES = 64
+_PERTURBATION = 5e-4
+_PERTURBATIONS = 3
 
 
 def cut(source: Source, job: Job) -> Model:
@@ -100,33 +102,52 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     simplified, simplified_inputs = _simplified(source.graph, outputs, inputs)
     recognised = recognise(simplified, _metadata(source), source.graph)
     graph, head = cut_raw(simplified, recognised)
-    if all(tensor.is_float for tensor in recognised.maps):
+    if any(tensor.quant for tensor in source.graph.tensors() if not tensor.is_constant):
+        # A quantized source rounds too coarsely to compare with. `recognise` has proved the head against it in float.
+        _require_same(source, outputs, inputs, simplified, simplified_inputs)
+    else:
         source_values = dict(zip(simplified.outputs, _reference_values(source, outputs, inputs), strict=True))
-        source_rows = recognised.source_rows([source_values[tensor] for tensor in recognised.ends])
-        results = Runner(graph).real(*simplified_inputs)
-        rows = head.rows(results)
-        require_same_rows(
-            rows, source_rows, head.size, _DECODING_TOLERANCE + 2 * recognised.tolerance, "on a picture of noise"
-        )
-        if (
-            recognised.decoder
-            and recognised.decoder.kind == CAFFE_SSD
-            and recognised.decoder.output.name in source.reference_tensors
-        ):
-            detections = caffe_detections(
-                recognised.decoder, *source.reference(inputs, [recognised.decoder.output.name])
-            )
-            if not has_detections(rows, detections, head.size, recognised.tolerance):
-                raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
-        if head.prototypes:
+        _require_same_decoding(recognised, graph, head, simplified_inputs, source_values)
+    decoder = recognised.decoder
+    if decoder and decoder.kind == CAFFE_SSD and decoder.output.name in source.reference_tensors:
+        detections = caffe_detections(decoder, *source.reference(inputs, [decoder.output.name]))
+        rows = head.rows(Runner(graph).real(*simplified_inputs))
+        if not has_detections(rows, detections, head.size, recognised.tolerance):
+            raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
+    return _network(source, graph, head).with_findings(assumed_decoding(recognised.match.assumed))
+
+
+def _require_same_decoding(
+    recognised: Recognised, graph: Graph, head: Detector, inputs: Sequence[Array], source_values: Mapping[Tensor, Array]
+) -> None:
+    """Decoding the cut graph must give the source's own values, wherever float rounding does not decide them."""
+    run, tolerance = Runner(graph), _DECODING_TOLERANCE + 2 * recognised.tolerance
+    results = run.real(*inputs)
+    rows = head.rows(results)
+    source_rows = recognised.source_rows([source_values[tensor] for tensor in recognised.ends])
+
+    def compare(perturbed: list[list[Array]]) -> None:
+        anchors = stable_anchors(rows, list(map(head.rows, perturbed)), head.size, tolerance) if perturbed else None
+        require_same_rows(rows, source_rows, head.size, tolerance, "on a picture of noise", anchors)
+        if head.prototypes and all(same_result(other[-1], results[-1], _SIMPLIFY_TOLERANCE) for other in perturbed):
             maps = source_values[recognised.ends[-1]]
             maps = maps.transpose(0, 2, 3, 1) if recognised.prototypes_first else maps
             if not same_result(results[-1], maps, _SIMPLIFY_TOLERANCE, where=np.isfinite(maps)):
                 raise Unrecognised("edgeport's prototypes are not its own")
-    else:
-        # An int8 tail rounds too coarsely to compare with. `recognise` has proved the head against it in float.
-        _require_same(source, outputs, inputs, simplified, simplified_inputs)
-    return _network(source, graph, head).with_findings(assumed_decoding(recognised.match.assumed))
+
+    try:
+        compare([])
+    except Unrecognised:
+        compare([run.real(*values) for values in _perturbed(inputs)])
+
+
+def _perturbed(inputs: Sequence[Array]) -> Iterator[list[Array]]:
+    """The inputs with a little noise, in both directions: far more than float rounding, far less than a level."""
+    rng = np.random.default_rng(1)
+    for _ in range(_PERTURBATIONS):
+        noise = [value * rng.uniform(-_PERTURBATION, _PERTURBATION, value.shape) for value in inputs]
+        for sign in (1, -1):
+            yield [(value + sign * change).astype(value.dtype) for value, change in zip(inputs, noise, strict=True)]
 
 
 def _network(source: Source, graph: Graph, head: Head | None) -> Model:

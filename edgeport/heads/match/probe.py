@@ -170,6 +170,7 @@ def _blocks(traced: Trace, maps: FeatureMaps, rows: int | None) -> list[tuple[Si
 def in_float(tail: Graph, *, clipping: bool) -> Graph:
     """A float copy of the tail. Without `clipping`, clamps such as those to the image's edges are left out."""
     copy = tail.copy()
+    saturating = _saturating(copy)
     for tensor in filter(holds_reals, copy.tensors()):
         if tensor.data is not None:
             tensor.data = np.asarray(tensor.real(tensor.data), np.float32).reshape(tensor.shape)
@@ -177,11 +178,29 @@ def in_float(tail: Graph, *, clipping: bool) -> Graph:
     for index, op in enumerate(copy.ops):
         variables = [tensor for tensor in op.inputs if not tensor.is_constant]
         op.version = op.version if op.type in MOVES else 1
-        if len(variables) == 1 and (op.type in CASTS or (op.type in CLIPS and not clipping)):
+        unclamped = not clipping or op in saturating
+        if len(variables) == 1 and (op.type in CASTS or (op.type in CLIPS and unclamped)):
             copy.ops[index] = _copy(variables[0], op.output)
-        elif op.type in ARITHMETIC and not clipping:
+        elif op.type in ARITHMETIC | SUMS and unclamped:
             op.options.pop("fused_activation_function", None)
     return copy
+
+
+def _saturating(tail: Graph) -> set[Op]:
+    """The operators whose ReLU or ReLU6 only restates the quantized range of a decoded value.
+
+    Importers restore a ReLU wherever a range starts at zero, since quantizers fold it away. In decoding, such a range
+    only shows what calibration saw, and test values go beyond it. A clamp on the maps themselves may be the network's.
+    """
+    undecoded, found = set(tail.inputs), set()
+    for op in tail.ops:
+        quant, clamp = op.output.quant, op.type if op.type in CLIPS else op.activation
+        if op.type in MOVES | CASTS | CLIPS and all(x in undecoded or x.is_constant for x in op.inputs):
+            undecoded.update(op.outputs)
+        elif quant and quant.zero_point == -128:
+            if clamp == "RELU" or (clamp == "RELU6" and 254 * quant.scale <= 6):
+                found.add(op)
+    return found
 
 
 def trace(tail: Graph) -> list[Trace] | None:

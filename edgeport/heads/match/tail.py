@@ -37,11 +37,11 @@ def is_learned(op: Op) -> bool:
     weights = op.inputs[1]
     if weights.is_constant and weights.size == 16 and weights.shape[0] == weights.shape[-1] == 4:
         halves = 2 * weights.real(weights.value)
-        return not (np.abs(halves).max() < 2.1 and np.allclose(halves, np.rint(halves), atol=0.02))
+        return not (0.9 < np.abs(halves).max() < 2.1 and np.allclose(halves, np.rint(halves), atol=0.02))
     if not weights.is_constant or weights.size != weights.shape[-1] or weights.size < 4 or op.output.shape[-1] != 1:
         return True
     ramp = weights.real(weights.value).ravel()
-    return not np.allclose(ramp, np.linspace(0, ramp[-1], ramp.size), rtol=0, atol=abs(ramp[-1]) / 100)
+    return not ramp.any() or not np.allclose(ramp, np.linspace(0, ramp[-1], ramp.size), rtol=0, atol=abs(ramp[-1]) / 100)
 
 
 def inside(op: Op, graph: Graph) -> list[Op]:

@@ -12,25 +12,50 @@ from edgeport.heads.match.tail import TFLITE_SSD
 from edgeport.heads.record import Size
 from edgeport.runtime import Runner
 
+_LARGEST_BOX = 1e4
+"""As a multiple of the input's size."""
 
-def require_same_rows(rows: Rows, expected: Rows, size: Size, tolerance: float, tried_on: str) -> None:
-    """Raise Unrecognised, naming the part, if two decodings differ. Positions are compared relative to their size."""
-    edges = np.array(size[::-1] * 2)
-    boxes = [np.abs(rows.boxes - expected.boxes), np.abs(np.clip(rows.boxes, 0, edges) - expected.boxes)]
-    scale = max(size) + np.abs(rows.boxes[:, 2:] - rows.boxes[:, :2]).max(axis=1, keepdims=True)
-    errors = {
-        "boxes": min((error / scale).max() for error in boxes),
-        "scores": np.abs(rows.scores - expected.scores).max(),
-    }
-    if rows.extras is not None and expected.extras is not None:
-        units = np.array([max(size), max(size), 1]) if rows.extras.ndim == 3 else 1 + np.abs(rows.extras).max()
-        errors["keypoints, angles or mask coefficients"] = (np.abs(rows.extras - expected.extras) / units).max()
-    for part, error in errors.items():
+
+def require_same_rows(
+    rows: Rows, expected: Rows, size: Size, tolerance: float, tried_on: str, anchors: Array | None = None
+) -> None:
+    """Raise Unrecognised, naming the part, if two decodings differ. `anchors` is a mask of the rows to compare."""
+    for part, errors in _errors(rows, expected, size).items():
+        error = (errors if anchors is None else errors[anchors]).max(initial=0)
         if not error <= tolerance:
             raise Unrecognised(
                 f"edgeport's decoding does not reproduce its {part}: {tried_on} they differ by up to {error:.1%}, "
                 f"and {tolerance:.1%} is allowed"
             )
+
+
+def stable_anchors(rows: Rows, perturbed: Sequence[Rows], size: Size, tolerance: float) -> Array:
+    """A mask of the anchors that stay within `tolerance` when the input changes slightly, and whose boxes are sane.
+
+    Untrained weights can give logits in the millions. Float rounding then decides a sigmoid or a softmax, and an
+    exponential overflows, so two correct runtimes disagree.
+    """
+    stable = np.abs(rows.boxes).max(axis=1) < _LARGEST_BOX * max(size)
+    for other in perturbed:
+        for errors in _errors(rows, other, size).values():
+            stable &= errors <= tolerance
+    return np.asarray(stable)
+
+
+def _errors(rows: Rows, expected: Rows, size: Size) -> dict[str, Array]:
+    """Each anchor's largest error in each part. Positions are compared relative to their size."""
+    edges = np.array(size[::-1] * 2)
+    with np.errstate(all="ignore"):
+        scale = max(size) + np.abs(rows.boxes[:, 2:] - rows.boxes[:, :2]).max(axis=1, keepdims=True)
+        boxes = [np.abs(own - expected.boxes) / scale for own in (rows.boxes, np.clip(rows.boxes, 0, edges))]
+        errors = {
+            "boxes": np.minimum(*(error.max(axis=1) for error in boxes)),
+            "scores": np.abs(rows.scores - expected.scores),
+        }
+        if rows.extras is not None and expected.extras is not None:
+            units = np.array([max(size), max(size), 1]) if rows.extras.ndim == 3 else 1 + np.abs(rows.extras).max()
+            errors["keypoints, angles or mask coefficients"] = np.abs(rows.extras - expected.extras) / units
+    return {part: error.reshape(len(error), -1).max(axis=1) for part, error in errors.items()}
 
 
 def has_detections(rows: Rows, detections: Array, size: Size, tolerance: float) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
+from edgeport.graph import OPAQUE, Array, Graph, Op, Quant, Tensor, data_input
 from edgeport.graph.ops import COMPARISONS, moving, op_types
 from edgeport.heads.match import tail
 from edgeport.heads.match.recognise import Recognised
@@ -13,6 +13,7 @@ from edgeport.runtime import Runner
 
 # Below -10 a sigmoid is under 0.00005. The range reaches 4 even if no calibration image scores that high.
 _LOGIT_RANGE = (-10.0, 4.0)
+_CONFIDENT_LOGIT = 1.0
 _NAMES = {"box": "box", "objectness": "objectness", "classes": "class", "mask": "mask", "keypoints": "keypoints"}
 _POST_PROCESSING = {
     *op_types("ARG_MAX", "ARG_MIN", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "TOPK_V2", "UNIQUE", "WHERE"),
@@ -60,6 +61,10 @@ def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> No
     }
     if output.is_float and all(through_sigmoid.get(part) for part in parts):
         output.logit_range = _LOGIT_RANGE
+        # A quantizer that saw no object at this level has capped its scores. The layer itself computes higher ones.
+        if output.quant and output.quant.dequantize(np.array(127)) < _CONFIDENT_LOGIT:
+            low, high = _LOGIT_RANGE
+            output.quant = Quant.of((high - low) / 255, round(-128 - 255 * low / (high - low)))
 
 
 def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str]) -> tuple[list[Op], list[Op]]:
