@@ -49,7 +49,8 @@ def _links(graph: Graph) -> dict[Op, list[Op]]:
     readers = graph.consumers()
 
     def adjustable(op: Op) -> bool:
-        return op.type in _LAYERS and has_weights(op) and not is_trained_for_int8(op) and len(readers[op.inputs[1]]) == 1
+        is_free = op.type in _LAYERS and has_weights(op) and not is_trained_for_int8(op)
+        return is_free and len(readers[op.inputs[1]]) == 1
 
     def reading_layers(tensor: Tensor) -> list[Op] | None:
         """The layers that read `tensor`, if nothing else does but operators that commute with a positive gain."""

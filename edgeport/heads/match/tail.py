@@ -41,7 +41,9 @@ def is_learned(op: Op) -> bool:
     if not weights.is_constant or weights.size != weights.shape[-1] or weights.size < 4 or op.output.shape[-1] != 1:
         return True
     ramp = weights.real(weights.value).ravel()
-    return not ramp.any() or not np.allclose(ramp, np.linspace(0, ramp[-1], ramp.size), rtol=0, atol=abs(ramp[-1]) / 100)
+    return not ramp.any() or not np.allclose(
+        ramp, np.linspace(0, ramp[-1], ramp.size), rtol=0, atol=abs(ramp[-1]) / 100
+    )
 
 
 def inside(op: Op, graph: Graph) -> list[Op]:
