@@ -197,9 +197,8 @@ def _saturating(tail: Graph) -> set[Op]:
         quant, clamp = op.output.quant, op.type if op.type in CLIPS else op.activation
         if op.type in MOVES | CASTS | CLIPS and all(x in undecoded or x.is_constant for x in op.inputs):
             undecoded.update(op.outputs)
-        elif quant and quant.zero_point == -128:
-            if clamp == "RELU" or (clamp == "RELU6" and 254 * quant.scale <= 6):
-                found.add(op)
+        elif quant and quant.zero_point == -128 and (clamp == "RELU" or (clamp == "RELU6" and 254 * quant.scale <= 6)):
+            found.add(op)
     return found
 
 
