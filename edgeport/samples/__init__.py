@@ -5,6 +5,7 @@ from edgeport.samples.calibration import Calibration, calibration
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import Placement, fit, input_values, read_picture
+from edgeport.samples.saturation import state_limits
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures, input_kind_findings, picture_shape
 
 Intake, Overrides = InputSpec, PreprocessingOptions  # Their released names.
@@ -27,4 +28,5 @@ __all__ = [
     "picture_shape",
     "read_picture",
     "spread",
+    "state_limits",
 ]

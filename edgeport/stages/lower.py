@@ -21,6 +21,7 @@ from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner
 from edgeport.samples import Calibration, InputSpec, Lazy, calibration, input_kind_findings, input_values
 from edgeport.samples.lazy import T
+from edgeport.samples.saturation import saturated_state, state_limits
 from edgeport.samples.sequences import Recording
 from edgeport.samples.streaming import StreamedSamples, streamed_samples
 
@@ -67,8 +68,11 @@ def _with_sequences(model: Model, recordings: Sequence[Recording], job: Job) -> 
     """Samples with the states that the float model reaches. Whole sequences are held out, if there are enough."""
     count = max(len(recordings) // _HOLD_OUT_ONE_IN, len(recordings) >= _LEAST_SEQUENCES_TO_HOLD_OUT)
     others, held_out = _split(recordings, count)
-    calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, job.progress)
-    judging = streamed_samples(model.graph, held_out, _MOST_HELD_OUT, job.progress) if count else calibrating
+    calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, progress=job.progress)
+    if limits := state_limits(model.graph, calibrating):
+        model = model.with_findings(saturated_state(model.graph, calibrating, limits))
+        calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, limits, job.progress)
+    judging = streamed_samples(model.graph, held_out, _MOST_HELD_OUT, limits, job.progress) if count else calibrating
     return replace(model, float_graph=model.graph, samples=judging, calibration_samples=calibrating)
 
 
