@@ -67,6 +67,10 @@ class Predictor:
             return Simulator(self.graph)
         return Runner(loadable(self.graph), kernels=self.kernels if self.graph.is_quantized else "fast")
 
+    def restart(self) -> None:
+        """Forget the state in the model's resource variables."""
+        vars(self).pop("call", None)
+
     @property
     def output_names(self) -> list[str]:
         """The names of what `own_outputs` returns."""

@@ -4,8 +4,9 @@ import io
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,8 @@ from edgeport.evaluate.pictures import corners, draw, to_picture
 from edgeport.evaluate.predictor import Predictor
 from edgeport.files import write_files
 from edgeport.findings import Finding
-from edgeport.graph import Array
+from edgeport.graph import Array, Graph, Shape
+from edgeport.graph.states import keeps_own_state
 from edgeport.heads import Detections, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress
@@ -25,6 +27,9 @@ from edgeport.samples.arrays import SUFFIXES, read_samples
 from edgeport.samples.calibration import sample_files
 from edgeport.samples.checks import about_pictures
 from edgeport.samples.files import readable_pictures
+from edgeport.samples.sequences import Recording, read_sequences
+from edgeport.samples.sets import real_sequences
+from edgeport.samples.streaming import feed_back
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
 _ANNOTATED = "_annotated"
@@ -75,6 +80,10 @@ class Input(NamedTuple):
     picture: Array | None = None
 
 
+Result = tuple[Input, list[Array]]
+"""An input, and the model's own outputs for it."""
+
+
 def _read_pictures(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Input], list[Finding]]:
     shape, empty_set = picture_shape(model.input_spec), from_pictures([], model.input_spec)
     preprocessing = model.input_spec.preprocessing()
@@ -105,10 +114,43 @@ def _read_arrays(files: Sequence[Path], model: Predictor) -> tuple[Sequence[Inpu
     return Lazy(range(len(samples)), read), converted.findings if converted else []
 
 
+def _run_each(model: Predictor, inputs: Sequence[Input], restarts: Collection[int]) -> Iterator[Result]:
+    for index, item in enumerate(inputs):
+        if index in restarts:
+            model.restart()
+        yield item, model.own_outputs(item.stored)
+
+
+def _run_sequences(model: Predictor, recordings: Sequence[Recording]) -> Iterator[Result]:
+    graph = model.graph
+    for recording in recordings:
+        model.restart()
+        steps = feed_back(graph, lambda *stored: model.own_outputs(list(stored)), map(graph.stored, recording.steps))
+        for index, (stored, outputs) in enumerate(steps):
+            yield Input(f"step {index} of {recording.name}", stored), outputs
+
+
+def _run_files(
+    model: Predictor, files: Sequence[Path], recordings: Sequence[Recording]
+) -> tuple[Iterator[Result], int, list[Finding]]:
+    """The results as they are computed, their number, and warnings about the inputs."""
+    if files[0].suffix.lower() not in SUFFIXES:
+        inputs, findings = _read_pictures(files, model)
+        return _run_each(model, inputs, ()), len(inputs), findings
+    if recordings:
+        recordings, findings = real_sequences(recordings, model.input_spec)
+        return _run_sequences(model, recordings), sum(len(recording.steps) for recording in recordings), findings
+    inputs, findings = _read_arrays(files, model)
+    restarts = set()
+    if keeps_own_state(model.graph) and len(model.graph.inputs) == 1 and len(inputs) > len(files):
+        restarts = set(accumulate(len(read_samples([file], model.graph.inputs)) for file in files))
+    return _run_each(model, inputs, restarts), len(inputs), findings
+
+
 @dataclass(frozen=True)
 class Run:
     outputs: list[Array]
-    """The model's outputs as stored. Several inputs' results lie along the first axis."""
+    """The model's outputs as stored. The results of several inputs or steps lie along the first axis."""
     output_names: list[str]
     inputs: list[str]
     """A name for each picture or sample."""
@@ -138,13 +180,16 @@ def run_on(
         raise BadSamples(
             f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
         )
-    read = _read_arrays if files[0].suffix.lower() in SUFFIXES else _read_pictures
-    inputs, findings = read(files, model)
+    recordings = read_sequences(files, model.graph) if files[0].suffix.lower() in SUFFIXES else []
+    if recordings and model.source and _port_shapes(model.source.graph) != _port_shapes(model.graph):
+        # The state pairs are those of the cut graph, so that is the one to run.
+        model = replace(model, source=None)
+    computing, total, findings = _run_files(model, files, recordings)
 
     names, results, per_input, contents = [], [], [], {}
-    for done, item in enumerate(inputs, 1):
+    for done, (item, own_outputs) in enumerate(computing, 1):
         names.append(item.name)
-        results.append(model.own_outputs(item.stored))
+        results.append(own_outputs)
         if model.head:
             computed = model.call(*item.stored) if model.source else results[-1]
             detections = model.head.decode(model.real(computed), model.size, score=score, iou=iou)
@@ -152,7 +197,7 @@ def run_on(
             per_input.append(describe(detections, placement, model.head))
             if item.picture is not None and output is not None:
                 contents[item.name] = draw(item.picture, detections, placement, model.head)
-        progress("Running", done, len(inputs))
+        progress("Running", done, total)
 
     outputs = [_join(values) for values in zip(*results, strict=True)]
     contents = dict(zip(_picture_names(list(contents)), contents.values(), strict=True))
@@ -162,6 +207,10 @@ def run_on(
     return Run(
         outputs, model.output_names, names, per_input if model.head else None, written, [*findings, *model.findings]
     )
+
+
+def _port_shapes(graph: Graph) -> list[Shape]:
+    return [tensor.shape for tensor in graph.inputs + graph.outputs]
 
 
 def _results(inputs: Sequence[str], per_input: Sequence[Sequence[Found]]) -> list[Json]:

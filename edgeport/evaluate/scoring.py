@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,17 @@ from edgeport.evaluate.detection import score_detector
 from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.scores import ClassScore, Scores
 from edgeport.findings import Observation, rule
-from edgeport.graph import Array, Graph
+from edgeport.graph import Array, Graph, Tensor
 from edgeport.graph.layout import image_shape
+from edgeport.graph.states import state_pairs
 from edgeport.heads import Detector, Head
 from edgeport.manifest import Preprocessing
 from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
 from edgeport.samples.labels import match_classes, read_examples
+from edgeport.samples.labels.classification import Examples
+from edgeport.samples.labels.sequences import read_labelled_sequences
+from edgeport.samples.streaming import real_outputs
 
 _MOST_CLASSES = 2**16
 _ENOUGH_SAMPLES = 20
@@ -64,33 +69,51 @@ def score_graph(
 def score_model(model: Predictor, data: Path, limit: int | None, progress: Progress) -> Scores:
     if isinstance(model.head, Detector):
         return score_detector(model, model.head, data, limit, progress)
-    if model.head:
-        return score_classifier(model, model.head.names, data, limit, progress)
-    first_output = model.graph.outputs[0]
-    if first_output.size not in (1, *first_output.shape):
-        shapes = ", ".join(str(list(tensor.shape)) for tensor in model.graph.outputs)
+    streamed = read_labelled_sequences(data, model.input_spec, limit)
+    states = [state_out for _, state_out in state_pairs(model.graph)] if streamed else []
+    result = next((tensor for tensor in model.graph.outputs if tensor not in states), model.graph.outputs[0])
+    names = model.head.names if model.head else _class_numbers(model.graph, result)
+    return score_classifier(model, names, streamed or read_examples(data, model.input_spec, limit), result, progress)
+
+
+def _class_numbers(graph: Graph, output: Tensor) -> list[str]:
+    """Names for the classes of an output that no head describes."""
+    if output.size not in (1, *output.shape):
+        shapes = ", ".join(str(list(tensor.shape)) for tensor in graph.outputs)
         raise UsageError(
             f"edgeport cannot score outputs of shape {shapes}: they are not a classifier's or a known detector's.",
             "`edgeport run` writes them out for a script of your own.",
         )
-    is_class_number = first_output.size == 1 and not (first_output.is_float or first_output.quant)
-    count = _MOST_CLASSES if is_class_number else max(2, first_output.size)
-    return score_classifier(model, [str(number) for number in range(count)], data, limit, progress)
+    is_class_number = output.size == 1 and not (output.is_float or output.quant)
+    count = _MOST_CLASSES if is_class_number else max(2, output.size)
+    return [str(number) for number in range(count)]
+
+
+def _predictions(model: Predictor, examples: Examples, wanted: Sequence[int]) -> Iterator[list[Array]]:
+    """The real outputs for the examples with these indices, which are in order."""
+    if not examples.sequences:
+        return (model.predict(examples.samples.samples[index], examples.samples.preprocessing) for index in wanted)
+    labelled_steps = (
+        outputs
+        for recording, count in examples.sequences
+        for outputs in islice(real_outputs(model.graph, model.call, recording), len(recording.steps) - count, None)
+    )
+    indices = set(wanted)
+    return (outputs for index, outputs in enumerate(labelled_steps) if index in indices)
 
 
 def score_classifier(
-    model: Predictor, names: Sequence[str], data: Path, limit: int | None, progress: Progress
+    model: Predictor, names: Sequence[str], examples: Examples, result: Tensor, progress: Progress
 ) -> Scores:
-    examples = read_examples(data, model.input_spec, limit)
     class_ids = model.head.class_ids if model.head else None
     classes, class_findings = match_classes(set(examples.labels), examples.names, examples.numbering, names, class_ids)
     scored = [(index, classes[label]) for index, label in enumerate(examples.labels) if label in classes]
     pair_counts: Counter[tuple[int, int]] = Counter()
-    top5_hits = 0
-    for done, (index, label_index) in enumerate(scored):
+    top5_hits, is_logit = 0, _is_logit(model.graph, result)
+    predictions = _predictions(model, examples, [index for index, _ in scored])
+    for done, ((_, label_index), outputs) in enumerate(zip(scored, predictions, strict=True)):
         progress("Scoring", done, len(scored))
-        output = model.predict(examples.samples.samples[index], examples.samples.preprocessing)[0]
-        ranking = _ranking(output, model)
+        ranking = _ranking(outputs[model.graph.outputs.index(result)], is_logit)
         pair_counts[label_index, ranking[0]] += 1
         top5_hits += label_index in ranking[:5]
     progress("Scoring", len(scored), len(scored))
@@ -114,13 +137,19 @@ def score_classifier(
     )
 
 
-def _ranking(output: Array, model: Predictor) -> list[int]:
+def _ranking(output: Array, is_logit: bool) -> list[int]:
     """Class indices, likeliest first. A single float is a binary score, and a single integer a class index."""
     values = np.ravel(output)
     if values.size > 1:
         return list(np.argsort(-values.astype(np.float64), kind="stable").tolist())
     if values.dtype.kind != "f":
         return [int(values[0])]
-    last = next((op for op in reversed(model.graph.ops) if not op.is_a("RESHAPE", "QUANTIZE", "DEQUANTIZE")), None)
-    is_logit = last is not None and last.is_a("FULLY_CONNECTED", "CONV_2D") and last.activation == "NONE"
     return [int(values[0] > (0 if is_logit else 0.5))]
+
+
+def _is_logit(graph: Graph, output: Tensor) -> bool:
+    producers = graph.producers()
+    last = producers.get(output)
+    while last and last.is_a("RESHAPE", "QUANTIZE", "DEQUANTIZE"):
+        last = producers.get(last.inputs[0])
+    return last is not None and last.is_a("FULLY_CONNECTED", "CONV_2D") and last.activation == "NONE"

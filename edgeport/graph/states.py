@@ -40,6 +40,11 @@ def signal_inputs(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in graph.inputs if tensor not in states]
 
 
+def keeps_own_state(graph: Graph) -> bool:
+    """Whether the model has state in resource variables, which the runtime keeps from one call to the next."""
+    return any(op.type == "VAR_HANDLE" for op in graph.ops)
+
+
 def initial_states(graph: Graph) -> dict[Tensor, Array]:
     """Each state input's real values at the start of a sequence."""
     return {state_in: np.zeros(state_in.shape, np.float32) for state_in, _ in state_pairs(graph)}

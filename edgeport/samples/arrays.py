@@ -18,6 +18,7 @@ from edgeport.graph.layout import image_shape
 from edgeport.samples.lazy import Lazy, Sample
 
 SUFFIXES = (".npy", ".npz")
+LABEL_NAMES = ("y", "y_test", "y_val", "y_train", "labels", "label", "targets", "arr_1")
 _INPUT_NAMES = ("x", "x_test", "x_val", "x_train", "images", "inputs", "input", "data", "samples", "arr_0")
 
 
@@ -73,6 +74,12 @@ def list_arrays(path: Path) -> dict[str, Stored]:
         with zipfile.ZipFile(path) as archive:
             members = [name for name in archive.namelist() if name.endswith(".npy")]
     return {member.removesuffix(".npy"): _describe(path, member) for member in members}
+
+
+def labels_in(path: Path) -> Stored | None:
+    """An `.npz` file's array of labels, by its name."""
+    members = {name.lower(): stored for name, stored in list_arrays(path).items() if stored.member}
+    return next((members[name] for name in LABEL_NAMES if name in members), None)
 
 
 def read_samples(paths: Sequence[Path], inputs: Sequence[Tensor]) -> Sequence[Sample]:

@@ -82,7 +82,7 @@ def _columns(path: Path, stored: Mapping[str, arrays.Stored], graph: Graph) -> d
     states = {t: array for t in graph.inputs if t not in signals and (array := arrays.named_for(t, stored))}
     others = {name: array for name, array in stored.items() if array not in states.values()}
     chosen = {tensor: arrays.choose(path, others, tensor, len(signals) == 1) for tensor in signals} | states
-    unused = [array for array in stored.values() if array not in chosen.values()]
+    unused = [each for name, each in stored.items() if each not in chosen.values() and name not in arrays.LABEL_NAMES]
     for tensor in graph.inputs:
         # A state under a wrong name would otherwise start from zero without a word.
         if tensor not in chosen and (strays := [array for array in unused if arrays.fits(array, tensor)]):

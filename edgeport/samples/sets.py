@@ -15,6 +15,7 @@ from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, spread
 from edgeport.samples.pictures import fit, input_values
 from edgeport.samples.scaling import RAW, SIGNED, UNIT, Scaling, is_imagenet_classifier, usual_scalings
+from edgeport.samples.sequences import Recording
 
 _MINUS_128 = Scaling((128.0,), (1.0,))
 _INSPECTED = 8
@@ -101,6 +102,13 @@ def from_arrays(arrays: Sequence[Sample], intake: InputSpec) -> SampleSet:
         findings = checks.rescaled_samples((float(extremes.min()), float(extremes.max())), stated, inferred)
     preprocessing = intake.preprocessing(inferred)
     return SampleSet(Lazy(values, _to_pixels(read_as, preprocessing.bgr)), preprocessing, unlikely + findings)
+
+
+def real_sequences(recordings: Sequence[Recording], input_spec: InputSpec) -> tuple[list[Recording], list[Finding]]:
+    """The sequences as real values, with warnings about those that the model's input would clip."""
+    sample_sets = [_as_values(recording.steps, input_spec) for recording in recordings]
+    real = [replace(recording, steps=each.samples) for recording, each in zip(recordings, sample_sets, strict=True)]
+    return real, next((each.findings for each in sample_sets if each.findings), [])
 
 
 def as_pictures(sample_set: SampleSet, input_spec: InputSpec) -> Sequence[Array] | None:

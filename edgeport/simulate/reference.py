@@ -8,6 +8,7 @@ import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor, data_input
 from edgeport.graph.ops import CONVOLUTIONS, COPIES, WEIGHTED, moving, op_types
+from edgeport.graph.states import keeps_own_state
 from edgeport.runtime import Runner
 
 MOVING = (COPIES | moving("join")) - op_types("GATHER_ND", "RESIZE_NEAREST_NEIGHBOR")
@@ -53,7 +54,7 @@ def reference_values(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Arra
     """The reference kernels' value of every computed tensor, input and output, with a leading axis of samples."""
     computed = (tensor for op in graph.ops for tensor in op.outputs if tensor.dtype not in ("resource", "variant"))
     tensors = list(dict.fromkeys((*graph.inputs, *computed, *graph.outputs)))
-    stateful = any(op.type == "VAR_HANDLE" for op in graph.ops)
+    stateful = keeps_own_state(graph)
     runner, results = None, []
     for sample in zip(*inputs, strict=True):
         if runner is None or stateful:

@@ -9,11 +9,14 @@ import numpy as np
 
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph.states import keeps_own_state
+from edgeport.samples.sequences import Recording
 from edgeport.simulate.constants import Filters, LookupTables
 from edgeport.simulate.hardware.faults import Corrupt, NotModelled
 from edgeport.simulate.hardware.memory import Filter, Probe
 from edgeport.simulate.reference import loadable, reference_values, work
 from edgeport.simulate.simulator import Arena, Program
+from edgeport.simulate.streams import simulate_stretches, stretches
 from edgeport.simulate.tracer import Tracer
 
 MOST_SAMPLES = 16
@@ -63,8 +66,12 @@ class _Constants(Probe):
         return values
 
 
-def verify(int8_graph: Graph, compiled_graph: Graph, samples: Sequence[Sequence[Array]]) -> Verification:
+def verify(
+    int8_graph: Graph, compiled_graph: Graph, samples: Sequence[Sequence[Array]], recordings: Sequence[Recording] = ()
+) -> Verification:
     """Each sample has one array for each input, as stored. The first few are used: the larger the model, the fewer.
+
+    A streaming model that is given `recordings`, of real values, runs over stretches of those instead.
 
     A divergence, a corrupt stream and a mode that is not modelled are all results, for the caller to judge.
     """
@@ -82,13 +89,33 @@ def verify(int8_graph: Graph, compiled_graph: Graph, samples: Sequence[Sequence[
         for tensor, values in zip(int8_graph.inputs, zip(*chosen, strict=True), strict=True)
     ]
     try:
-        return _Comparison(loadable(int8_graph), Program(compiled_graph), inputs, cost).verdict()
+        source, program = loadable(int8_graph), Program(compiled_graph)
+        # Each step is compared by itself, which a state inside the model does not allow.
+        if recordings and not keeps_own_state(source) and cost <= _REFERENCE_LIMIT:
+            return _verify_stream(source, program, recordings, cost)
+        return _Comparison(source, program, inputs, cost).verdict()
     except Corrupt as fault:
         return Verification("differs", f"the compiled model is corrupt: {fault}")
     except NotModelled as fault:
         return Verification("not verified", f"the simulator does not model {fault}")
     except CannotRun as error:
         return Verification("not verified", error.message.rstrip("."))
+
+
+def _verify_stream(source: Graph, program: Program, recordings: Sequence[Recording], cost: int) -> Verification:
+    """The compiled model feeds back its own state, and the int8 model is given the same inputs at every step."""
+    runs = stretches(source, recordings, int(_BUDGET // (cost + 1)))
+    try:
+        inputs, outputs = simulate_stretches(source, program, runs)
+    except (Corrupt, CannotRun):
+        first_steps = [np.stack(values) for values in zip(*(run[0] for run in runs), strict=True)]
+        if (result := _Comparison(source, program, first_steps, cost).verdict()).status == "differs":
+            return result  # It names the layer.
+        raise
+    result = _Comparison(source, program, inputs, cost).verdict(outputs)
+    if result.status in ("bit-exact", "close"):
+        return replace(result, reason=f"{result.reason}, over {result.samples} steps with the state fed back")
+    return result
 
 
 def _ports(graph: Graph) -> list[list[tuple[str, int]]]:
@@ -101,7 +128,8 @@ class _Comparison:
         self._samples = len(inputs[0])
         self._tables = LookupTables(source)
 
-    def verdict(self) -> Verification:
+    def verdict(self, streamed: Sequence[Array] | None = None) -> Verification:
+        """`streamed` are the outputs that the same inputs gave in an arena that earlier steps had used."""
         constants = _Constants()
         try:
             outputs = self._program.run(self._arena(constants), self._inputs)
@@ -112,6 +140,10 @@ class _Comparison:
             return self._differs(
                 self._interrupted_layer(), f"it runs in the int8 model only. {error.message.rstrip('.')}"
             )
+        if streamed and any(
+            actual.tobytes() != fresh.tobytes() for actual, fresh in zip(streamed, outputs, strict=True)
+        ):
+            return self._differs(None, "its results depend on what the step before left in the arena")
         wrong = Filters(self._source).first_wrong(constants.filters.values())
         wrong = wrong or self._tables.first_wrong(list(constants.tables.values()))
         try:

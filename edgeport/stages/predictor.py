@@ -1,5 +1,6 @@
 """The stages that `eval` and `run` need: load and cut any model, or take anyone's `.tflite` file as it is."""
 
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from edgeport.evaluate.predictor import Predictor
 from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
+from edgeport.graph.states import METADATA_KEY, with_states
 from edgeport.heads import Detector, head_from_json, recognise_outputs
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import ModelMetadata
@@ -26,6 +28,8 @@ def load_predictor(path: Path, options: Options, kernels: Kernels, must_decode: 
         model = _load_quantized(path, graph, options, kernels)
     else:
         model = _load_source(path, options, kernels, must_decode)
+    if options.state:
+        model = _with_graph(model, with_states(model.graph, options.state))
     model.head = with_classes(model.graph, model.head, {}, options)
     return model
 
@@ -39,7 +43,18 @@ def load_source_of(model: Predictor, path: Path, options: Options) -> Predictor:
     elif record:
         options = replace(options, input_kind="data")
     size = model.size if model.input_spec.shape else None
-    return load_predictor(path, replace(options, input_size=size), model.kernels)
+    source = load_predictor(path, replace(options, input_size=size, state=()), model.kernels)
+    if METADATA_KEY in model.graph.metadata:
+        metadata = source.graph.metadata | {METADATA_KEY: model.graph.metadata[METADATA_KEY]}
+        return _with_graph(source, replace(source.graph, metadata=metadata))
+    return source
+
+
+def _with_graph(model: Predictor, graph: Graph) -> Predictor:
+    """The model with a graph that differs only in its record of state pairs."""
+    input_spec = copy(model.input_spec)
+    input_spec.graph = graph
+    return replace(model, graph=graph, input_spec=input_spec)
 
 
 def _load_quantized(path: Path, graph: Graph, options: Options, kernels: Kernels) -> Predictor:

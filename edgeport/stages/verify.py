@@ -14,6 +14,7 @@ from edgeport.quantize import layer_errors
 from edgeport.quantize.layer_errors import MOST_SAMPLES
 from edgeport.runtime import side_threads
 from edgeport.samples import Lazy
+from edgeport.samples.streaming import recordings_of
 from edgeport.simulate import Verification, verify
 
 
@@ -51,7 +52,7 @@ def simulate(model: Model, compiled: Compiled, job: Job) -> Verification:
     if not job.options.verify:
         return Verification("not verified", "--no-verify was given")
     job.progress("Verifying", 0, 1)
-    return verify(model.graph, compiled.graph, Lazy(model.samples, model.graph.stored))
+    return verify(model.graph, compiled.graph, Lazy(model.samples, model.graph.stored), recordings_of(model.samples))
 
 
 def score(model: Model, job: Job) -> Scores | None:

@@ -3,15 +3,17 @@
 import itertools
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgeport.emit.firmware.context import C_TYPES
 from edgeport.errors import CannotRun
 from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph.states import initial_states, keeps_own_state, state_pairs
 from edgeport.npu import Compiled
 from edgeport.runtime import Runner
+from edgeport.samples.streaming import feed_back
 from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
@@ -20,6 +22,9 @@ _SUMS_PER_OUTPUT = 32
 _WEIGHT_PERIOD = 7
 _MAX_CHANNELS = 4
 """A last axis up to this long is kept whole, as a pixel's channels must be."""
+_STEPS = 6
+_INEXACT_STEPS = 2
+"""Fewer where a board may round differently, since feeding the state back magnifies that."""
 
 
 @dataclass(frozen=True)
@@ -56,27 +61,50 @@ class KnownAnswer:
     checksum: int
     questions: list[TestInput]
     rounds: list[list[ExpectedOutput]]
-    """The expected outputs for the plain inputs, and then for the inputs with noise."""
+    """The expected outputs for the plain inputs, and then for the inputs with noise.
+
+    A streaming model has a third round: the outputs after `steps` steps, which take those two inputs in turn.
+    """
+    steps: int = 0
+    state_bytes: int = 0
 
 
 def known_answer(graph: Graph, compiled: Compiled, example: Sequence[Array]) -> KnownAnswer:
     """Expected outputs come from the simulator or, where it cannot run, from reference kernels on `graph`."""
     test_inputs = [_test_input(tensor, value) for tensor, value in zip(graph.inputs, example, strict=True)]
-    rounds = []
-    for noisy in (False, True):
-        inputs = [
+    samples = [
+        [
             np.frombuffer(test_input.content(noisy), tensor.dtype).reshape(tensor.shape)
             for test_input, tensor in zip(test_inputs, graph.inputs, strict=True)
         ]
-        try:
-            # A board's CPU kernels may round differently from this computer's; its NPU does not.
-            outputs, exact = Simulator(compiled.graph)(*inputs), not compiled.cpu_ops
-        except CannotRun:
-            outputs, exact = Runner(loadable(graph), kernels="reference")(*inputs), False
+        for noisy in (False, True)
+    ]
+    # A board's CPU kernels may round differently from this computer's; its NPU does not.
+    exact = not compiled.cpu_ops
+    rounds = [_expected_outputs(graph, compiled, [sample], exact) for sample in samples]
+    pairs, steps = state_pairs(graph), 0
+    if pairs and all(tensor.dtype in C_TYPES for pair in pairs for tensor in pair) and not keeps_own_state(graph):
+        exact &= all(state_in.quant == state_out.quant for state_in, state_out in pairs)
+        steps, initial = _STEPS if exact else _INEXACT_STEPS, initial_states(graph)
+        first = [
+            t.stored(initial[t]) if t in initial else value for t, value in zip(graph.inputs, samples[0], strict=True)
+        ]
         rounds.append(
-            [_expected_output(index, graph.outputs[index], values, exact) for index, values in enumerate(outputs)]
+            _expected_outputs(graph, compiled, [first, *(samples[step % 2] for step in range(1, steps))], exact)
         )
-    return KnownAnswer(zlib.adler32(compiled.model), test_inputs, rounds)
+    state_bytes = sum(state_in.size * np.dtype(state_in.dtype).itemsize for state_in, _ in pairs)
+    return KnownAnswer(zlib.adler32(compiled.model), test_inputs, rounds, steps, state_bytes)
+
+
+def _expected_outputs(graph: Graph, compiled: Compiled, steps: list[list[Array]], exact: bool) -> list[ExpectedOutput]:
+    """The outputs at the last of the steps."""
+    try:
+        *_, (_, outputs) = feed_back(graph, Simulator(compiled.graph), steps)
+    except CannotRun:
+        *_, (_, outputs) = feed_back(graph, Runner(loadable(graph), kernels="reference"), steps)
+        exact = False
+    expected = [_expected_output(index, graph.outputs[index], values, exact) for index, values in enumerate(outputs)]
+    return [replace(each, tolerance=each.tolerance * len(steps)) for each in expected]
 
 
 def _test_input(tensor: Tensor, value: Array) -> TestInput:

@@ -7,17 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from edgeport.errors import BadSamples
+from edgeport.graph import Array
 from edgeport.samples import arrays, checks, pictures
 from edgeport.samples.calibration import sample_files
 from edgeport.samples.files import readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.labels.scenes import Numbering
 from edgeport.samples.lazy import Lazy, spread
+from edgeport.samples.sequences import Recording
 from edgeport.samples.sets import SampleSet, from_arrays, from_pictures
 from edgeport.text import first_few
 
 _KINDS = "Give a folder with one folder of samples for each class, or an .npz file of samples `x` and classes `y`."
-_LABEL_NAMES = ("y", "y_test", "y_val", "y_train", "labels", "label", "targets", "arr_1")
 _SPLITS = ("val", "valid", "validation", "test", "train")
 
 
@@ -27,6 +28,8 @@ class Examples:
     labels: Sequence[int]
     names: dict[int, str]
     numbering: Numbering
+    sequences: Sequence[tuple[Recording, int]] = ()
+    """In place of samples, a streaming model's sequences, each with how many of its last steps have labels."""
 
 
 def read_examples(path: Path, input_spec: InputSpec, limit: int | None = None) -> Examples:
@@ -34,30 +37,38 @@ def read_examples(path: Path, input_spec: InputSpec, limit: int | None = None) -
         return _read_folders(path, input_spec, limit)
     if path.suffix.lower() != ".npz":
         raise BadSamples(f"{path} is not labelled data for a classifier.", _KINDS)
-    stored = {name.lower(): array for name, array in arrays.list_arrays(path).items()}
-    if not (key := next((name for name in _LABEL_NAMES if name in stored), None)):
-        raise BadSamples(f"{path} has no labels `y`; it holds {first_few(list(stored))}.", _KINDS)
-    samples, labels = arrays.read_samples([path], input_spec.graph.inputs), stored[key].whole()
+    if (stored := arrays.labels_in(path)) is None:
+        raise BadSamples(f"{path} has no labels `y`; it holds {first_few(list(arrays.list_arrays(path)))}.", _KINDS)
+    samples, labels = arrays.read_samples([path], input_spec.graph.inputs), stored.whole()
     if labels.ndim == 0 or len(labels) != len(samples):
         raise BadSamples(f"{path} has {len(samples)} samples, and labels of shape {list(labels.shape)}.", _KINDS)
     labels = labels.reshape(len(samples), -1)
     labels = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
     sample_set = from_arrays(spread(samples, limit), input_spec)
-    if labels.dtype.kind in "US":
-        return _named(sample_set, spread(labels.astype(str).tolist(), limit), labels.astype(str).tolist())
-    if not (np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))).all():
-        raise BadSamples(f"`{key}` in {path} holds values that are not class numbers.", "Count classes from 0.")
-    return Examples(sample_set, list(spread(labels.astype(int).tolist(), limit)), {}, "model")
+    return labelled(sample_set, labels[list(spread(range(len(labels)), limit))], labels, str(stored))
+
+
+def labelled(samples: SampleSet, labels: Array, every_label: Array, origin: str) -> Examples:
+    """Labels are class names or numbers. `every_label` has those of the samples that a limit left out too."""
+    if every_label.dtype.kind in "US":
+        return _named(samples, labels.astype(str).tolist(), every_label.astype(str).tolist())
+    if not (np.isfinite(every_label) & (every_label >= 0) & (every_label == np.floor(every_label))).all():
+        raise BadSamples(f"{origin} holds values that are not class numbers.", "Count classes from 0.")
+    return Examples(samples, labels.astype(int).tolist(), {}, "model")
+
+
+def split_folder(root: Path, input_spec: InputSpec) -> Path:
+    """A data set's `val/` or `train/`, which hold classes' folders. A class that is called "train" holds samples."""
+    splits = (root / split for split in _SPLITS)
+    return next((split for split in splits if split.is_dir() and not sample_files(split, input_spec, False)), root)
 
 
 def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examples:
-    # `train/` and `val/` hold classes' folders. A class that happens to be called "train" holds samples.
-    splits = (root / split for split in _SPLITS)
-    root = next((split for split in splits if split.is_dir() and not sample_files(split, input_spec, False)), root)
+    root = split_folder(root, input_spec)
     everything = sample_files(root, input_spec)
     if not (files := [file for file in everything if file.parent != root]):
-        if len(labelled := [file for file in everything if file.suffix.lower() == ".npz"]) == 1:
-            return read_examples(labelled[0], input_spec, limit)
+        if len(archives := [file for file in everything if file.suffix.lower() == ".npz"]) == 1:
+            return read_examples(archives[0], input_spec, limit)
         raise BadSamples(f"{root} has no folders of samples.", _KINDS)
     classes = {file: file.relative_to(root).parts[0] for file in files}
     if files[0].suffix.lower() in arrays.SUFFIXES:
