@@ -8,6 +8,7 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph
+from edgeport.graph.features import feature_scalings, scaled_sample
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
 from edgeport.samples import checks
@@ -138,13 +139,17 @@ def input_kind_findings(input_spec: InputSpec) -> list[Finding]:
 
 
 def _as_values(arrays: Sequence[Sample], input_spec: InputSpec) -> SampleSet:
+    scalings = feature_scalings(input_spec.graph)
+
     def real(sample: Sample) -> Sample:
+        inputs = input_spec.graph.inputs
+        readings = {i: each for i, each in scalings.items() if inputs[i].is_float or sample[i].dtype != inputs[i].dtype}
         # Integers of a quantized input's own type are what it stores.
         return [
             tensor.real(array)
             if array.dtype == tensor.dtype
             else array.astype("f4" if tensor.quant else tensor.dtype, copy=False)
-            for tensor, array in zip(input_spec.graph.inputs, sample, strict=True)
+            for tensor, array in zip(inputs, scaled_sample(sample, readings), strict=True)
         ]
 
     samples, findings = Lazy(arrays, real), []

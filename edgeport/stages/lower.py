@@ -24,6 +24,7 @@ from edgeport.samples.lazy import T
 from edgeport.samples.saturation import saturated_state, state_limits
 from edgeport.samples.sequences import Recording
 from edgeport.samples.streaming import StreamedSamples, streamed_samples
+from edgeport.stages.features import with_scaled_features
 
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
@@ -40,6 +41,9 @@ def lower(model: Model, job: Job) -> Model:
         return _keep_quantization(model, job)
     job.progress("Reading samples", 0, 1)
     sample_set = _find_samples(model, job)
+    if job.options.input_scaling:
+        graph, sample_set = with_scaled_features(model.graph, sample_set)
+        model = replace(model, graph=graph)
     preprocessing = sample_set.preprocessing and replace(sample_set.preprocessing, built_in=True)
     graph = rewrites.build_in_preprocessing(model.graph, preprocessing) if preprocessing else model.graph
     lowered = replace(model, graph=rewrites.lower(graph, job.target), preprocessing=preprocessing).with_metadata()
@@ -130,9 +134,9 @@ def _split(items: Sequence[T], count: int) -> tuple[Sequence[T], Sequence[T]]:
 def _keep_quantization(model: Model, job: Job) -> Model:
     """A source that is quantized already keeps its numbers and its input. Samples serve only to verify it."""
     options = job.options
-    if options.flash_budget is not None or options.activations != "int8":
+    if options.flash_budget is not None or options.activations != "int8" or options.input_scaling:
         raise UsageError(
-            f"{job.source_name} is quantized already, so --flash-budget and --activations cannot apply.",
+            f"{job.source_name} is quantized already: --flash-budget, --activations and --input-scaling cannot apply.",
             "Leave them out, or convert the float model that it came from.",
         )
     spec, sample_set = InputSpec(model.graph, model.source_metadata, options, model.family), None
