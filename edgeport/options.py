@@ -168,7 +168,7 @@ class BuildOptions:
     )
     state: tuple[str, ...] = _option(
         (),
-        _BUILD,
+        (*_BUILD, "eval", "run"),
         "An output that is fed back as an input. Give it once for each.",
         "IN=OUT|none",
         parse=_items,
