@@ -18,6 +18,7 @@ from tests.firmware.test_pictures import IMAGENET, OUTPUT, PIXELS
 INPUTS = {
     "letterbox": (Tensor("x", (1, 24, 104, 3), "int8", quant=PIXELS), Preprocessing(resize="letterbox", built_in=True)),
     "grey crop": (Tensor("x", (1, 20, 21, 1), "uint8", quant=Quant.of(1 / 255, 0)), Preprocessing(resize="crop")),
+    "lookup table": (Tensor("x", (1, 9, 20, 3), "int8", quant=Quant.of(0.02, 3)), Preprocessing(**IMAGENET, bgr=True)),
     "planes crop": (Tensor("x", (1, 3, 12, 16)), Preprocessing(**IMAGENET, bgr=True, resize="crop")),
 }
 # Reads cases with `take`, and writes each input and one mapped point with `give`.

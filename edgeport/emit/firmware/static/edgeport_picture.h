@@ -207,6 +207,10 @@ EDGEPORT_SPECIALISED void edgeport_put(const edgeport_picture *picture, uint8_t 
         const uint8_t *colour = pixels + (picture->bgr ? channels - 1 - channel : channel);
         const uint8_t *table = picture->table ? picture->table + channel * 256 * size : NULL;
         uint8_t *target = input + channel * plane + position * step;
+        if (size == 1 && step == 3) {
+            edgeport_copy_channel(target, colour, 3, count, table, flip);
+            continue;
+        }
         for (index = 0; index < count; index++) {
             if (picture->table) {
                 memcpy(target + index * step, table + colour[index * channels] * size, size);
@@ -380,7 +384,7 @@ EDGEPORT_SPECIALISED void edgeport_interleave_rows(const edgeport_picture *pictu
             edgeport_row_at(source, window->left + across->skipped, window->top + down->skipped + y);
         uint8_t *target = input + 3 * ((down->start + y) * picture->width + across->start);
         for (colour = 0; colour < 3; colour++) {
-            edgeport_copy_channel(target + colour, row.planes[colour], source->pixel_bytes, across->count,
+            edgeport_copy_channel(target + colour, row.planes[colour], source->pixel_bytes, across->count, NULL,
                                   picture->flip);
         }
     }

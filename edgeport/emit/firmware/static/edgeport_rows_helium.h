@@ -30,18 +30,22 @@ static inline void edgeport_copy(uint8_t *target, const uint8_t *source, uint32_
     vstrbq_p_u8(target, veorq_u8(vldrbq_z_u8(source, rest), flips), rest);
 }
 
-/* Copy every `step`th byte, exclusive-or `flip`, to every third. */
-static inline void edgeport_copy_channel(uint8_t *target, const uint8_t *source, uint32_t step, uint32_t count,
-                                         uint32_t flip)
+/* Copy every `step`th byte to every third: through `table`, or if that is NULL, exclusive-or `flip`. */
+EDGEPORT_SPECIALISED void edgeport_copy_channel(uint8_t *target, const uint8_t *source, uint32_t step, uint32_t count,
+                                                const uint8_t *table, uint32_t flip)
 {
     const uint8x16_t flips = vdupq_n_u8((uint8_t)flip), lanes = vidupq_n_u8(0, 1);
     const uint8x16_t from = vmulq_n_u8(lanes, (uint8_t)step), to = vmulq_n_u8(lanes, 3);
     const mve_pred16_t rest = vctp8q(count % 16);
+    uint8x16_t bytes;
     EDGEPORT_IN_ORDER();
     for (count /= 16; count; count--, source += 16 * step, target += 48) {
-        vstrbq_scatter_offset_u8(target, to, veorq_u8(vldrbq_gather_offset_u8(source, from), flips));
+        bytes = vldrbq_gather_offset_u8(source, from);
+        vstrbq_scatter_offset_u8(target, to, table ? vldrbq_gather_offset_u8(table, bytes) : veorq_u8(bytes, flips));
     }
-    vstrbq_scatter_offset_p_u8(target, to, veorq_u8(vldrbq_gather_offset_z_u8(source, from, rest), flips), rest);
+    bytes = vldrbq_gather_offset_z_u8(source, from, rest);
+    bytes = table ? vldrbq_gather_offset_u8(table, bytes) : veorq_u8(bytes, flips);
+    vstrbq_scatter_offset_p_u8(target, to, bytes, rest);
 }
 
 EDGEPORT_SPECIALISED uint8x16_t edgeport_pair(uint16x8_t left, uint16x8_t right)

@@ -39,13 +39,13 @@ static inline void edgeport_copy(uint8_t *target, const uint8_t *source, uint32_
     }
 }
 
-/* Copy every `step`th byte, exclusive-or `flip`, to every third. */
-static inline void edgeport_copy_channel(uint8_t *target, const uint8_t *source, uint32_t step, uint32_t count,
-                                         uint32_t flip)
+/* Copy every `step`th byte to every third: through `table`, or if that is NULL, exclusive-or `flip`. */
+EDGEPORT_SPECIALISED void edgeport_copy_channel(uint8_t *target, const uint8_t *source, uint32_t step, uint32_t count,
+                                                const uint8_t *table, uint32_t flip)
 {
     uint32_t index;
     for (index = 0; index < count; index++) {
-        target[3 * index] = (uint8_t)(source[step * index] ^ flip);
+        target[3 * index] = table ? table[source[step * index]] : (uint8_t)(source[step * index] ^ flip);
     }
 }
 
