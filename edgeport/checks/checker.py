@@ -9,6 +9,7 @@ from threading import Event
 from typing import Any, get_args
 
 from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject
+from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import FusionFailed, ModelError, Rejected, VelaFailed
 from edgeport.findings import RULES, Finding, Phase, Severity
 from edgeport.graph import Graph
@@ -74,6 +75,8 @@ def check_file(path: Path, options: TargetOptions, strict: bool = False) -> Chec
     graph = load_tflite(path, target_for(options).options if options.target else ())
     target = target_for(options, _implied_target(graph))
     findings = _run(BEFORE_VELA, Subject(graph, target, str(path)))
+    if not _has_finding_in(("structure", "tensors"), findings):
+        findings += per_tensor_weights(graph)
     footprint = None
     if not _has_finding_in(_STOPS_VELA, findings):
         if any(map(is_npu_op, all_ops(graph))):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edgeport import checks, heads, importers
+from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import ModelError
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
@@ -28,15 +29,16 @@ def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
     graph = load_tflite(path, job.target.options)
     checks.require_no_errors(checks.check_graph(graph, job.target, str(path)))
     metadata = read_metadata(path, graph)
+    findings = per_tensor_weights(graph)
     if not to_change:
-        return Model(graph, _own_head(graph, metadata), source_metadata=metadata, as_given=True)
+        return Model(graph, _own_head(graph, metadata), findings=findings, source_metadata=metadata, as_given=True)
     model = cut_network(import_tflite(path, ImportOptions()))
     if not model.graph.is_quantized:
         raise ModelError(
             f"{path.name} is not int8 throughout, so its outputs cannot be changed without quantizing it again.",
             "Use `edgeport convert` with the same options, or leave out --outputs and --classes.",
         )
-    return model
+    return model.with_findings(findings)
 
 
 def _own_head(graph: Graph, metadata: Mapping[str, str]) -> heads.Head | None:
