@@ -169,6 +169,7 @@ def _verified_build(
         accuracy=accuracy and replace(accuracy, float_scores=float_scores),
         evaluation=Evaluation(**vars(scores), float_scores=float_scores) if scores else None,
         unfused=unfused,
+        compression=search.compression_of(evaluate, best),
         camera=job.options.camera,
         constants=model.constants,
         remainder=model.remainder.file_name(job.name) if model.remainder else None,

@@ -43,6 +43,15 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Compression:
+    """How many layers have coarser weights, and Vela's figures for the same build with the finest ones."""
+
+    layers: int
+    finest_cycles: int
+    finest_flash_bytes: int
+
+
+@dataclass(frozen=True)
 class Build:
     name: str
     source: str
@@ -72,6 +81,8 @@ class Build:
     files: list[Path] = field(default_factory=list)
     camera: tuple[int, int] | None = None
     """The (width, height) of the frames that `frame` is estimated for."""
+    compression: Compression | None = None
+    """None where all weights are the finest."""
 
     @property
     def frame(self) -> FrameTime | None:
@@ -123,6 +134,7 @@ class Build:
             "findings": [finding.to_json() for finding in self.findings],
             "npu": self.npu,
             "frame": self.frame and self.frame.to_json(),
+            "compression": self.compression and asdict(self.compression),
             "npu_unfused": self.unfused and self.unfused.summary(self.target),
         }
 

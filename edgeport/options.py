@@ -121,6 +121,9 @@ class QuantizeOptions:
     flash_budget: int | None = _option(
         None, _CONVERT, "Coarsen weights until the compiled file fits, such as 1900KiB.", "SIZE", parse=parse_size
     )
+    compress: Literal["auto", "off"] = _option(
+        "auto", _CONVERT, "auto coarsens the weights that the NPU waits for, where that adds little error."
+    )
     effort: Effort = _option("default", _CONVERT, "Trade time for accuracy.")
     activations: Activations = _option(
         "int8",

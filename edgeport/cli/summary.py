@@ -41,6 +41,12 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
     arena = size_and_limit(compiled.arena_bytes, target.arena_limit, ", fits")
     yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {arena}"
     yield "flash", size_and_limit(compiled.flash_bytes, target.flash_limit, ", fits")
+    if saved := build.compression:
+        layers = f"{saved.layers} layer{'s' * (saved.layers > 1)}"
+        finest = f"{saved.finest_cycles:,} cycles and {kib(saved.finest_flash_bytes)}"
+        way_back = " (--compress off)" * (build.settings["flash_budget"] is None)
+        share = f"{max(1 - compiled.cycles / max(saved.finest_cycles, 1), 0):.0%} of the cycles"
+        yield "weights", f"coarser in {layers}, which saves {share}; the finest take {finest}{way_back}"
     if unfused := build.unfused:
         fit = "fits" if unfused.fits(target) else "does not fit"
         yield "unfused", f"{unfused.cycles:,} cycles, arena {kib(unfused.arena_bytes)}, {fit} (the vendor's own build)"

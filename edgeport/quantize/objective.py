@@ -1,28 +1,28 @@
 """The one measure of error at a model's outputs: a weighted squared error in the results of its last layers.
 
-The range search minimises it through gradients, and a flash budget through each layer's sensitivity.
+The range search and the choice of coarser weights both minimise it through gradients.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph import Array, Graph, Tensor
 from edgeport.quantize.operators import has_weights, only_moves
 
 _SCORE_EXPONENT = 1.5
 """An error in a logit costs the sigmoid's slope to this power. At 2, weak detections would count for nothing."""
 
 
-def last_layers(graph: Graph, perturbed: Collection[Op] = ()) -> list[Tensor]:
+def last_layers(graph: Graph) -> list[Tensor]:
     """The results of the last trained layers. Decoding and softmax after them would hide most of their errors.
 
-    A layer whose output scale is already fixed is skipped, unless it is in `perturbed` and so has an error to measure.
+    A layer whose output scale is already fixed is skipped.
     """
     needed, results = set(graph.outputs), []
     for op in reversed(graph.ops):
         if not needed.isdisjoint(op.outputs):
-            if op.output.is_score or op in perturbed or (has_weights(op) and not (only_moves(op) or op.output.quant)):
+            if op.output.is_score or (has_weights(op) and not (only_moves(op) or op.output.quant)):
                 results.append(op.output)
             else:
                 needed.update(op.inputs)

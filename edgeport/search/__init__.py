@@ -1,6 +1,7 @@
 """Plans, the memoised route from a plan to a build, and one file for each strategy that proposes plans."""
 
 from edgeport.search.best import best_build
+from edgeport.search.compression import compression_of
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.input_size import with_size_advice
 from edgeport.search.plan import Plan
@@ -13,6 +14,7 @@ __all__ = [
     "Plan",
     "accuracy_findings",
     "best_build",
+    "compression_of",
     "overflows_arena",
     "schedule_findings",
     "with_size_advice",

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from edgeport import stages
 from edgeport.build import Accuracy
 from edgeport.errors import FusionFailed, VelaFailed
-from edgeport.graph import Array
 from edgeport.job import Job
 from edgeport.model import Model
 from edgeport.npu import Compiled
@@ -98,10 +97,6 @@ class Evaluator:
     @_reads_up_to("sample_limit")
     def calibrated(self, plan: Plan) -> Model:
         return stages.calibrate(self.lowered(plan), plan.recipe, plan.sample_limit, self.job)
-
-    @_reads_up_to("sample_limit")
-    def sensitivities(self, plan: Plan) -> dict[str, Array]:
-        return stages.weigh_layers(self.calibrated(plan), self.job)
 
     @_reads_up_to("int8_operators")
     def quantized(self, plan: Plan) -> Model:

@@ -6,49 +6,52 @@ byte: step = price * sqrt(weights / sensitivity). The price is found by estimate
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from edgeport.errors import OverBudget
 from edgeport.graph import Array
-from edgeport.options import Options
 from edgeport.quantize import WeightLayer
-from edgeport.search.equivalent import best_variant
+from edgeport.quantize.sensitivity import sensitivities, worth_coarsening
+from edgeport.search.compression import agrees, compressed, faster_steps, with_steps
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.text import kib
 
 _ATTEMPTS = 6
-_LOWEST_PRICE, _HIGHEST_PRICE = -60.0, 20.0
+_LOWEST_PRICE, _HIGHEST_PRICE = -100.0, 60.0
 _CLOSE_ENOUGH = 0.01
-_FEWEST_LEVELS = 2
-"""No channel's largest weight is rounded to less than this."""
+
+Steps = Mapping[WeightLayer, Array]
 
 
-def within_flash_budget(evaluate: Evaluator, finest: Candidate, options: Options) -> Candidate:
-    """The most accurate weights found whose file meets the budget, with the schedule that will be written."""
+def within_flash_budget(evaluate: Evaluator, finest: Candidate, error_share: float) -> Candidate:
+    """The build as `compressed` makes it, with weights coarsened further if its file would exceed the budget."""
+    if "flash budget" not in finest.compiled.violations(evaluate.job.constraints):
+        return compressed(evaluate, finest, error_share)
+    faster = faster_steps(finest, error_share)
+    best = _fitted(evaluate, finest, faster)
+    return _fitted(evaluate, finest, {}) if faster and not agrees(evaluate, best) else best
+
+
+def _fitted(evaluate: Evaluator, finest: Candidate, least: Steps) -> Candidate:
+    """The most accurate weights found whose file meets the budget, and whose steps are no finer than `least`."""
     constraints, quantizer = evaluate.job.constraints, finest.model.quantizer
-    if "flash budget" not in finest.compiled.violations(constraints):
-        return finest
     budget = constraints.flash_budget
     assert budget is not None and quantizer is not None
-    sensitivities = evaluate.sensitivities(finest.plan)
-    unit_steps = {
-        layer: np.sqrt(layer.matrix.size / sensitivities[layer.name])
-        for layer in quantizer.layers
-        if layer.name in sensitivities
-    }
-    plan = replace(finest.plan, variant=(), optimise=options.optimise, arena_cache_size=None)
-    candidate, smallest, best = finest, finest.compiled.flash_bytes, None
-    price, aim = _LOWEST_PRICE, budget * (1 - _CLOSE_ENOUGH / 3)
+    by_layer = sensitivities(quantizer, worth_coarsening(quantizer))
+    unit_steps = {layer: np.sqrt(layer.matrix.size / sensitivity) for layer, sensitivity in by_layer.items()}
+    size = smallest = finest.compiled.flash_bytes
+    steps = {layer: layer.finest_scales for layer in unit_steps}
+    price, aim, best = None, budget * (1 - _CLOSE_ENOUGH / 3), None
     for attempt in range(_ATTEMPTS if unit_steps else 0):
         evaluate.job.progress("Fitting the flash budget", attempt, _ATTEMPTS)
-        unmodelled = candidate.compiled.flash_bytes - _estimated_bytes(_steps(unit_steps, price))
-        previous, price = price, _price_for(unit_steps, aim - unmodelled)
+        unmodelled = size - _estimated_bytes(steps)
+        previous, price = price, _price_for(unit_steps, least, aim - unmodelled)
         if price == previous:
             break
-        steps = {layer.name: step for layer, step in _steps(unit_steps, price).items()}
-        candidate = best_variant(evaluate, plan.with_weight_steps(steps), options.effort)
+        steps = _steps(unit_steps, least, price)
+        coarser = {layer: step for layer, step in steps.items() if np.any(step > layer.finest_scales)}
+        candidate = with_steps(evaluate, finest, coarser)
         size = candidate.compiled.flash_bytes
         smallest = min(smallest, size)
         if "flash budget" in candidate.compiled.violations(constraints):
@@ -67,26 +70,21 @@ def within_flash_budget(evaluate: Evaluator, finest: Candidate, options: Options
     return best
 
 
-def _steps(unit_steps: Mapping[WeightLayer, Array], price: float) -> dict[WeightLayer, Array]:
+def _steps(unit_steps: Steps, least: Steps, price: float) -> dict[WeightLayer, Array]:
     """Each layer's weight steps at a price of 2 ** `price`. `unit_steps` are those at a price of 1."""
-    steps = {}
-    for layer, unit_step in unit_steps.items():
-        finest = layer.finest_scales
-        steps[layer] = np.clip(unit_step * 2.0**price, finest, finest * 127 / _FEWEST_LEVELS)
-    return steps
+    return {
+        layer: layer.possible_steps(np.maximum(unit_step * 2.0**price, least.get(layer, 0)))
+        for layer, unit_step in unit_steps.items()
+    }
 
 
-def _estimated_bytes(steps: Mapping[WeightLayer, Array]) -> float:
-    """The entropy of the weights, if each channel's follow a Laplace distribution."""
-    bits = 0.0
-    for layer, step in steps.items():
-        bits += layer.matrix.shape[2] * np.log2(1 + (2 * np.e * layer.spread / step) ** 2).sum() / 2
-    return bits / 8
+def _estimated_bytes(steps: Steps) -> float:
+    return sum(layer.estimated_bytes(step) for layer, step in steps.items())
 
 
-def _price_for(unit_steps: Mapping[WeightLayer, Array], size: float) -> float:
+def _price_for(unit_steps: Steps, least: Steps, size: float) -> float:
     low, high = _LOWEST_PRICE, _HIGHEST_PRICE
-    for _ in range(20):
+    for _ in range(21):
         middle = (low + high) / 2
-        low, high = (middle, high) if _estimated_bytes(_steps(unit_steps, middle)) > size else (low, middle)
+        low, high = (middle, high) if _estimated_bytes(_steps(unit_steps, least, middle)) > size else (low, middle)
     return high

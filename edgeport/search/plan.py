@@ -46,6 +46,7 @@ class Plan:
     def of(cls, options: Options) -> "Plan":
         """The plan that the options ask for, before any strategy has changed it."""
         recipe = Recipe.of(options.effort, options.activations, coarse=options.flash_budget is not None)
+        recipe = replace(recipe, keep_inputs=options.compress == "auto")
         return cls(options.input_size, recipe, fuse=options.fuse, optimise=options.optimise)
 
     def with_weight_steps(self, steps: Mapping[str, Array]) -> "Plan":

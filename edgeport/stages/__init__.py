@@ -1,6 +1,6 @@
 """The stages of a conversion. Each takes a `Model` and returns a new one, so any of them can be run again by itself."""
 
-from edgeport.stages.calibrate import calibrate, quantize, weigh_layers
+from edgeport.stages.calibrate import calibrate, quantize
 from edgeport.stages.compile import check_before_vela, compile, rewrite
 from edgeport.stages.cut import cut
 from edgeport.stages.load import load, load_quantized
@@ -23,5 +23,4 @@ __all__ = [
     "rewrite",
     "score",
     "simulate",
-    "weigh_layers",
 ]

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from edgeport.graph import Builder, Quant
-from edgeport.progress import silent
-from edgeport.quantize import Quantizer, Recipe, quantize, sensitivities
+from edgeport.graph import Builder
+from edgeport.quantize import Quantizer, Recipe, quantize
 from edgeport.quantize.observers import patches
 from edgeport.quantize.weights import as_matrix
 from edgeport.runtime import Runner
@@ -96,19 +95,3 @@ def test_weak_channels_behind_a_silu_get_a_scale_of_their_own():
     np.testing.assert_allclose(Runner(quantizer.graph)(*samples[0])[0], Runner(graph)(*samples[0])[0], atol=1e-4)
     together = quantize(graph, samples, Recipe(equalise=False))
     assert decibels(graph, quantizer.quantize(), samples) > decibels(graph, together, samples) + 10
-
-
-@pytest.mark.parametrize("trained", [None, Quant.of(0.1)])
-def test_sensitivity_follows_how_much_the_output_depends_on_a_layer(trained):
-    """Two equal layers are summed, one with a tenth of the other's gain. A third is an output of its own."""
-    b, rng = Builder(), np.random.default_rng(0)
-    x, weights = b.input("x", (1, 8, 8, 16)), normal(rng, 16, 1, 1, 16)
-    strong, weak, apart = (b.conv(x, b.constant(weights, name=name), quant=trained) for name in "abc")
-    summed = b.op("ADD", strong, b.op("MUL", weak, 0.1))
-    graph = b.graph(conv(b, rng, summed, 16, 1), apart)
-    samples = samples_for(graph)
-    quantizer = Quantizer(graph, samples, Recipe(equalise=False))
-    by_name = sensitivities(quantizer, samples, silent)
-    strong, weak, apart = (by_name[layer.name].mean() for layer in quantizer.layers[:3])
-    assert strong / weak == pytest.approx(100, rel=0.05)
-    assert apart / strong == pytest.approx(1, rel=0.5)

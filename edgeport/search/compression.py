@@ -1,0 +1,168 @@
+"""Strategy: coarsen the weights that the NPU waits for, as far as that adds little error.
+
+Vela's estimates for the finest weights show how long each layer waits for memory. Coarser weights are coded in fewer
+bytes, which shortens the wait until the layer is bound by its arithmetic. Each layer gets the step at which a cycle
+saved costs the same error at the outputs, until those errors add up to the allowance.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeport.build import Compression
+from edgeport.errors import FusionFailed, VelaFailed
+from edgeport.graph import Array, data_input
+from edgeport.npu import Compiled, Layer
+from edgeport.quantize import WeightLayer
+from edgeport.quantize.sensitivity import activation_error, has_gradients, sensitivities, worth_coarsening
+from edgeport.search.equivalent import best_variant
+from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.schedule import best_schedule
+
+DEFAULT_ERROR_SHARE = 0.25
+"""The error that coarser weights may add at the outputs, as a multiple of what rounding the activations causes."""
+_WORTHWHILE = 0.03
+"""The share of the cycles that is worth another run of Vela, and any loss of accuracy."""
+_COARSENESS = 2.0 ** np.arange(-6, 1.6, 1 / 8)
+"""The steps that a layer can get, in units of a typical channel's mean absolute weight."""
+
+
+@dataclass(frozen=True)
+class _Wait:
+    """What Vela's estimates say of the operators that use one weight tensor."""
+
+    cycles: int
+    """Beyond those of their arithmetic."""
+    transfer_cycles: float
+    """Of fetching the weights."""
+
+
+@dataclass(frozen=True)
+class _Choices:
+    """A layer's possible steps, the finest first, with the error that each adds and the cycles that it saves."""
+
+    steps: Array
+    errors: Array
+    savings: Array
+
+    def best(self, price: float) -> int:
+        """`price` is the error that a cycle is worth."""
+        return int(np.argmin(self.errors - price * self.savings))
+
+
+def compressed(evaluate: Evaluator, finest: Candidate, error_share: float = DEFAULT_ERROR_SHARE) -> Candidate:
+    """A faster build for one more run of Vela; or `finest`, if little is saved or the result agrees poorly."""
+    if not (steps := faster_steps(finest, error_share)):
+        return finest
+    try:
+        coarse = with_steps(evaluate, finest, steps)
+    except (VelaFailed, FusionFailed):
+        return finest
+    return coarse if _is_better(evaluate, coarse.compiled, finest.compiled) and agrees(evaluate, coarse) else finest
+
+
+def faster_steps(finest: Candidate, error_share: float) -> dict[WeightLayer, Array]:
+    """The steps that save the most cycles within the error allowed; none if they would save little."""
+    quantizer, enough = finest.model.quantizer, _WORTHWHILE * finest.compiled.cycles
+    # Generated samples show neither which errors matter nor whether the result still agrees with float.
+    if quantizer is None or finest.model.generated or error_share <= 0:
+        return {}
+    by_name = _waits(finest.compiled)
+    waits = {
+        layer: by_name[layer.name]
+        for layer in worth_coarsening(quantizer)
+        if layer.name in by_name and not layer.has_trained_scales and has_gradients(quantizer, layer)
+    }
+    if sum(min(wait.cycles, wait.transfer_cycles) for wait in waits.values()) <= enough:
+        return {}
+    choices = {layer: _choices(layer, costs, waits[layer]) for layer, costs in sensitivities(quantizer, waits).items()}
+    chosen = _within_error(choices, error_share * activation_error(quantizer))
+    if sum(choices[layer].savings[index] for layer, index in chosen.items()) <= enough:
+        return {}
+    return {layer: choices[layer].steps[index] for layer, index in chosen.items() if index}
+
+
+def with_steps(evaluate: Evaluator, build: Candidate, steps: Mapping[WeightLayer, Array]) -> Candidate:
+    """The build's variant of the graph with other weights. The schedule is chosen again, since buffers change."""
+    job = evaluate.job
+    plan = replace(build.plan, optimise=job.options.optimise, arena_cache_size=None)
+    plan = plan.with_weight_steps({layer.name: step for layer, step in steps.items()})
+    # The variant of a file that was too large for the board was chosen for its memory, not for its speed.
+    if build.compiled.violations(job.constraints) & {"flash", "total"}:
+        return best_variant(evaluate, replace(plan, variant=()), job.options.effort)
+    return best_schedule(evaluate, [plan])
+
+
+def agrees(evaluate: Evaluator, candidate: Candidate) -> bool:
+    accuracy = evaluate.accuracy(candidate.plan)
+    return accuracy is not None and not (accuracy.agreement.poor or accuracy.agreement.collapsed)
+
+
+def compression_of(evaluate: Evaluator, candidate: Candidate) -> Compression | None:
+    """What a build's coarser weights saved, if it has any. The search has compiled the finest ones already."""
+    if not candidate.plan.weight_steps:
+        return None
+    finest = with_steps(evaluate, candidate, {}).compiled
+    return Compression(len(candidate.plan.weight_steps), finest.cycles, finest.flash_bytes)
+
+
+def _is_better(evaluate: Evaluator, coarse: Compiled, finest: Compiled) -> bool:
+    constraints = evaluate.job.constraints
+    return (
+        coarse.cycles < (1 - _WORTHWHILE / 2) * finest.cycles
+        and coarse.cpu_ops <= finest.cpu_ops
+        and coarse.violations(constraints) <= finest.violations(constraints)
+        and (evaluate.job.options.optimise == "speed" or coarse.arena_bytes <= finest.arena_bytes)
+    )
+
+
+def _waits(compiled: Compiled) -> dict[str, _Wait]:
+    """By the name of their weights, the layers that memory bounds."""
+    bound = [layer for layer in compiled.layers if layer.weight_bytes and layer.bound == "memory"]
+    bound = [layer for layer in bound if len(layer.op.inputs) > 1 and layer.op.inputs[1].is_constant]
+    if not bound:
+        return {}
+    # Vela's figure includes the activations where they share a memory with the weights. So the layer in which
+    # weights are most of the traffic shows best how long a byte takes.
+    gauge = max(bound, key=lambda layer: layer.weight_bytes - _activation_values(layer))
+    cycles_per_byte = gauge.memory_cycles / max(gauge.weight_bytes, _activation_values(gauge))
+    users: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in bound:
+        users[layer.op.inputs[1].name].append(layer)
+    return {
+        name: _Wait(
+            sum(max(layer.cycles - layer.compute_cycles, 0) for layer in layers),
+            sum(min(layer.weight_bytes * cycles_per_byte, layer.memory_cycles) for layer in layers),
+        )
+        for name, layers in users.items()
+    }
+
+
+def _activation_values(layer: Layer) -> int:
+    return data_input(layer.op).size + layer.op.output.size
+
+
+def _choices(layer: WeightLayer, sensitivity: Array, wait: _Wait) -> _Choices:
+    # Within a layer, the error is least for its size when every channel adds the same.
+    unit = sensitivity**-0.5
+    unit *= np.median(layer.spread / unit)
+    steps = np.array([layer.possible_steps(coarseness * unit) for coarseness in (0, *_COARSENESS)])
+    errors = (sensitivity * steps**2).sum(axis=(1, 2))
+    sizes = np.array([layer.estimated_bytes(step) for step in steps])
+    savings = np.minimum(wait.transfer_cycles * (1 - sizes / max(sizes[0], 1)), wait.cycles)
+    # Weights that were int8 before have no error at their finest step, and all of it at any other.
+    errors[1:] -= 0 if layer.is_on_grid else errors[0]
+    errors[0] = 0
+    return _Choices(steps, errors, savings)
+
+
+def _within_error(choices: Mapping[WeightLayer, _Choices], allowance: float) -> dict[WeightLayer, int]:
+    """Each layer's choice at the highest price of a cycle that keeps the total error within the allowance."""
+    low, high = -150.0, 50.0
+    for _ in range(24):
+        middle = (low + high) / 2
+        error = sum(each.errors[each.best(2.0**middle)] for each in choices.values())
+        low, high = (middle, high) if error <= allowance else (low, middle)
+    return {layer: each.best(2.0**low) for layer, each in choices.items()}
