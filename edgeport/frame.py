@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgeport.frame_costs import decode_instructions, preprocess_instructions
+from edgeport.frame_costs import decode_work, instructions, preprocess_work
 from edgeport.graph import Shape
 from edgeport.graph.layout import image_shape
 from edgeport.hardware import Target
@@ -26,6 +26,8 @@ class FrameTime:
     decode_instructions: int
     cpu_ops: int
     """Operators that stay on the CPU. Their time is not known, so with any of them the total is a lower bound."""
+    without_masks: bool
+    """Whether the model has masks. They are drawn on request, one at a time, and are not part of `decode_ms`."""
 
     @property
     def total_ms(self) -> float:
@@ -62,17 +64,27 @@ def frame_time(
 ) -> FrameTime | None:
     """The estimate for a model whose first input has `shape`; None unless that input is a picture.
 
-    A `camera`, as (width, height), is taken to give RGB565. Without one, the frame has the input's size and channels.
+    `camera` is the frame's (width, height), by default the input's. A frame of the input's size is taken to have its
+    channels too, and any other to be RGB565.
     """
     picture = image_shape(shape)
     if picture is None or preprocessing is None:
         return None
-    camera_format = "RGB565" if camera else "RGB888" if picture.channels == 3 else "GREY"
-    camera = camera or (picture.width, picture.height)
+    own_size = picture.width, picture.height
+    camera = camera or own_size
+    camera_format = "RGB565" if camera != own_size else "RGB888" if picture.channels == 3 else "GREY"
     graph, helium = compiled.graph, target.has_helium
-    before = preprocess_instructions(picture, graph.inputs[0], preprocessing, camera, camera_format, helium)
-    after = decode_instructions(head, graph.outputs, helium)
+    before = instructions(preprocess_work(picture, graph.inputs[0], preprocessing, camera, camera_format), helium)
+    after = instructions(decode_work(head, graph.outputs), helium)
     per_ms = target.cpu_clock_hertz / 1000
     return FrameTime(
-        before / per_ms, compiled.milliseconds, after / per_ms, camera, camera_format, before, after, compiled.cpu_ops
+        preprocess_ms=before / per_ms,
+        npu_ms=compiled.milliseconds,
+        decode_ms=after / per_ms,
+        camera=camera,
+        camera_format=camera_format,
+        preprocess_instructions=before,
+        decode_instructions=after,
+        cpu_ops=compiled.cpu_ops,
+        without_masks=head is not None and head.task == "segment",
     )

@@ -26,4 +26,6 @@ def basis(frame: FrameTime, target: Target) -> str:
     """What the estimate assumes, and what it leaves out."""
     width, height = frame.camera
     text = f"Estimated for a {width}x{height} {frame.camera_format} frame and a {target.cpu_description}"
+    text += ", as if it ran the generated C" * target.linux
+    text += ", without masks" * frame.without_masks
     return text + f"; a lower bound, without the {count(frame.cpu_ops, 'operator')} on the CPU" * frame.lower_bound
