@@ -15,6 +15,7 @@ import pytest
 import edgeport
 from edgeport.emit.firmware.known_answer import KnownAnswer
 from edgeport.emit.firmware.sources import generate
+from edgeport.frame import frame_time
 from edgeport.graph import Graph, write_tflite
 from edgeport.hardware import find_target
 
@@ -54,9 +55,10 @@ def compiled(graph, folder, name="m", target="ethos-u55-128"):
 def sources_for_ports(folder, inputs, outputs, head=None, preprocessing=None, target="ethos-u55-128"):
     """Sources for a model of which only the inputs and outputs matter, without the seconds that Vela takes."""
     graph = Graph(inputs, outputs, [])
-    result = SimpleNamespace(graph=graph, model=b"none", arena_bytes=16)
+    result = SimpleNamespace(graph=graph, model=b"none", arena_bytes=16, milliseconds=1.0, cpu_ops=0)
     build = SimpleNamespace(name="m", target=find_target(target), graph=graph, compiled=result, example=None)
     build.head, build.preprocessing = head, preprocessing
+    build.frame = frame_time(inputs[0].shape, preprocessing, head, result, build.target)
     with mock.patch("edgeport.emit.firmware.sources.known_answer", return_value=KnownAnswer(0, [], [[], []])):
         for name, content in generate(build).items():
             (folder / name).parent.mkdir(exist_ok=True)

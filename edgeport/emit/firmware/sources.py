@@ -56,6 +56,7 @@ def _common_context(build: Build) -> dict[str, Any]:
         "outputs": describe_ports(graph.outputs),
         "states": _states(graph),
         "picture": describe_picture(graph.inputs[0], build.preprocessing),
+        "frame": build.frame,
         "head": build.head,
         "detector": isinstance(build.head, Detector),
         "classifier": isinstance(build.head, Classifier),
