@@ -19,7 +19,7 @@ from benchmarks.pages import goal_table, table
 
 SECTIONS = {
     name: import_module(f"benchmarks.sections.{name}")
-    for name in ("yolo", "flash", "techniques", "detectors", "models", "speed", "ssd")
+    for name in ("yolo", "flash", "techniques", "detectors", "models", "speed", "firmware", "ssd")
 }
 REPORTS = HERE.parent / "reports"
 INTRODUCTION = """# Benchmarks
