@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from edgeport.api import check, compile, convert
+    from edgeport.api import check, compile, convert, explore
     from edgeport.api import evaluate_model as eval
     from edgeport.api import run_model as run
     from edgeport.build import Build
@@ -30,6 +30,7 @@ __all__ = [
     "diff",
     "eval",
     "explain",
+    "explore",
     "run",
     "targets",
 ]
@@ -47,6 +48,7 @@ _LATE = {
     "diff": "emit.report.diff:diff",
     "eval": "api:evaluate_model",
     "explain": "explaining:explain",
+    "explore": "api:explore",
     "run": "api:run_model",
     "targets": "hardware:all_targets",
 }

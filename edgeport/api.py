@@ -10,12 +10,14 @@ from edgeport.build import Build
 from edgeport.checks import CheckResult
 from edgeport.checks import conversion as rules
 from edgeport.emit.files import check_folder, write_build
+from edgeport.emit.report.exploration import exploration_page
 from edgeport.emit.report.page import report_files
 from edgeport.emit.report.subject import Reported
 from edgeport.errors import EdgeportError, UsageError
-from edgeport.evaluate import Evaluation, Scores
+from edgeport.evaluate import Evaluation
 from edgeport.evaluate.running import OUTPUTS, Run, run_on
 from edgeport.evaluate.scoring import no_better_than_chance, picture_channels, score_model
+from edgeport.exploration import Exploration
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
 from edgeport.job import Job
@@ -24,6 +26,7 @@ from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
 from edgeport.samples.files import require_exists
 from edgeport.search import Candidate, Evaluator, Plan
+from edgeport.search.exploration import target_names
 from edgeport.stages.predictor import load_predictor, load_source_of
 
 
@@ -32,15 +35,16 @@ def convert(model: object, *, progress: Progress = silent, **options: Any) -> Bu
     job = Job.of(model, Options.parse("convert", options), progress)
     check_folder(job)
     network = stages.cut(stages.load(model, job), job)
+    job = search.within_flash_limit(network, job) if job.options.fps else job
     # For any plan, the evaluator runs the next stages: resize, lower, calibrate, quantize, rewrite and compile.
     evaluate = Evaluator(network, job)
-    lowered = evaluate.lowered(Plan.of(job.options))
-    # Before the long part, since this is where labels that cannot be used show.
-    float_scores = stages.score(lowered, job) if lowered.float_graph else None
-    best = search.best_build(evaluate, job.options)
-    findings = search.with_size_advice(_findings(evaluate, best), evaluate, best)
-    settings = job.settings("convert")
-    return write_build(_verified_build(evaluate, best, findings, settings, float_scores), network.remainder, job)
+    if job.options.fps:
+        best, findings = search.build_for_frame_rate(evaluate)
+    else:
+        evaluate.float_scores(Plan.of(job.options))  # Before the long part: labels that cannot be used show here.
+        best, findings = search.best_build(evaluate, job.options), []
+    findings = search.with_size_advice(_findings(evaluate, best), evaluate, best) + findings
+    return write_build(_verified_build(evaluate, best, findings, job.settings("convert")), network.remainder, job)
 
 
 def compile(model: Path | str, *, progress: Progress = silent, **options: Any) -> Build:
@@ -58,6 +62,20 @@ def compile(model: Path | str, *, progress: Progress = silent, **options: Any) -
             resizable = Evaluator(stages.load_quantized(Path(model), job, to_change=True), job)
             findings = [replace(f, rerun=()) for f in search.with_size_advice(findings, resizable, best)]
     return write_build(_verified_build(evaluate, best, findings, job.settings("compile")), best.model.remainder, job)
+
+
+def explore(model: object, *, progress: Progress = silent, **options: Any) -> Exploration:
+    """Build a model for several boards and input sizes, and write `NAME_explore.html`. It takes `convert`'s options.
+
+    `target` is a list of names, the same joined by commas, or "all", the default, for every board.
+    """
+    boards = target_names(options.pop("target", None))
+    jobs = [Job.of(model, Options.parse("explore", options | {"target": board}), progress) for board in boards]
+    folder, page = jobs[0].options.output, f"{jobs[0].name}_explore.html"
+    check_destination(folder, [folder / page], [])
+    network = stages.cut(stages.load(model, jobs[0]), jobs[0])
+    exploration = search.survey(network, [search.within_flash_limit(network, job) for job in jobs], options, progress)
+    return replace(exploration, files=write_files(folder, {page: exploration_page(exploration)}))
 
 
 def check(model: Path | str, *, report: Path | str | None = None, **options: Any) -> CheckResult:
@@ -132,7 +150,6 @@ def _verified_build(
     best: Candidate,
     findings: list[Finding],
     settings: dict[str, Any],
-    float_scores: Scores | None = None,
 ) -> Build:
     """The slow checks, in order of cost. An error among the findings ends the run before the next one."""
     job, model, findings = evaluate.job, best.model, list(findings)
@@ -148,7 +165,7 @@ def _verified_build(
     if job.target.vendor_runs_vela:
         unfused = evaluate(replace(best.plan, fuse=False, arena_cache_size=None)).compiled
         add(checks.check_vendor_build(model.graph, best.compiled, unfused, job.target, job.source_name))
-    scores = stages.score(model, job)
+    scores, float_scores = evaluate.scores(best.plan), evaluate.float_scores(best.plan)
     if scores:
         channels = picture_channels(model.graph, model.preprocessing is not None)
         scores.findings.extend(no_better_than_chance(scores, channels))

@@ -53,7 +53,8 @@ class Job:
 
     @property
     def constraints(self) -> Constraints:
-        return replace(self.target.constraints, flash_budget=self.options.flash_budget)
+        frame_ms = 1000 / self.options.fps if self.options.fps else None
+        return replace(self.target.constraints, flash_budget=self.options.flash_budget, frame_ms=frame_ms)
 
     def settings(self, command: Command) -> Json:
         """For `NAME.json`: each option of the command that shapes the result.

@@ -15,7 +15,7 @@ from typing import Any, Literal, get_args, get_origin
 from edgeport import limits
 from edgeport.errors import UsageError
 
-Command = Literal["convert", "compile", "check", "eval", "run"]
+Command = Literal["convert", "compile", "check", "eval", "run", "explore"]
 Effort = Literal["fast", "default", "max"]
 Activations = Literal["int8", "mixed", "int16"]
 Optimise = Literal["speed", "size"]
@@ -107,6 +107,12 @@ def _class_list(value: Any) -> tuple[str | int, ...]:
     return tuple(part for part in value.split(",") if part.strip()) if isinstance(value, str) else tuple(value)
 
 
+def _rate(value: Any) -> float:
+    if not 0 < (rate := float(value)) < 1e6:
+        raise ValueError(value)
+    return rate
+
+
 def _file(value: Any) -> Path | None:
     return Path(value) if value else None
 
@@ -123,6 +129,14 @@ class QuantizeOptions:
     )
     compress: Literal["auto", "off"] = _option(
         "auto", _CONVERT, "auto coarsens the weights that the NPU waits for, where that adds little error."
+    )
+    fps: float | None = _option(
+        None,
+        _CONVERT,
+        "Choose the input size and weights of the best quality at this frame rate.",
+        "N",
+        parse=_rate,
+        example="15",
     )
     effort: Effort = _option("default", _CONVERT, "Trade time for accuracy.")
     activations: Activations = _option(
@@ -297,7 +311,30 @@ TYPES: dict[str, Any] = {option.name: option.type for option in fields(Options)}
 
 
 def options_of(command: Command) -> dict[str, Declaration]:
+    command = "convert" if command == "explore" else command  # Its rows are conversions.
     return {name: declared for name, declared in DECLARATIONS.items() if command in declared.commands}
+
+
+def flags_of(arguments: Mapping[str, Any]) -> list[str]:
+    """The command line's words for these keyword arguments. Those at their default are left out."""
+    words, defaults = [], Options()
+    for name, value in arguments.items():
+        declared, flag = DECLARATIONS[name], flag_of(name)
+        if value is None or _parse(name, value) == getattr(defaults, name):
+            continue
+        if isinstance(value, bool):
+            spellings = (declared.flags or (f"{flag}/--no-{flag[2:]}",))[0].split("/")
+            words.append(spellings[not value])
+        elif declared.repeated:
+            pairs = isinstance(value, Mapping) and [f"{key}={_text(item, 'x')}" for key, item in value.items()]
+            words += [word for item in pairs or _items(value) for word in (flag, item)]
+        else:
+            words += [flag, _text(value, declared.separator)]
+    return words
+
+
+def _text(value: Any, separator: str) -> str:
+    return separator.join(map(str, _items(value)))
 
 
 def flag_of(name: str) -> str:

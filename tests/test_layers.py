@@ -13,7 +13,7 @@ GROUPS = [
     ["api", "explaining"],
     ["search"],
     ["stages", "emit"],
-    ["build", "job", "model"],
+    ["build", "exploration", "job", "model"],
     ["checks", "evaluate"],
     ["frame"],
     ["frame_costs"],

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from edgeport.cli import build, diff, inference, utilities
+from edgeport.cli import build, diff, explore, inference, utilities
 from edgeport.cli.failures import as_failure, report
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command("convert")(build.convert_command)
 app.command("check")(build.check_command)
 app.command("compile")(build.compile_command)
+app.command("explore")(explore.explore_command)
 app.command("eval")(inference.eval_command)
 app.command("run")(inference.run_command)
 app.command("diff")(diff.diff_command)

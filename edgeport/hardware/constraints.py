@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-Limit = Literal["arena", "flash", "total", "flash budget", "operators"]
+Limit = Literal["arena", "flash", "total", "flash budget", "operators", "time"]
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,19 @@ class Constraints:
     """The user's limit on the compiled file, which weights are coarsened to meet."""
     operators: tuple[str, ...] | None = None
     """The CPU operators that the stock firmware registers."""
+    frame_ms: float | None = None
+    """The time of a frame at the rate of `--fps`."""
 
-    def violations(self, arena_bytes: int, flash_bytes: int, operators: Iterable[str] = ()) -> set[Limit]:
-        needs: dict[Limit, tuple[int, int | None]] = {
+    def violations(
+        self, arena_bytes: int, flash_bytes: int, operators: Iterable[str] = (), frame_ms: float = 0
+    ) -> set[Limit]:
+        needs: dict[Limit, tuple[float, float | None]] = {
             "arena": (arena_bytes, self.arena),
             "flash": (flash_bytes, self.flash),
             "total": (arena_bytes + flash_bytes, self.total),
             "flash budget": (flash_bytes, self.flash_budget),
             "operators": (len(self.missing_operators(operators)), 0),
+            "time": (frame_ms, self.frame_ms),
         }
         return {name for name, (need, limit) in needs.items() if limit is not None and need > limit}
 

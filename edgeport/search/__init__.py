@@ -3,6 +3,8 @@
 from edgeport.search.best import best_build
 from edgeport.search.compression import compression_of
 from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.exploration import survey
+from edgeport.search.frame_rate import build_for_frame_rate, within_flash_limit
 from edgeport.search.input_size import with_size_advice
 from edgeport.search.plan import Plan
 from edgeport.search.remedies import accuracy_findings
@@ -14,8 +16,11 @@ __all__ = [
     "Plan",
     "accuracy_findings",
     "best_build",
+    "build_for_frame_rate",
     "compression_of",
     "overflows_arena",
     "schedule_findings",
+    "survey",
     "with_size_advice",
+    "within_flash_limit",
 ]

@@ -4,6 +4,7 @@ Each stage is memoised on the fields of the plan that it and the stages before i
 weights repeats no calibration, and one that changes only the schedule repeats no quantization.
 """
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,13 +16,19 @@ from typing import Any, TypeVar
 from edgeport import stages
 from edgeport.build import Accuracy
 from edgeport.errors import FusionFailed, VelaFailed
+from edgeport.evaluate import Scores
+from edgeport.frame import frame_time
+from edgeport.graph import write_tflite
 from edgeport.job import Job
 from edgeport.model import Model
 from edgeport.npu import Compiled
+from edgeport.quantize import Quantizer
 from edgeport.search.plan import Plan
 from edgeport.simulate import Verification
 
 T = TypeVar("T")
+Calibrations = dict[tuple[bytes, Plan], Quantizer | None]
+_CALIBRATIONS_KEPT = 8
 _FIELDS = [field.name for field in fields(Plan)]
 
 
@@ -55,13 +62,19 @@ def _reads_up_to(last_field: str) -> Callable[[Callable[["Evaluator", Plan], T]]
 class Evaluator:
     """`evaluate = Evaluator(network, job)`, and then `evaluate(plan)`."""
 
-    def __init__(self, network: Model, job: Job) -> None:
-        self.network, self.job = network, job
+    def __init__(self, network: Model, job: Job, calibrations: Calibrations | None = None) -> None:
+        """Evaluators of one network for different boards may share their `calibrations`."""
+        self.network, self.job, self._calibrations = network, job, calibrations
         self.memo: dict[tuple[object, Plan], Any] = {}
         self._compiled: dict[Plan, Candidate | VelaFailed | FusionFailed] = {}
 
     def __call__(self, plan: Plan) -> Candidate:
         return self.all([plan])[0]
+
+    def forget(self) -> None:
+        """Free the memory of all results so far."""
+        self.memo.clear()
+        self._compiled.clear()
 
     def all(self, plans: Sequence[Plan]) -> list[Candidate]:
         """Compile several plans side by side. Those on which Vela fails are left out, unless that is all of them."""
@@ -94,9 +107,24 @@ class Evaluator:
     def lowered(self, plan: Plan) -> Model:
         return stages.lower(stages.resize(self.network, plan.input_size, self.job), self.job)
 
+    @_reads_up_to("input_size")
+    def float_scores(self, plan: Plan) -> Scores | None:
+        lowered = self.lowered(plan)
+        return stages.score(lowered, self.job) if lowered.float_graph else None
+
     @_reads_up_to("sample_limit")
     def calibrated(self, plan: Plan) -> Model:
-        return stages.calibrate(self.lowered(plan), plan.recipe, plan.sample_limit, self.job)
+        lowered = self.lowered(plan)
+        if self._calibrations is None:
+            return stages.calibrate(lowered, plan.recipe, plan.sample_limit, self.job)
+        # The graph's metadata holds the preprocessing, so equal graphs have equal samples.
+        key = (hashlib.sha256(write_tflite(lowered.graph)).digest(), plan)
+        if key not in self._calibrations:
+            self._calibrations[key] = stages.calibrate(lowered, plan.recipe, plan.sample_limit, self.job).quantizer
+        quantizer = self._calibrations[key]
+        for oldest in list(self._calibrations)[:-_CALIBRATIONS_KEPT]:
+            del self._calibrations[oldest]
+        return replace(lowered, quantizer=quantizer)
 
     @_reads_up_to("int8_operators")
     def quantized(self, plan: Plan) -> Model:
@@ -119,6 +147,18 @@ class Evaluator:
     @_reads_up_to("variant")
     def accuracy(self, plan: Plan) -> Accuracy | None:
         return stages.measure_accuracy(self.rewritten(plan), self.job)
+
+    @_reads_up_to("variant")
+    def scores(self, plan: Plan) -> Scores | None:
+        return stages.score(self.rewritten(plan), self.job)
+
+    def frame_ms(self, plan: Plan) -> float:
+        """The time of a whole frame; the NPU's alone for a model that takes no picture."""
+        candidate, job = self(plan), self.job
+        model, compiled = candidate.model, candidate.compiled
+        shape = model.graph.inputs[0].shape
+        time = frame_time(shape, model.preprocessing, model.head, compiled, job.target, job.options.camera)
+        return time.total_ms if time else compiled.milliseconds
 
     @_reads_up_to("arena_cache_size")
     def verification(self, plan: Plan) -> Verification:

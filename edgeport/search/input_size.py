@@ -12,6 +12,7 @@ from edgeport.search.best import best_build
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.plan import Plan
 from edgeport.search.schedule import best_schedule, overflows_arena
+from edgeport.search.sizes import size_text
 from edgeport.text import kib
 
 _MOST_SIZES = 6
@@ -30,8 +31,7 @@ def with_size_advice(findings: list[Finding], evaluate: Evaluator, overflowing: 
         fitting, needs_samples = _smaller_build(Evaluator(evaluate.network, job), picture[:2], overflowing), True
     fix, rerun = "Vela's size options were tried, and no smaller input was found that fits: use a narrower model.", []
     if fitting and fitting.plan.input_size:
-        height, width = fitting.plan.input_size
-        size = str(height) if height == width else f"{height}x{width}"
+        size = size_text(fitting.plan.input_size)
         fix = (
             f"Convert with --input-size {size}: that was compiled too, and fits with an arena of "
             f"{kib(fitting.compiled.arena_bytes)}. Vela's size options alone were not enough."

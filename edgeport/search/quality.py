@@ -1,0 +1,115 @@
+"""One measure of quality, from 0 to 100, by which builds of different sizes and for different boards compare."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from edgeport.evaluate.predictor import Predictor
+from edgeport.evaluate.teacher import Predictions
+from edgeport.heads import Classifier, Detector
+from edgeport.model import Model
+from edgeport.samples import InputSpec, calibration
+from edgeport.samples.calibration import sample_files
+from edgeport.samples.files import readable_pictures
+from edgeport.samples.lazy import spread
+from edgeport.samples.pictures import SUFFIXES
+from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.plan import Plan
+from edgeport.search.sizes import is_usable, source_size
+
+_PICTURES = 64
+_GROWTH, _LARGE = 5 / 3, 512
+"""A detector with no side as long as `_LARGE` is also tried at this many times its size."""
+_KEEPS_DETECTIONS, _FINDS_MORE = 0.8, 1.15
+_USELESS = {"detector": 5.0, "classifier": 20.0}
+
+
+class Quality:
+    """mAP or top-1 on `--data`. Without labels, the same against the float source's own results on the samples."""
+
+    def __init__(self, evaluate: Evaluator) -> None:
+        job, self._head = evaluate.job, evaluate.network.head
+        self._source = Evaluator(
+            evaluate.network, replace(job, layout="raw" if isinstance(self._head, Detector) else None)
+        )
+        self._labelled = job.options.data is not None
+        self._teacher_size: tuple[int, int] | None = None
+        self._teachers: dict[tuple[int, int] | None, Predictions] = {}
+
+    @property
+    def measure(self) -> str:
+        """What the figure is, as a phrase."""
+        name = "mAP" if isinstance(self._head, Detector) else "top-1"
+        if self._labelled:
+            return f"{name} on the labelled data"
+        if not self._pictures:
+            return "agreement with float"
+        size = self._teacher_size and " at {}x{}".format(*self._teacher_size)
+        return f"{name} against the float source{size or ' at its own size'}"
+
+    def __call__(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
+        """None where nothing can measure it, as with generated samples."""
+        if scores := evaluate.scores(candidate.plan):
+            return scores.headline
+        if not self._pictures:
+            return self._agreement(evaluate, candidate)
+        predictions, teacher = self._predict(candidate.model), self._teacher(self._teacher_size)
+        if isinstance(self._head, Detector):
+            return predictions.average_precision(teacher)
+        return predictions.same_class(teacher)
+
+    def is_useless(self, quality: float | None) -> bool:
+        """Whether a model of this quality has next to nothing in common with its source."""
+        if quality is None or self._labelled or not self._pictures:
+            return False
+        return quality < _USELESS["detector" if isinstance(self._head, Detector) else "classifier"]
+
+    def grow_teacher(self) -> int:
+        """Move the teacher to a larger size if that suits the model. Returns the longest side worth trying.
+
+        A detector is often exported smaller than it was trained. Labels will show that. Without them it shows when the
+        float model, at a larger size, still finds what it found before and is sure of more.
+        """
+        height, width = source_size(self._source) or (0, 0)
+        larger = (round(height * _GROWTH / 32) * 32, round(width * _GROWTH / 32) * 32)
+        if isinstance(self._head, Detector) and max(height, width) < _LARGE and is_usable(self._source, larger):
+            if self._labelled or not self._pictures:
+                return max(larger if self._labelled else (height, width))
+            own, grown = self._teacher(None), self._teacher(larger)
+            if grown.recall(own) >= _KEEPS_DETECTIONS and grown.confident_count >= _FINDS_MORE * own.confident_count:
+                self._teacher_size = larger
+                return max(larger)
+        return max(height, width)
+
+    @cached_property
+    def _pictures(self) -> list[Path]:
+        """Some of the calibration pictures, for a model whose results can be compared across sizes."""
+        network, job = self._source.network, self._source.job
+        spec = InputSpec(network.graph, network.source_metadata, job.options, network.family)
+        if not isinstance(self._head, Detector | Classifier) or not spec.takes_pictures:
+            return []
+        unscreened = replace(job.options, keep_samples=True)
+        samples = calibration(
+            job.options.calib, job.name, spec.graph, network.source_metadata, unscreened, network.family, 1
+        )
+        files = sample_files(samples.origin, spec) if samples.origin else []
+        return list(
+            readable_pictures(spread([file for file in files if file.suffix.lower() in SUFFIXES], _PICTURES))[0]
+        )
+
+    def _teacher(self, size: tuple[int, int] | None) -> Predictions:
+        if size not in self._teachers:
+            self._teachers[size] = self._predict(self._source.lowered(Plan(input_size=size)))
+        return self._teachers[size]
+
+    def _predict(self, model: Model) -> Predictions:
+        return Predictions.of(Predictor.of(model.graph, model.head, model.preprocessing), self._pictures)
+
+    def _agreement(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
+        """The share of decisions that match; or for a signal, 100 less the error in percent of the signal."""
+        if candidate.model.graph.inputs[0].size != self._source.network.graph.inputs[0].size:
+            return None
+        accuracy = evaluate.accuracy(candidate.plan)
+        if accuracy is None or (value := accuracy.agreement.value) is None:
+            return None
+        return max(100 * (1 - float(10 ** (-value / 20))), 0) if accuracy.agreement.measure == "snr" else value
