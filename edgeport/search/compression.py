@@ -5,7 +5,6 @@ bytes, which shortens the wait until the layer is bound by its arithmetic. Each 
 saved costs the same error at the outputs, until those errors add up to the allowance.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -14,6 +13,7 @@ import numpy as np
 from edgeport.build import Compression
 from edgeport.errors import FusionFailed, VelaFailed
 from edgeport.graph import Array, data_input
+from edgeport.graph.ops import WEIGHTED
 from edgeport.npu import Compiled, Layer
 from edgeport.quantize import WeightLayer
 from edgeport.quantize.sensitivity import activation_error, has_gradients, sensitivities, worth_coarsening
@@ -25,6 +25,10 @@ DEFAULT_ERROR_SHARE = 0.25
 """The error that coarser weights may add at the outputs, as a multiple of what rounding the activations causes."""
 _WORTHWHILE = 0.03
 """The share of the cycles that is worth another run of Vela, and any loss of accuracy."""
+_USUAL_WAITING = 0.25
+"""A model that waits for more than this share of its cycles may spend more error in proportion, up to twice."""
+_BEST_UTILISATION = 0.85
+"""The share of the multipliers that a convolution keeps busy when it waits for nothing."""
 _COARSENESS = 2.0 ** np.arange(-6, 1.6, 1 / 8)
 """The steps that a layer can get, in units of a typical channel's mean absolute weight."""
 
@@ -33,7 +37,7 @@ _COARSENESS = 2.0 ** np.arange(-6, 1.6, 1 / 8)
 class _Wait:
     """What Vela's estimates say of the operators that use one weight tensor."""
 
-    cycles: int
+    cycles: float
     """Beyond those of their arithmetic."""
     transfer_cycles: float
     """Of fetching the weights."""
@@ -75,8 +79,9 @@ def faster_steps(finest: Candidate, error_share: float) -> dict[WeightLayer, Arr
         for layer in worth_coarsening(quantizer)
         if layer.name in by_name and not layer.has_trained_scales and has_gradients(quantizer, layer)
     }
-    if sum(min(wait.cycles, wait.transfer_cycles) for wait in waits.values()) <= enough:
+    if (waiting := sum(min(wait.cycles, wait.transfer_cycles) for wait in waits.values())) <= enough:
         return {}
+    error_share *= min(max(waiting / finest.compiled.cycles / _USUAL_WAITING, 1), 2)
     choices = {layer: _choices(layer, costs, waits[layer]) for layer, costs in sensitivities(quantizer, waits).items()}
     chosen = _within_error(choices, error_share * activation_error(quantizer))
     if sum(choices[layer].savings[index] for layer, index in chosen.items()) <= enough:
@@ -119,25 +124,23 @@ def _is_better(evaluate: Evaluator, coarse: Compiled, finest: Compiled) -> bool:
 
 
 def _waits(compiled: Compiled) -> dict[str, _Wait]:
-    """By the name of their weights, the layers that memory bounds."""
-    bound = [layer for layer in compiled.layers if layer.weight_bytes and layer.bound == "memory"]
-    bound = [layer for layer in bound if len(layer.op.inputs) > 1 and layer.op.inputs[1].is_constant]
-    if not bound:
+    """By the name of their weights, the layers that wait for memory."""
+    layers = [layer for layer in compiled.layers if layer.weight_bytes and layer.op.type in WEIGHTED]
+    if not layers:
         return {}
     # Vela's figure includes the activations where they share a memory with the weights. So the layer in which
     # weights are most of the traffic shows best how long a byte takes.
-    gauge = max(bound, key=lambda layer: layer.weight_bytes - _activation_values(layer))
+    gauge = max(layers, key=lambda layer: layer.weight_bytes - _activation_values(layer))
     cycles_per_byte = gauge.memory_cycles / max(gauge.weight_bytes, _activation_values(gauge))
-    users: defaultdict[str, list[Layer]] = defaultdict(list)
-    for layer in bound:
-        users[layer.op.inputs[1].name].append(layer)
-    return {
-        name: _Wait(
-            sum(max(layer.cycles - layer.compute_cycles, 0) for layer in layers),
-            sum(min(layer.weight_bytes * cycles_per_byte, layer.memory_cycles) for layer in layers),
-        )
-        for name, layers in users.items()
-    }
+    waits: dict[str, _Wait] = {}
+    for layer in layers:
+        transfer = min(layer.weight_bytes * cycles_per_byte, layer.cycles)
+        # Where Vela copies the weights to a buffer first, it counts the wait for that among the compute cycles.
+        arithmetic = layer.utilisation * layer.cycles / _BEST_UTILISATION
+        if (cycles := max(layer.cycles - layer.compute_cycles, transfer - arithmetic)) > 0:
+            others = waits.get(layer.op.inputs[1].name, _Wait(0, 0))
+            waits[layer.op.inputs[1].name] = _Wait(others.cycles + cycles, others.transfer_cycles + transfer)
+    return waits
 
 
 def _activation_values(layer: Layer) -> int:
