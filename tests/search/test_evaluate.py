@@ -7,13 +7,13 @@ import pytest
 
 import edgeport
 from edgeport import stages
-from edgeport.checks.subject import kib
 from edgeport.graph import write_tflite
 from edgeport.hardware import Constraints
 from edgeport.job import Job
 from edgeport.options import Options
 from edgeport.progress import silent
 from edgeport.search import Evaluator, Plan
+from edgeport.text import kib
 from tests.pipeline.harness import DEMO_SAMPLES, save_convolutions, save_pixels
 
 STAGES = ("resize", "lower", "calibrate", "quantize", "compile")
