@@ -31,6 +31,8 @@ _PERCENT = 0.25
 _ENOUGH_DECISIONS = 50
 """With fewer, an equal count proves nothing, and the outputs' signal-to-noise ratios decide."""
 _RUNS = {"fast": 20, "default": 48, "max": 160}
+_MANY_OPERATORS = 1000
+"""A larger graph, such as an unrolled recurrent one, gets fewer runs in proportion."""
 _VALUES_PROBED, _FEWEST_PROBED, _MOST_PROBED = 2**25, 4, 256
 _VALUES_JUDGED, _FEWEST_JUDGED, _MOST_JUDGED = 2**28, 16, 2048
 """The samples of one run are as many as give about this many values in all activations, within the two bounds."""
@@ -161,7 +163,8 @@ def _ranked_blocks(evaluate: Evaluator, wide: Candidate) -> tuple[list[Block], i
     graph = quantizer.graph
     error_of = OutputError(graph, _samples(wide.model, _VALUES_PROBED, _FEWEST_PROBED, _MOST_PROBED))
     groups = tensor_groups(graph, quantizer.specs)
-    left = measure_blocks(graph, groups, quantizer.int8_specs, error_of, _RUNS[job.options.effort], job.progress)
+    runs = _RUNS[job.options.effort] * _MANY_OPERATORS // max(len(graph.ops), _MANY_OPERATORS)
+    left = measure_blocks(graph, groups, quantizer.int8_specs, error_of, runs, job.progress)
     extra = _cycles_by_operator(graph, wide.compiled)
     narrow = evaluate(replace(wide.plan, int16_tensors=frozenset())).compiled
     extra.subtract(_cycles_by_operator(graph, narrow))

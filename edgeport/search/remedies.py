@@ -69,6 +69,9 @@ def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequa
         outcome = "does not collapse" if collapsed else "clears this"
         outcome += ", though it agrees poorly" * agreed.poor
         outcome += _cost(faulty.compiled, compiled, job.target, "--activations" in flags)
+        if "mixed" in flags:
+            wide = finest_build(trial, replace(options, activations="int16")).compiled
+            outcome += f" (--activations int16 takes {wide.cycles:,} cycles)"
         figure = f" Agreement is then: {agreed}." * agreed.measured
         remedy = Remedy(f"Use {' '.join(flags)}: it was tried and {outcome}.{figure}", flags)
         if not agreed.poor:

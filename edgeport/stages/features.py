@@ -13,7 +13,7 @@ from edgeport.graph.features import FeatureScaling, feature_scalings, scaled_sam
 from edgeport.graph.states import state_pairs
 from edgeport.quantize import Samples
 from edgeport.rewrites.driver import RewriteFailed
-from edgeport.rewrites.feature_scaling import leading_normalisation, take_scaled_features
+from edgeport.rewrites.feature_scaling import adds_offset_back, leading_normalisation, take_scaled_features
 from edgeport.runtime import Runner
 from edgeport.samples import Calibration, Lazy
 
@@ -84,4 +84,9 @@ def _scaling(graph: Graph, index: int, low: Array, high: Array) -> FeatureScalin
         return FeatureScaling.of(offset, scale)
     # A feature that never varies in the samples keeps room to vary by as much as its own size.
     constant = scale if normalised is not graph.inputs[index] else np.where(low == 0, 1, np.abs(low))
-    return FeatureScaling.of((low + high) / 2, np.where(high > low, (high - low) / 2, constant))
+    centred = FeatureScaling.of((low + high) / 2, np.where(high > low, (high - low) / 2, constant))
+    if not adds_offset_back(take_scaled_features(graph, {index: centred}), index):
+        return centred
+    # A convolution that pads its input can take in a scale, but no offset.
+    reach = np.maximum(-low, high)
+    return FeatureScaling.of(np.zeros_like(reach), np.where(reach > 0, reach, 1))

@@ -119,8 +119,9 @@ def test_poor_agreement_advises_what_clears_it():
     np.save("x.npy", (np.tile(rng.uniform(-130, 130, (64, 16)), 2) + rng.standard_normal((64, 32))).astype("f4"))
     model = save_onnx("m.onnx", nodes, {}, [1, 32])
     (finding,) = edgeport.convert(model, calib="x.npy", verify=False).findings
-    assert (finding.code, finding.rerun) == ("poor-agreement", ("--activations", "int16"))
-    assert not edgeport.convert(model, calib="x.npy", activations="int16", verify=False).findings
+    assert (finding.code, finding.rerun) == ("poor-agreement", ("--activations", "mixed"))
+    cured = edgeport.convert(model, calib="x.npy", activations="mixed", verify=False)
+    assert [finding.code for finding in cured.findings] == ["mixed-precision"]
 
 
 def test_a_sensor_model_that_nothing_cures_hears_nothing_of_pictures():
