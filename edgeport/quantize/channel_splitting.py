@@ -20,11 +20,14 @@ from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.weights import bias_of
 from edgeport.rewrites.weights import output_axis, take
+from edgeport.rewrites.windows import BRICK
 from edgeport.runtime import Runner
 
 _SAMPLES = 16
 _TOLERABLE_NOISE = 0.15
 """Rounding noise in the depthwise layer's result, as a share of that result's deviation."""
+_NOISE_IN_BRICKS = 0.05
+"""The same where a group fills whole 16-channel bricks of the NPU, so that splitting costs few cycles."""
 _LEAST_NOISE_RATIO = 4.0
 """Two groups must divide the noise power by at least this."""
 
@@ -97,9 +100,13 @@ def _groups(depthwise: Op, ranges: Array, variance: float) -> list[Array]:
     gains = np.cumsum(np.square(depthwise.inputs[1].value).sum(axis=(0, 1, 2))[order]) / len(order)
     # The noise if the channels up to each one form the weak group. The last entry is that of a single group.
     noise = powers * gains + powers[-1] * (gains[-1] - gains)
-    count = int(np.argmin(noise)) + 1
-    if noise[-1] > _TOLERABLE_NOISE**2 * variance and noise[-1] > _LEAST_NOISE_RATIO * noise[count - 1]:
-        return [np.sort(order[:count]), np.sort(order[count:])]
+    counts = np.arange(1, len(order) + 1)
+    whole_bricks = (counts % BRICK == 0) | ((len(order) - counts) % BRICK == 0)
+    for candidates, tolerable in ((noise, _TOLERABLE_NOISE), (np.where(whole_bricks, noise, np.inf), _NOISE_IN_BRICKS)):
+        count = int(np.argmin(candidates)) + 1
+        if noise[-1] > tolerable**2 * variance and noise[-1] > _LEAST_NOISE_RATIO * noise[count - 1]:
+            groups = [np.sort(order[:count]), np.sort(order[count:])]
+            return groups[::-1] if count % BRICK and whole_bricks[count - 1] else groups
     return []
 
 

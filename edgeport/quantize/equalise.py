@@ -3,8 +3,10 @@
     conv(W) -> ReLU -> conv(V)    ==>    conv(g W) -> ReLU -> conv(V / g),  g > 0 for each channel
 
 An activation has one scale for all channels, so in depthwise networks a few strong channels leave the others a handful
-of levels. The float result does not change.
+of levels. The float result does not change. On a residual path, every layer that adds to the path takes the same gains.
 """
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,85 +22,122 @@ _SAMPLES = 48
 _HEADROOM = 1.5
 _LARGEST_GAIN = 32.0
 _LAYERS = WEIGHTED - op_types("TRANSPOSE_CONV")
+_COMMUTING = op_types(
+    "AVERAGE_POOL_2D", "LEAKY_RELU", "MAX_POOL_2D", "PRELU", "RELU", "RESHAPE", "RESIZE_BILINEAR",
+    "RESIZE_NEAREST_NEIGHBOR",
+)  # fmt: skip
+
+
+@dataclass
+class _Path:
+    """Tensors that must take the same gain for each channel, and the layers on either side of them."""
+
+    writers: list[Op] = field(default_factory=list)
+    readers: list[Op] = field(default_factory=list)
+    rounded: list[Tensor] = field(default_factory=list)
+    """Those that get a scale of their own: the results of the writers and of additions."""
 
 
 def equalise(graph: Graph, samples: Samples) -> None:
     """Changes `graph` in place."""
-    links = _links(graph)
-    if not links:
+    paths = _paths(graph)
+    if not paths:
         return
-    tensors = [writer.output for writer in links]
-    peaks = {tensor: np.zeros(tensor.shape[-1], np.float32) for tensor in tensors}
-    runner = Runner(graph, tensors)
+    peaks = {tensor: np.zeros(tensor.shape[-1], np.float32) for path in paths for tensor in path.rounded}
+    runner = Runner(graph, list(peaks))
     for sample in spaced_samples(samples, _SAMPLES):
         for peak, values in zip(peaks.values(), runner(*sample), strict=True):
             np.maximum(peak, np.abs(values).reshape(-1, len(peak)).max(axis=0), out=peak)
-    for writer, readers in links.items():
-        peak = peaks[writer.output]
-        if np.isfinite(peak).all() and peak.any():
-            _rescale(writer, readers, _gains(readers, peak))
+    for path in paths:
+        own = [peaks[tensor] for tensor in path.rounded]
+        if all(np.isfinite(peak).all() and peak.any() for peak in own):
+            _rescale(path, _gains(path, own))
 
 
-def is_trained_for_int8(op: Op) -> bool:
-    """Whether the source fixes the scales of a layer's weights and of its result. Weights-only files do not."""
-    return bool(op.inputs[1].quant and op.output.quant)
-
-
-def _links(graph: Graph) -> dict[Op, list[Op]]:
-    """Each layer whose result can be equalised, with the layers that read it."""
-    readers = graph.consumers()
+def _paths(graph: Graph) -> list[_Path]:
+    """The paths that only layers write and read, and on which every other operator commutes with a positive gain."""
+    readers, producers = graph.consumers(), graph.producers()
 
     def adjustable(op: Op) -> bool:
-        is_free = op.type in _LAYERS and has_weights(op) and not is_trained_for_int8(op)
-        return is_free and len(readers[op.inputs[1]]) == 1
+        if op.type not in _LAYERS or not has_weights(op):
+            return False
+        # Weights that are merely stored as int8 may change. With a scale for their result too, they were trained so.
+        return len(readers[op.inputs[1]]) == 1 and not (op.inputs[1].quant and op.output.quant)
 
-    def reading_layers(tensor: Tensor) -> list[Op] | None:
-        """The layers that read `tensor`, if nothing else does but operators that commute with a positive gain."""
-        if tensor in graph.outputs or tensor.quant or tensor.is_score:
-            return None
-        layers = []
-        for op in readers[tensor]:
-            if adjustable(op) and op.inputs[0] is tensor and _input_channels(op) == tensor.shape[-1]:
-                layers.append(op)
-            elif _commutes(op, tensor) and (further := reading_layers(op.output)):
-                layers += further
+    def path_through(start: Tensor) -> _Path | None:
+        path, tensors, is_free = _Path(), [start], True
+        seen.add(start)
+        for tensor in tensors:
+            is_free &= not (tensor in graph.outputs or tensor.quant or tensor.is_score)
+            writer, neighbours = producers.get(tensor), list[Tensor]()
+            if writer and adjustable(writer) and writer.activation in ("NONE", "RELU"):
+                path.writers.append(writer)
+                path.rounded.append(tensor)
+            elif writer and (operands := _commuting_inputs(writer)):
+                neighbours += operands
+                path.rounded += [tensor] * (len(operands) > 1)
             else:
-                return None
-        return layers
+                is_free = False
+            for op in readers[tensor]:
+                if adjustable(op) and op.inputs[0] is tensor and _input_channels(op) == tensor.shape[-1]:
+                    path.readers.append(op)
+                elif tensor in _commuting_inputs(op):
+                    neighbours.append(op.output)
+                else:
+                    is_free = False
+            tensors += [other for other in dict.fromkeys(neighbours) if other not in seen]
+            seen.update(neighbours)
+        # Where only dense layers read a residual path, they lose about as much weight precision as the path gains.
+        pays = len(path.writers) == 1 or any(op.type == "DEPTHWISE_CONV_2D" for op in path.readers)
+        return path if is_free and path.readers and pays else None
 
-    return {
-        op: layers
-        for op in graph.ops
-        if adjustable(op) and op.activation in ("NONE", "RELU") and (layers := reading_layers(op.output))
-    }
+    seen: set[Tensor] = set()
+    starts = (op.output for op in graph.ops if adjustable(op))
+    return [path for start in starts if start not in seen and (path := path_through(start))]
 
 
-def _commutes(op: Op, tensor: Tensor) -> bool:
-    keeps_channels = op.inputs[0] is tensor and op.output.shape[-1:] == tensor.shape[-1:]
-    if op.type == "MEAN":
-        return keeps_channels and len(tensor.shape) - 1 not in op.inputs[1].value % len(tensor.shape)
-    moves = op.is_a("AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "RESHAPE", "RESIZE_NEAREST_NEIGHBOR")
-    return keeps_channels and (moves or op.is_a("RELU", "LEAKY_RELU")) and op.activation in ("NONE", "RELU")
+def _commuting_inputs(op: Op) -> list[Tensor]:
+    """The inputs whose gains become those of the operator's result, channel by channel; none if it is not so."""
+    if not op.inputs or len(op.outputs) != 1 or op.activation not in ("NONE", "RELU") or not op.inputs[0].shape:
+        return []
+    x = op.inputs[0]
+    keeps_channels = op.output.shape[-1:] == x.shape[-1:]
+    if op.is_a("ADD", "SUB"):
+        return op.inputs if all(t.shape == op.output.shape and not t.is_constant for t in op.inputs) else []
+    if op.type == "PAD":
+        # Channels of zeros after the last one leave the others' numbers as they are.
+        commutes = op.inputs[1].is_constant and not op.inputs[1].value[-1, 0]
+    elif op.type == "MEAN":
+        commutes = keeps_channels and len(x.shape) - 1 not in op.inputs[1].value % len(x.shape)
+    else:
+        commutes = keeps_channels and op.type in _COMMUTING
+    return [x] if commutes else []
 
 
 def _input_channels(op: Op) -> int:
     return op.inputs[0].shape[-1] if op.type == "DEPTHWISE_CONV_2D" else op.inputs[1].shape[-1]
 
 
-def _gains(readers: list[Op], peak: Array) -> Array:
+def _gains(path: _Path, peaks: list[Array]) -> Array:
+    """The largest gains that widen the range of none of the path's tensors."""
+    channels = max(tensor.shape[-1] for tensor in (*path.rounded, *(op.inputs[0] for op in path.readers)))
+    shares = np.zeros(channels, np.float32)
+    for peak in peaks:
+        shares[: len(peak)] = np.maximum(shares[: len(peak)], peak / peak.max())
     # A channel that is weak on the samples may be strong on other inputs, so it keeps headroom and its gain is capped.
-    gains = np.clip(peak.max() / np.maximum(_HEADROOM * peak, 1e-30), 1, _LARGEST_GAIN)
-    gains[peak == 0] = 1
+    gains = np.clip(1 / np.maximum(_HEADROOM * shares, 1e-30), 1, _LARGEST_GAIN)
+    gains[shares == 0] = 1
     # A depthwise layer has a scale for each channel and absorbs any gain. Other layers pay in weight precision.
-    return np.asarray(gains if all(op.type == "DEPTHWISE_CONV_2D" for op in readers) else np.sqrt(gains))
+    return np.asarray(gains if all(op.type == "DEPTHWISE_CONV_2D" for op in path.readers) else np.sqrt(gains))
 
 
-def _rescale(writer: Op, readers: list[Op], gains: Array) -> None:
+def _rescale(path: _Path, gains: Array) -> None:
     """Weights that were stored as int8 keep their integers wherever a per-channel scale can take the gain."""
-    axis = output_axis(writer)
-    bias = Tensor(f"{writer.output.name}/bias", gains.shape, data=bias_of(writer) * gains)
-    writer.inputs = [writer.inputs[0], scaled(writer.inputs[1], gains, axis, axis), bias]
-    for reader in readers:
-        weights = reader.inputs[1]
-        factors = 1 / np.repeat(gains, weights.shape[-1] // len(gains))
+    for writer in path.writers:
+        axis, own = output_axis(writer), gains[: writer.output.shape[-1]]
+        bias = Tensor(f"{writer.output.name}/bias", own.shape, data=bias_of(writer) * own)
+        writer.inputs = [writer.inputs[0], scaled(writer.inputs[1], own, axis, axis), bias]
+    for reader in path.readers:
+        weights, own = reader.inputs[1], gains[: reader.inputs[0].shape[-1]]
+        factors = 1 / np.repeat(own, weights.shape[-1] // len(own))
         reader.inputs[1] = scaled(weights, factors, len(weights.shape) - 1, output_axis(reader))
