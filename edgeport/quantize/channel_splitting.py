@@ -26,7 +26,7 @@ from edgeport.runtime import Runner
 _SAMPLES = 16
 _TOLERABLE_NOISE = 0.15
 """Rounding noise in the depthwise layer's result, as a share of that result's deviation."""
-_NOISE_IN_BRICKS = 0.05
+_NOISE_IN_BRICKS = 0.045
 """The same where a group fills whole 16-channel bricks of the NPU, so that splitting costs few cycles."""
 _LEAST_NOISE_RATIO = 4.0
 """Two groups must divide the noise power by at least this."""
