@@ -6,10 +6,9 @@ A source that is quantized already passes through both unchanged.
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from edgeport.graph import Array
 from edgeport.job import Job
 from edgeport.model import Model
-from edgeport.quantize import Quantizer, Recipe, sensitivities
+from edgeport.quantize import Quantizer, Recipe
 
 
 def calibrate(model: Model, recipe: Recipe, sample_limit: int | None, job: Job) -> Model:
@@ -19,12 +18,6 @@ def calibrate(model: Model, recipe: Recipe, sample_limit: int | None, job: Job) 
     samples = model.calibration_samples[:sample_limit] if sample_limit else model.calibration_samples
     recipe = recipe.for_generated_samples() if model.generated else recipe
     return replace(model, quantizer=Quantizer(model.graph, samples, recipe, job.progress))
-
-
-def weigh_layers(model: Model, job: Job) -> dict[str, Array]:
-    """For a calibrated model: by layer name, how much coarser weights harm the outputs."""
-    assert model.quantizer is not None
-    return sensitivities(model.quantizer, model.calibration_samples, job.progress)
 
 
 def quantize(
