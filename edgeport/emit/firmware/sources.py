@@ -19,6 +19,7 @@ from edgeport.emit.firmware.context import (
 from edgeport.emit.firmware.known_answer import known_answer
 from edgeport.emit.firmware.routing import bus_routing
 from edgeport.graph import Graph
+from edgeport.graph.features import feature_scalings
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector
 
@@ -52,7 +53,7 @@ def _common_context(build: Build) -> dict[str, Any]:
         "id": prefix,
         "ID": prefix.upper(),
         "target": build.target,
-        "inputs": describe_ports(graph.inputs),
+        "inputs": describe_ports(graph.inputs, feature_scalings(graph)),
         "outputs": describe_ports(graph.outputs),
         "states": _states(graph),
         "picture": describe_picture(graph.inputs[0], build.preprocessing),
