@@ -36,29 +36,31 @@ COSTS: dict[str, tuple[float, float]] = {
     "block": (6.09, 29.0),
     "byte compared": (8.26, 7.95),
     "byte copied": (0.25, 0.795),
-    "byte reordered": (3.64, 3.87),
+    "byte put in a plane": (3.64, 3.87),
     "candidate": (889.0, 1050.0),
     "class ranked": (145.0, 128.0),
-    "colour pixel, narrow weights": (10.6, 50.6),
-    "colour pixel, wide weights": (19.0, 72.2),
-    "column": (74.6, 0.492),
+    "colour byte mapped": (0.441, 5.98),
+    "colour pixel, narrow weights": (10.5, 50.6),
+    "colour pixel, wide weights": (19.0, 72.1),
+    "column": (67.9, 0.0),
     "exponential": (58.3, 44.3),
     "frame": (163.0, 206.0),
-    "grey pixel, narrow weights": (16.0, 67.9),
-    "grey pixel, wide weights": (18.2, 73.5),
+    "grey pixel, narrow weights": (15.9, 67.8),
+    "grey pixel, wide weights": (18.2, 73.4),
     "int16 compared": (7.2, 7.45),
-    "lead": (1.92, 23.9),
-    "letterbox row": (14.8, 15.1),
+    "lead": (1.93, 23.9),
+    "letterbox row": (14.8, 15.0),
     "oriented candidate": (345.0, 309.0),
-    "padding run": (36.7, 117.0),
+    "padding run": (32.9, 124.0),
+    "padding run mapped": (85.6, 0.0),
     "power": (110.0, 106.0),
-    "ragged row": (104.0, 17.2),
+    "ragged row": (103.0, 17.2),
     "run": (67.1, 44.4),
     "run of blocks": (25.2, 21.3),
     "search resumed": (101.0, 86.5),
     "softmax": (226.0, 0.0),
-    "strip row": (123.0, 148.0),
-    "value looked up": (5.95, 5.98),
+    "strip row": (131.0, 150.0),
+    "value looked up": (6.04, 6.05),
     "word compared": (13.1, 13.2),
 }
 """Instructions for each unit of work: with Helium, and without."""
@@ -78,6 +80,7 @@ def preprocess_work(
     store = _store_unit(picture, tensor, preprocessing)
     work = Counter({"frame": 1, store: values - inside})
     work["padding run"] = ceil((values - inside) / picture.channels / _STRIP) + height * (width < picture.width)
+    work["padding run mapped"] = work["padding run"] * (store == "colour byte mapped")
     work["letterbox row"] = height * (preprocessing.resize == "letterbox")
     if scaled == camera and camera_format != "RGB565":
         work[store] += inside
@@ -107,10 +110,14 @@ def _store_unit(picture: ImageShape, tensor: Tensor, preprocessing: Preprocessin
     """How a pixel's values reach the input: as they are or less 128, in another order, or through a lookup table."""
     ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (1, 1, 256, picture.channels))
     row = Tensor("", ramp.shape, tensor.dtype, quant=tensor.quant)
-    if tensor.dtype not in _BYTES or (np.diff(row.stored(input_values(ramp, preprocessing, row)), axis=2) != 1).any():
+    if tensor.dtype not in _BYTES:
         return "value looked up"
-    reordered = picture.channels_first or (preprocessing.bgr and not preprocessing.built_in)
-    return "byte reordered" if reordered and picture.channels > 1 else "byte copied"
+    has_table = (np.diff(row.stored(input_values(ramp, preprocessing, row)), axis=2) != 1).any()
+    if picture.channels == 3 and not picture.channels_first:
+        return (
+            "colour byte mapped" if has_table or (preprocessing.bgr and not preprocessing.built_in) else "byte copied"
+        )
+    return "value looked up" if has_table else "byte copied" if picture.channels == 1 else "byte put in a plane"
 
 
 def decode_work(head: Head | None, outputs: Sequence[Tensor]) -> Work:

@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -86,8 +87,10 @@ def _stored(outputs, dtype):
 
 
 def picture(height, width, resize, channels=3, kind="built in"):
-    """An input, and its preprocessing. Its `kind` is "built in", "planes" (channels first) or "table"."""
+    """An input, and its preprocessing. Its `kind` is "built in", "planes" (channels first), "table" or "float"."""
     shape = (1, channels, height, width) if kind == "planes" else (1, height, width, channels)
+    if kind == "float":
+        return Tensor("x", shape, "float32"), Preprocessing(resize=resize)
     quant = Quant.of(1 / 200, -128) if kind == "table" else Quant.of(1 / 255, -128)
     return Tensor("x", shape, "int8", quant=quant), Preprocessing(resize=resize, built_in=kind == "built in")
 
@@ -152,6 +155,7 @@ def fitted_cases():
         picture(32, 32, "stretch"),
         picture(128, 256, "letterbox"),
         picture(28, 28, "stretch", 1),
+        picture(128, 128, "letterbox", kind="float"),
     ]
     scenes = [
         scene(192, 80),
@@ -193,6 +197,7 @@ def fit(works, counts):
         used[costs.argmin()] = False
 
 
+@mock.patch("edgeport.frame.instructions", lambda *_: 0)  # A new unit of work has no cost yet.
 def main():
     cases, costs = fitted_cases(), []
     works = [work for case in cases for work in case.work().values()]
