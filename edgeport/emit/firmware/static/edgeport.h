@@ -22,7 +22,8 @@ typedef enum {
     EDGEPORT_WRONG_ANSWER,
     EDGEPORT_BAD_WINDOW,
     EDGEPORT_BUSY,
-    EDGEPORT_NOT_STARTED
+    EDGEPORT_NOT_STARTED,
+    EDGEPORT_NO_CYCLE_COUNTER
 } edgeport_status;
 
 typedef enum { EDGEPORT_INT8, EDGEPORT_UINT8, EDGEPORT_INT16, EDGEPORT_INT32, EDGEPORT_FLOAT32, EDGEPORT_OTHER } edgeport_type;
@@ -129,6 +130,9 @@ static inline const char *edgeport_status_text(edgeport_status status)
         return "an inference is still running: call the model's invoke_wait first";
     case EDGEPORT_NOT_STARTED:
         return "there is no inference to wait for: call the model's invoke_start, and check its result";
+    case EDGEPORT_NO_CYCLE_COUNTER:
+        return "the cycle counter does not run, or its clock was given as 0: pass a function that reads a timer, and "
+               "that timer's clock";
     }
     return "unknown status";
 }
