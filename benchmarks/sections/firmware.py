@@ -5,7 +5,8 @@ instructions, not cycles: QEMU has no pipeline, caches or wait states, and a Hel
 Decoding and masks run on the int8 model's outputs for the first 12 COCO validation pictures, and their results are
 checked against Python's. The two masks of a given size are the first detection's, with its box set to a centred square.
 The floor is the C library's `memcpy` of as many bytes as the step cannot avoid: the input, the class scores, or the
-mask and the prototypes under its box. "Estimate" is the cost model behind `frame` in `NAME.json`, with Helium.
+mask and the prototypes under its box. That copy moves words, so Helium can go below it.
+"Estimate" is the cost model behind `frame` in `NAME.json`, with Helium.
 """
 
 import shutil
