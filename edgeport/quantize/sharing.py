@@ -8,7 +8,7 @@ import numpy as np
 from edgeport.graph import Graph, Op, Quant, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.graph.features import feature_scalings
-from edgeport.graph.ops import COMPARISONS, op_types
+from edgeport.graph.ops import COMPARISONS, moving, op_types
 from edgeport.quantize.headroom import expected_bounds
 from edgeport.quantize.observers import Distribution
 from edgeport.quantize.operators import (
@@ -176,7 +176,7 @@ class _Groups:
             constraints = [self._constraint(tensor, distributions[tensor])] if tensor in distributions else []
             self.of[tensor] = _Group([tensor], dtype, fixed, constraints)
         for op in graph.ops:
-            if op.type in SAME_SCALE - JOINS or only_moves(op):
+            if (op.type in SAME_SCALE - JOINS or only_moves(op)) and not self._would_clip(op):
                 tensors = activations_of(op.inputs + op.outputs)
                 for tensor in tensors[1:]:
                     self.merge(tensors[0], tensor)
@@ -198,6 +198,12 @@ class _Groups:
         large.constraints += small.constraints
         large.fixed = large.fixed or small.fixed
         self.of |= dict.fromkeys(small.tensors, large)
+
+    def _would_clip(self, op: Op) -> bool:
+        """Whether a slice's trained range would be forced on the whole tensor, whose other readers need more."""
+        if op.type not in moving("slice") or not (whole := self.of.get(op.inputs[0])) or whole.fixed:
+            return False
+        return bool(self.of[op.output].fixed) and len(self._readers[op.inputs[0]]) > 1
 
     def _join(self, op: Op) -> None:
         """Share the output's scale with each input that loses nothing by it. Vela then concatenates for free."""
