@@ -87,7 +87,7 @@ def with_likely_causes(
     else:
         samples = "Check that the samples are real inputs, scaled as in training, with no stray values among them."
     if state_pairs(graph):
-        samples += " Those of a state must be values that it takes when the float model runs."
+        samples += " Give whole sequences without the state, and check that --state pairs the right tensors."
     cut = ""
     if worst and _follows_all_weights(graph, worst[0].layer):
         cut = f"If {worst[0].layer} is post-processing, end the model before it with --cut-at TENSOR."
