@@ -5,17 +5,29 @@ from collections.abc import Iterator
 
 from edgeport.checks.advice import with_best_fix
 from edgeport.checks.precision import wrapping_ops
-from edgeport.checks.subject import CompiledSubject, VelaSubject, about, describe, is_float_op, kinds, these_stay
+from edgeport.checks.subject import (
+    CompiledSubject,
+    VelaSubject,
+    about,
+    describe,
+    is_float_op,
+    kinds,
+    operands,
+    these_stay,
+)
 from edgeport.checks.tflm import is_unknown_custom
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op
 from edgeport.graph.layout import image_shape
+from edgeport.graph.ops import WEIGHTED, of_family
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Layer, chain_name, is_npu_op
 from edgeport.rewrites import bias_clashes
 from edgeport.text import count, kib, listed
 
 _NOT_COUNTED = "The estimate of cycles leaves out all CPU time."
+_COSTLY_SHARE, _COSTLY_CYCLES, _COSTLY_FACTOR = 0.2, 200_000, 5
+_BYTES = {"int16": 2, "int32": 4}
 
 
 @rule("warning", phase="placement")
@@ -151,6 +163,52 @@ def unfused_activation(subject: VelaSubject) -> Iterator[Observation]:
             saving += f", and save {kib(compiled.sram_bytes - fused.sram_bytes)} of SRAM"
         fix = f"Fuse them, which changes no result: {subject.command('compile')}"
         yield about(ops, f"{message} Fusing each into one table would {saving}.", fix)
+
+
+@rule("info", phase="vela", always_shown=True)
+def costly_operator(subject: VelaSubject) -> Iterator[Observation]:
+    """One type of operator takes a large share of the cycles, far more than its arithmetic explains.
+
+    The NPU is built for convolutions. Vela makes some other operators out of many passes over their tensors: a SOFTMAX
+    takes 29, and on the Ethos-U55 and U65 a BATCH_MATMUL takes two for each column of its result.
+
+    A type is reported if it takes a fifth of the cycles, at least 200,000, and five times what its multiplications or
+    one pass over its largest tensors would. Layers with weights are not judged; the report shows what bounds each.
+    """
+    compiled, macs_per_cycle = subject.footprint, int(subject.target.accelerator.rpartition("-")[2])
+    by_kind: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in compiled.layers:
+        if layer.cycles and layer.op.type not in WEIGHTED | of_family("recurrent"):
+            by_kind[layer.op.kind].append(layer)
+    for kind, layers in by_kind.items():
+        cycles, needed = sum(layer.cycles for layer in layers), sum(_plain_cycles(x, macs_per_cycle) for x in layers)
+        if cycles >= max(_COSTLY_SHARE * compiled.cycles, _COSTLY_CYCLES, _COSTLY_FACTOR * needed):
+            yield about(
+                [layer.op for layer in layers],
+                f"{kind} takes {cycles / compiled.cycles:.0%} of the cycles ({cycles:,}, in "
+                f"{count(len(layers), 'operator')}), about {cycles / needed:.0f} times what its arithmetic needs.",
+                _cheaper_way(kind, subject),
+                (f"{describe(layer.op)}: {layer.cycles:,} cycles" for layer in layers),
+            )
+
+
+def _plain_cycles(layer: Layer, macs_per_cycle: int) -> float:
+    """The longer of a layer's multiplications and one pass over its largest tensor. Memory limits large NPUs."""
+    values_per_cycle = min(macs_per_cycle / 128, 2)
+    largest = max(tensor.size * _BYTES.get(tensor.dtype, 1) for tensor in operands(layer.op))
+    return max(layer.macs / macs_per_cycle, largest / values_per_cycle, 1)
+
+
+def _cheaper_way(kind: str, subject: VelaSubject) -> str:
+    if kind == "PRELU" and not subject.built:
+        return f"edgeport computes it with convolutions where that is faster: {subject.command('compile')}"
+    if kind == "PRELU":
+        return "Train with ReLU, or with one slope for all channels. Both are fused into the layer before."
+    if kind == "BATCH_MATMUL" and "u85" not in subject.target.accelerator:
+        return "Use a model with less attention, or an Ethos-U85, whose multipliers take products of two activations."
+    if kind == "SOFTMAX":
+        return "If it ends the model, cut it off with --cut-at: the largest logit is the likeliest class."
+    return "If that time matters, replace it in the model or, if it is post-processing, cut it off with --cut-at."
 
 
 @rule("info", phase="vela")
