@@ -53,9 +53,7 @@ def lower(graph: Graph, target: Target) -> Graph:
 VARIANTS: dict[str, Callable[[Graph, Target], Graph]] = {
     "lowered": lower,
     "PRELU as convolutions": prelu_as_convolutions,
-    "copies as convolutions": lambda graph, _: run(
-        graph, rewrites=(copies.copy_by_convolution, copies.rescale_by_convolution)
-    ),
+    "copies as convolutions": copies.with_faster_copies,
     "wider first layer": lambda graph, _: run(graph, rewrites=(first_layer.widen_first_layer,)),
     "staged inputs": lambda graph, target: stage_inputs(graph, target.cache_bytes) if target.cache_bytes else graph,
     "staged outputs": lambda graph, target: stage_outputs(graph, target.cache_bytes) if target.cache_bytes else graph,
