@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from edgeport.graph import Quant
+from edgeport import check
+from edgeport.graph import Quant, write_tflite
 from edgeport.heads.surgery.ingraph import FixedRangeBuilder
 from edgeport.npu import compile_graph
 from edgeport.rewrites import VARIANTS, lower
 from edgeport.simulate import verify
-from tests.rewrites.harness import U55, U65, U85, Net, int8_of, noise, rewritten, run, types
+from tests.rewrites.harness import U55, U65, U85, Net, graph_of, int8_of, noise, rewritten, run, types
 
 each_npu = pytest.mark.parametrize("target", [U55, U65, U85], ids=lambda target: target.name)
 
@@ -98,3 +99,24 @@ def test_a_box_side_is_near_that_of_the_float_softmax(bins, tolerance):
 def test_the_box_softmax_takes_fewer_cycles_than_velas(target):
     plain = compile_graph(softmax_of_bins(16, plain=True), target)
     assert compiled_exactly(softmax_of_bins(16), target).cycles < plain.cycles
+
+
+@each_npu
+def test_small_maps_are_copied_faster_too(target):
+    graph = int8_of(graph_of((1, 6, 6, 16), lambda n, x: n.layer(n.concat([y := n.layer(x, 128), n.depthwise(y)]))))
+    result = rewritten(graph, VARIANTS["copies as convolutions"], target)
+    assert compiled_exactly(result, target).cycles < compile_graph(graph, target).cycles
+
+
+@pytest.mark.parametrize(
+    ("body", "reported"),
+    [
+        (lambda n, x: n.op("PRELU", n.layer(x, 32), n.random(32)), [{"PRELU": 1}]),
+        (lambda n, x: n.op("ADD", y := n.layer(x, 32), n.depthwise(y)), []),
+    ],
+    ids=["PRELU", "a large share that its size explains"],
+)
+def test_a_costly_operator_is_reported(tmp_path, body, reported):
+    (tmp_path / "model.tflite").write_bytes(write_tflite(int8_of(graph_of((1, 96, 96, 16), body))))
+    findings = check(tmp_path / "model.tflite", target="ethos-u55-128").findings
+    assert [finding.ops for finding in findings if finding.code == "costly-operator"] == reported

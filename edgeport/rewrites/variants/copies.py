@@ -28,8 +28,7 @@ def with_faster_copies(graph: Graph, target: Target) -> Graph:
         def copy(x: Tensor) -> Tensor:
             return copied(x, y, edit) if is_large_map(x) and not is_u85 else edit.op("MAXIMUM", x, x)
 
-        shared = [x for x in op.inputs if _is_int8_map(x) and x.quant == y.quant]
-        shared = [x for x in shared if _needs_copy(x, edit) or op.inputs.count(x) > 1]
+        shared = [x for x in op.inputs if _is_int8_map(x) and x.quant == y.quant and _needs_copy(x, edit)]
         return edit.clone(op, *(copy(x) if x in shared else x for x in op.inputs)) if shared else None
 
     return run(graph, rewrites=(copy_before_joining, rescale_by_convolution))
