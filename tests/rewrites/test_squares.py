@@ -44,3 +44,16 @@ def test_a_magnitude_is_within_an_int8_step():
 @pytest.mark.parametrize("graph", [normalisation((1, 2)), graph_of(SHAPE, magnitude)])
 def test_weak_channels_survive_int8(graph):
     assert int8_error(lower(graph, U55), graph) < 0.8 * int8_error(graph, graph)
+
+
+def test_a_magnitude_may_have_an_epsilon_under_its_root():
+    def body(net, x):
+        real, imaginary = net.slice(x, 3, 0, 8), net.slice(x, 3, 8, 16)
+        power = net.op("ADD", net.op("MUL", real, real), net.op("MUL", imaginary, imaginary))
+        return net.op("SQRT", net.op("ADD", power, 1e-12))
+
+    graph, x = graph_of(SHAPE, body), np.random.default_rng(0).normal(size=SHAPE)
+    x[:, 0] = 0
+    lowered = lower(graph, U55)
+    assert "SQRT" not in types(lowered)
+    np.testing.assert_allclose(Runner(lowered)(x)[0], Runner(graph)(x)[0], rtol=0.004)

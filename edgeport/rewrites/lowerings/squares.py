@@ -1,7 +1,7 @@
 """Avoid squaring in int8, where the square of any value under a sixteenth of the range rounds to zero.
 
 d * RSQRT(MEAN(d * d) + e)   =>   s * RSQRT(MEAN(s * s) + e * k * k), with s = d * k, k = RSQRT(MEAN(|d|) + sqrt(e))
-SQRT(x * x + y * y)          =>   the greatest projection of (|x|, |y|) on a few directions
+SQRT(x * x + y * y [+ e])    =>   the greatest projection of (|x|, |y|) on a few directions
 
 The first is exact whatever k is, so k's rounding cancels; it brings weak and strong channels closer before they are
 squared. The second is within 0.4%, which is under one int8 step.
@@ -14,6 +14,8 @@ from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.operands import with_constant
 
 _DIRECTIONS = 4
+_LARGEST_EPSILON = 1e-7
+"""A constant under the root that is only there to keep the result from zero. It becomes a lower bound."""
 
 
 @rewrite("MUL", float_only=True)
@@ -37,6 +39,11 @@ def normalise_in_two_steps(op: Op, edit: Editor) -> Tensor | None:
 @rewrite("SQRT", float_only=True)
 def magnitude_by_projections(op: Op, edit: Editor) -> Tensor | None:
     total = edit.private_writer(op.inputs[0], "ADD")
+    epsilon = 0.0
+    if total and total.activation == "NONE" and (offset := with_constant(total)):
+        if offset[1].min() < 0 or (epsilon := float(offset[1].max())) > _LARGEST_EPSILON:
+            return None
+        total = edit.private_writer(offset[0], "ADD")
     terms = total.inputs if total and total.activation == "NONE" else []
     parts = [x for term in terms if (x := _squared(term, edit))]
     if len(parts) != 2 or op.inputs[0].quant:
@@ -48,7 +55,8 @@ def magnitude_by_projections(op: Op, edit: Editor) -> Tensor | None:
     for angle in np.arange(1, _DIRECTIONS) * 2 * half_step:
         along = edit.op("ADD", edit.op("MUL", x, float(np.cos(angle))), edit.op("MUL", y, float(np.sin(angle))))
         result = edit.op("MAXIMUM", result, along)
-    return edit.op("MUL", result, float(2 / (1 + np.cos(half_step))))
+    result = edit.op("MUL", result, float(2 / (1 + np.cos(half_step))))
+    return edit.op("MAXIMUM", result, epsilon**0.5) if epsilon else result
 
 
 def _squared(tensor: Tensor, edit: Editor) -> Tensor | None:
