@@ -16,7 +16,7 @@ BUDGETS = "2200KiB", "1900KiB", "1550KiB", "1300KiB"
 def measure():
     require_shared()
     model, options = YOLO / "yolov8n_192.onnx", ("--target", U55, "--calib", CALIB)
-    rows = {"none": scored(model, *options)}
+    rows = {"none, `--compress off`": scored(model, *options, "--compress", "off"), "none": scored(model, *options)}
     rows |= each({size: partial(scored, model, *options, "--flash-budget", size) for size in BUDGETS})
     stock = stock_row(192, "saved-model")
     return {"float": score(model), "stock": {"scores": stock.get("scores"), "npu": stock.get(U55)}, "budgets": rows}

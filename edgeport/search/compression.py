@@ -21,12 +21,12 @@ from edgeport.search.equivalent import best_variant
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.schedule import best_schedule
 
-DEFAULT_ERROR_SHARE = 0.25
+DEFAULT_ERROR_SHARE = 0.3
 """The error that coarser weights may add at the outputs, as a multiple of what rounding the activations causes."""
 _WORTHWHILE = 0.03
 """The share of the cycles that is worth another run of Vela, and any loss of accuracy."""
-_USUAL_WAITING = 0.25
-"""A model that waits for more than this share of its cycles may spend more error in proportion, up to twice."""
+_USUAL_WAITING, _MOST_WAITING = 0.3, 0.5
+"""Between these shares of its cycles, a model that waits longer may spend more error in proportion."""
 _BEST_UTILISATION = 0.85
 """The share of the multipliers that a convolution keeps busy when it waits for nothing."""
 _COARSENESS = 2.0 ** np.arange(-6, 1.6, 1 / 8)
@@ -81,7 +81,7 @@ def faster_steps(finest: Candidate, error_share: float) -> dict[WeightLayer, Arr
     }
     if (waiting := sum(min(wait.cycles, wait.transfer_cycles) for wait in waits.values())) <= enough:
         return {}
-    error_share *= min(max(waiting / finest.compiled.cycles / _USUAL_WAITING, 1), 2)
+    error_share *= min(max(waiting / finest.compiled.cycles, _USUAL_WAITING), _MOST_WAITING) / _USUAL_WAITING
     choices = {layer: _choices(layer, costs, waits[layer]) for layer, costs in sensitivities(quantizer, waits).items()}
     chosen = _within_error(choices, error_share * activation_error(quantizer))
     if sum(choices[layer].savings[index] for layer, index in chosen.items()) <= enough:
