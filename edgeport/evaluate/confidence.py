@@ -14,7 +14,7 @@ LIMITS: dict[Measure, float] = {
     "detections": 75,
     "top1": 75,
     "positives": 75,
-    "decisions": 95,
+    "decisions": 97,
     "positions": 75,
     "sequences": 90,
     "values": 75,

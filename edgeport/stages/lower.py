@@ -29,7 +29,9 @@ from edgeport.stages.features import with_scaled_features
 _HOLD_OUT_ONE_IN = 8
 _MOST_HELD_OUT = 32
 _LEAST_SEQUENCES_TO_HOLD_OUT = 4
-_CALIBRATION_STEPS = 1024
+_LEAST_STEPS, _MOST_STEPS = 512, 4096
+_VALUES_OBSERVED = 2**27
+"""Neighbouring steps are alike, so a small model is calibrated on more of them than it would be on samples."""
 _GENERATED_COMPARED = 8
 _RANDOM_SAMPLES = 4
 _REWRITE_TOLERANCE = 0.1
@@ -72,10 +74,12 @@ def _with_sequences(model: Model, recordings: Sequence[Recording], job: Job) -> 
     """Samples with the states that the float model reaches. Whole sequences are held out, if there are enough."""
     count = max(len(recordings) // _HOLD_OUT_ONE_IN, len(recordings) >= _LEAST_SEQUENCES_TO_HOLD_OUT)
     others, held_out = _split(recordings, count)
-    calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, progress=job.progress)
+    values = sum(tensor.size for tensor in model.graph.tensors() if not tensor.is_constant)
+    steps = min(max(_VALUES_OBSERVED // values, _LEAST_STEPS), _MOST_STEPS)
+    calibrating = streamed_samples(model.graph, others, steps, progress=job.progress)
     if limits := state_limits(model.graph, calibrating):
         model = model.with_findings(saturated_state(model.graph, calibrating, limits))
-        calibrating = streamed_samples(model.graph, others, _CALIBRATION_STEPS, limits, job.progress)
+        calibrating = streamed_samples(model.graph, others, steps, limits, job.progress)
     judging = streamed_samples(model.graph, held_out, _MOST_HELD_OUT, limits, job.progress) if count else calibrating
     return replace(model, float_graph=model.graph, samples=judging, calibration_samples=calibrating)
 
