@@ -12,6 +12,7 @@ import edgeport
 from edgeport import stages
 from edgeport.api import evaluate_model
 from edgeport.errors import BadSamples
+from edgeport.graph import Graph, Op, Tensor, write_tflite
 from edgeport.job import Job
 from edgeport.options import Options
 from edgeport.progress import silent
@@ -19,6 +20,7 @@ from edgeport.runtime import Runner
 from edgeport.samples.streaming import recordings_of
 from edgeport.search import Evaluator, Plan
 from edgeport.simulate import verify
+from tests.npu.models import Net
 
 RNG = np.random.default_rng(0)
 INTO, OUT_OF = np.float32(RNG.normal(0, 0.1, (6, 16))), np.float32(RNG.normal(0, 0.5, (16, 3)))
@@ -167,3 +169,27 @@ def test_single_steps_and_markers_for_missing_values_are_reported():
     model = lowered("m.onnx", calib="marked.npy")
     assert any("step 7 of marked.npy" in finding.message for finding in model.findings)
     assert max(np.abs(sample[0]).max() for sample in model.calibration_samples) < 10
+
+
+def test_run_takes_the_word_that_there_is_no_state():
+    save_sequences(count=1, steps=3)
+    with pytest.raises(BadSamples, match="no array for the input `state_in`"):
+        edgeport.run(save_model(), "calib", state="none")
+
+
+def test_run_restarts_a_model_with_resource_variables_for_each_file():
+    """The model delays its input by one step."""
+    net = Net((1, 1, 1, 8))
+    handle, state = Tensor("handle", (), "resource"), Tensor("state", net.x.shape, "int8", quant=net.x.quant)
+    zeros = Tensor("zeros", net.x.shape, "int8", quant=net.x.quant, data=np.zeros(net.x.shape, np.int8))
+    first_handle, name = Tensor("first_handle", (), "resource"), {"shared_name": b"state"}
+    start = Graph(
+        [], [], [Op("VAR_HANDLE", [], [first_handle], name), Op("ASSIGN_VARIABLE", [first_handle, zeros], [])]
+    )
+    net.ops += [Op("CALL_ONCE", [], [], {"init_subgraph_index": 1}), Op("VAR_HANDLE", [], [handle], name)]
+    net.ops += [Op("READ_VARIABLE", [handle], [state]), Op("ASSIGN_VARIABLE", [handle, net.x], [])]
+    Path("delay.tflite").write_bytes(write_tflite(replace(net.graph(state), subgraphs=[start])))
+    Path("twice").mkdir()
+    for file in "ab":
+        np.save(f"twice/{file}.npy", np.repeat(np.int8([[1], [2], [3]]), 8, axis=1))
+    assert edgeport.run("delay.tflite", "twice").outputs[0][:, 0, 0, 0].tolist() == [0, 1, 2, 0, 1, 2]
