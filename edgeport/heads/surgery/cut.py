@@ -42,12 +42,26 @@ def cut_raw(graph: Graph, result: Recognised) -> tuple[Graph, Detector]:
     suffixes = strides if len(set(strides)) == len(strides) else range(len(strides))
     cut = graph.copy([result.maps[index] for index in order])
     cut.signatures = []
+    _round_once_before_concatenations(cut)
     for index, output in zip(order, cut.outputs, strict=True):
         if index in parts:
             _label(output, parts[index], suffixes[ranks[index][1]], head)
         else:
             output.name = "prototypes"
     return cut, head.renumbered({index: number for number, index in enumerate(order)})
+
+
+def _round_once_before_concatenations(graph: Graph) -> None:
+    """An activation or sum that only a concatenation reads takes that one's trained scale in place of its own.
+
+    The source rounds it to both in turn, which on the NPU would cost a copy.
+    """
+    readers = graph.consumers()
+    for op in graph.ops:
+        if op.is_a("ADD", "MUL", "STRIDED_SLICE") and op.output.is_float and op.output not in graph.outputs:
+            only, *others = readers[op.output]
+            if not others and only.type == "CONCATENATION" and only.output.quant:
+                op.output.quant = None
 
 
 def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> None:
