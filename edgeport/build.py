@@ -9,7 +9,7 @@ from edgeport.findings import Finding
 from edgeport.frame import FrameTime, frame_time
 from edgeport.graph import Array, Graph, Tensor, unique_names
 from edgeport.graph.features import feature_scalings
-from edgeport.graph.states import state_pairs
+from edgeport.graph.states import nonzero_initial_states, state_pairs
 from edgeport.hardware import Target
 from edgeport.heads import Head
 from edgeport.manifest import FORMAT, Json, Preprocessing
@@ -119,10 +119,7 @@ class Build:
             "head": self.head and self.head.to_json(),
             "inputs": [_port(tensor, names[tensor]) | features.get(i, {}) for i, tensor in enumerate(graph.inputs)],
             "outputs": [_port(tensor, names[tensor]) for tensor in graph.outputs],
-            "states": [
-                {"input": graph.inputs.index(state_in), "output": graph.outputs.index(state_out)}
-                for state_in, state_out in state_pairs(graph)
-            ],
+            "states": _states(graph),
             "int16_tensors": [names[t] for t in graph.tensors() if t.dtype == "int16" and not t.is_constant],
             "constants": {name: value.tolist() for name, value in self.constants.items()},
             "remainder": self.remainder,
@@ -137,6 +134,14 @@ class Build:
             "compression": self.compression and asdict(self.compression),
             "npu_unfused": self.unfused and self.unfused.summary(self.target),
         }
+
+
+def _states(graph: Graph) -> list[Json]:
+    initial = {tensor: {"initial": values.ravel().tolist()} for tensor, values in nonzero_initial_states(graph).items()}
+    return [
+        {"input": graph.inputs.index(state_in), "output": graph.outputs.index(state_out), **initial.get(state_in, {})}
+        for state_in, state_out in state_pairs(graph)
+    ]
 
 
 def _port(tensor: Tensor, name: str) -> Json:

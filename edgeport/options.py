@@ -19,6 +19,7 @@ Command = Literal["convert", "compile", "check", "eval", "run", "explore"]
 Effort = Literal["fast", "default", "max"]
 Activations = Literal["int8", "mixed", "int16"]
 Optimise = Literal["speed", "size"]
+EXPLICIT_STATE = "explicit"
 
 _CONVERT: tuple[Command, ...] = ("convert",)
 _BUILD: tuple[Command, ...] = ("convert", "compile")
@@ -183,14 +184,6 @@ class BuildOptions:
     classes: tuple[str | int, ...] = _option(
         (), _BUILD, "Keep only these classes, by name or number.", "A,B", parse=_class_list, separator=","
     )
-    state: tuple[str, ...] = _option(
-        (),
-        (*_BUILD, "eval", "run"),
-        "An output that is fed back as an input. Give it once for each.",
-        "IN=OUT|none",
-        parse=_items,
-        repeated=True,
-    )
     camera: tuple[int, int] | None = _option(
         None,
         _BUILD,
@@ -238,6 +231,18 @@ class ImportOptions:
     )
     frontend: Literal["native", "onnx2tf"] = _option("native", _READING, "Who reads an ONNX model.")
     allow_code: bool = _option(False, _READING, "Run a Keras model's Lambda and custom layers.")
+    state: tuple[str, ...] = _option(
+        (),
+        (*_BUILD, "eval", "run"),
+        "An output that is fed back as an input, once for each; explicit turns variables into such pairs.",
+        "IN=OUT|none|explicit",
+        parse=_items,
+        repeated=True,
+    )
+
+    @property
+    def explicit_state(self) -> bool:
+        return EXPLICIT_STATE in map(str.lower, self.state)
 
 
 @dataclass(frozen=True)

@@ -60,12 +60,21 @@ def cpu_operator(subject: CompiledSubject) -> Iterator[Observation]:
 
     `edgeport compile` rewrites some layers into exact equivalents that the NPU takes, and `edgeport convert` more.
     Otherwise change the layer to meet the limit, cut post-processing off with `--cut-at`, or use an Ethos-U85, which
-    has more operators.
+    has more operators. For state in resource variables, use `--state explicit`.
     """
     causes: defaultdict[str, list[Layer]] = defaultdict(list)
+    state_ops = _state_ops(subject)
     for layer in _unreported_cpu_layers(subject):
-        if not _is_in_float_island(layer.op):
+        if not _is_in_float_island(layer.op) and layer.op not in state_ops:
             causes[layer.constraint].append(layer)
+    if state_ops:
+        yield about(
+            state_ops,
+            f"{these_stay(state_ops)} on the CPU: the model keeps its state in resource variables, which no NPU reads. "
+            f"{_NOT_COUNTED}",
+            "Make the state inputs and outputs, which changes no result: "
+            + ("add --state explicit." if subject.built else subject.command("compile", "--state", "explicit")),
+        )
     for layers in causes.values():
         ops = [layer.op for layer in layers]
         reason = f' Vela\'s reason: "{layers[0].reason}".' if layers[0].reason else ""
@@ -243,6 +252,14 @@ def _unreported_cpu_layers(subject: CompiledSubject) -> list[Layer]:
     wrapping = set(wrapping_ops(subject))
     inner = [layer for layer in subject.on_cpu if layer.op not in wrapping]
     return [layer for layer in inner if not layer.op.is_a("IF", "WHILE") and not is_unknown_custom(layer.op)]
+
+
+def _state_ops(subject: CompiledSubject) -> list[Op]:
+    """The operators that serve resource variables. CALL_ONCE alone may initialise something else, such as a table."""
+    ops = [layer.op for layer in subject.on_cpu]
+    if not any(op.is_a("VAR_HANDLE") for op in ops):
+        return []
+    return [op for op in ops if op.is_a("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE")]
 
 
 def _is_in_float_island(op: Op) -> bool:

@@ -5,7 +5,7 @@ them. A file without that record is paired by shape.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -14,8 +14,11 @@ import numpy as np
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.layout import image_shape
 from edgeport.graph.model import Array, Graph, Tensor
+from edgeport.options import EXPLICIT_STATE
 
 METADATA_KEY = "edgeport_states"
+_VARIABLES_KEY = "edgeport_variables"
+"""The pairs that were variables, by name, so that they outlast a cut. `with_states` moves them into the main record."""
 
 Pair = tuple[Tensor, Tensor]
 """A state's input and its output."""
@@ -47,7 +50,20 @@ def keeps_own_state(graph: Graph) -> bool:
 
 def initial_states(graph: Graph) -> dict[Tensor, Array]:
     """Each state input's real values at the start of a sequence."""
-    return {state_in: np.zeros(state_in.shape, np.float32) for state_in, _ in state_pairs(graph)}
+    given = nonzero_initial_states(graph)
+    return {tensor: given.get(tensor, np.zeros(tensor.shape, np.float32)) for tensor, _ in state_pairs(graph)}
+
+
+def nonzero_initial_states(graph: Graph) -> dict[Tensor, Array]:
+    """The real initial values of the state inputs that do not start from zero."""
+    if _recorded(graph) is None:
+        return {}
+    try:
+        initial = json.loads(graph.metadata[METADATA_KEY]).get("initial", {})
+        by_input = {graph.inputs[int(index)]: values for index, values in initial.items()}
+        return {tensor: np.array(values, np.float32).reshape(tensor.shape) for tensor, values in by_input.items()}
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UnreadableModel("The model's record of its state is damaged.", "Convert the model again.") from error
 
 
 def carried(state_in: Tensor, state_out: Tensor, values: Array) -> Array:
@@ -63,19 +79,59 @@ def states_are_guessed(graph: Graph) -> bool:
 
 
 def with_states(graph: Graph, state_options: Sequence[str] = ()) -> Graph:
-    """The graph with its pairs in its metadata. `state_options` are `--state`'s values: "IN=OUT", or "none"."""
-    if state_options:
-        return record_states(graph, _named_pairs(graph, state_options), guessed=False)
+    """The graph with its pairs in its metadata. `state_options` are `--state`'s values: "IN=OUT", or "none".
+
+    "explicit" has been applied when the model was read.
+    """
+    named = [text for text in state_options if text.lower() != EXPLICIT_STATE]
+    if _VARIABLES_KEY in graph.metadata:
+        return _with_former_variables(graph, named)
+    if named:
+        return record_states(graph, _named_pairs(graph, named), guessed=False)
     pairs = state_pairs(graph)
     return record_states(graph, pairs, states_are_guessed(graph)) if pairs else graph
 
 
-def record_states(graph: Graph, pairs: Sequence[Pair], guessed: bool) -> Graph:
-    record = {
+def record_variables(graph: Graph, states: Sequence[tuple[Tensor, Tensor, Array | None]]) -> Graph:
+    """Note the input, the output and any real initial values that stand for each variable, for `with_states`."""
+    record = [[a.name, b.name, None if initial is None else initial.ravel().tolist()] for a, b, initial in states]
+    return replace(graph, metadata=graph.metadata | {_VARIABLES_KEY: json.dumps(record).encode()})
+
+
+def _with_former_variables(graph: Graph, state_options: Sequence[str]) -> Graph:
+    """Record the pairs that were variables, and those among the model's own inputs and outputs."""
+    metadata = dict(graph.metadata)
+    inputs, outputs = ({tensor.name: tensor for tensor in ports} for ports in (graph.inputs, graph.outputs))
+    pairs, initial = [], {}
+    for in_name, out_name, values in json.loads(metadata.pop(_VARIABLES_KEY)):
+        if in_name not in inputs:
+            continue
+        if out_name not in outputs or not _can_copy(inputs[in_name], outputs[out_name]):
+            raise UsageError(
+                f"The network reads the state `{in_name}`, but was cut before its next value, `{out_name}`.",
+                f"Add --cut-at {out_name} to any other --cut-at, or keep the whole model with --outputs original.",
+            )
+        pairs.append((inputs.pop(in_name), outputs.pop(out_name)))
+        if values is not None:
+            initial[pairs[-1][0]] = np.array(values, np.float32)
+    own = replace(graph, inputs=list(inputs.values()), outputs=list(outputs.values()))
+    own_pairs = _named_pairs(own, state_options) if state_options else state_pairs(own)
+    guessed = bool(own_pairs) and not state_options and states_are_guessed(own)
+    return record_states(replace(graph, metadata=metadata), own_pairs + pairs, guessed, initial)
+
+
+def record_states(
+    graph: Graph, pairs: Sequence[Pair], guessed: bool, initial: Mapping[Tensor, Array] | None = None
+) -> Graph:
+    """Without `initial`, the states keep the initial values that are recorded for them."""
+    initial = nonzero_initial_states(graph) if initial is None else initial
+    record: dict[str, object] = {
         "ports": [len(graph.inputs), len(graph.outputs)],
         "pairs": sorted([graph.inputs.index(first), graph.outputs.index(second)] for first, second in pairs),
         "guessed": guessed,
     }
+    if kept := {graph.inputs.index(first): initial[first].ravel().tolist() for first, _ in pairs if first in initial}:
+        record["initial"] = kept
     return replace(graph, metadata=graph.metadata | {METADATA_KEY: json.dumps(record, separators=(",", ":")).encode()})
 
 
@@ -136,7 +192,7 @@ def _named_pairs(graph: Graph, state_options: Sequence[str]) -> list[Pair]:
         if not equals:
             raise UsageError(
                 f"--state cannot be {text!r}{' beside other values' * (text.lower() == 'none')}.",
-                "Write --state INPUT=OUTPUT for each pair, or --state none alone.",
+                "Write --state INPUT=OUTPUT for each pair, --state none alone, or --state explicit.",
             )
         state_in, state_out = _named(graph.inputs, in_name, "input"), _named(graph.outputs, out_name, "output")
         if not _can_copy(state_in, state_out):

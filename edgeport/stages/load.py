@@ -8,6 +8,7 @@ from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import ModelError
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
+from edgeport.graph.variables import with_explicit_state
 from edgeport.importers import Source
 from edgeport.importers.tflite import import_tflite
 from edgeport.importers.tflite.metadata import read_metadata
@@ -27,12 +28,14 @@ def load(model: object, job: Job) -> Source:
 def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
     """An int8 file for `compile`. It is taken as it is, unless its outputs or its size are `to_change`."""
     graph = load_tflite(path, job.target.options)
+    if job.options.explicit_state:
+        graph = with_explicit_state(graph)
     checks.require_no_errors(checks.check_graph(graph, job.target, str(path)))
     metadata = read_metadata(path, graph)
     findings = per_tensor_weights(graph)
     if not to_change:
         return Model(graph, _own_head(graph, metadata), findings=findings, source_metadata=metadata, as_given=True)
-    model = cut_network(import_tflite(path, ImportOptions()))
+    model = cut_network(import_tflite(path, ImportOptions(state=job.options.state)))
     if not model.graph.is_quantized:
         raise ModelError(
             f"{path.name} is not int8 throughout, so its outputs cannot be changed without quantizing it again.",

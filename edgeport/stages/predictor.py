@@ -11,11 +11,12 @@ from edgeport.evaluate.predictor import Predictor
 from edgeport.graph import Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
-from edgeport.graph.states import METADATA_KEY, with_states
+from edgeport.graph.states import METADATA_KEY, keeps_own_state, with_states
+from edgeport.graph.variables import with_explicit_state
 from edgeport.heads import Detector, head_from_json, recognise_outputs
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import ModelMetadata
-from edgeport.options import Options
+from edgeport.options import EXPLICIT_STATE, Options
 from edgeport.rewrites import resize
 from edgeport.runtime import Kernels
 from edgeport.stages.cut import cut_network, with_classes
@@ -25,6 +26,7 @@ def load_predictor(path: Path, options: Options, kernels: Kernels, must_decode: 
     """Unless `must_decode`, a source model that edgeport cannot import is still good for its own runtime."""
     graph = load_tflite(path) if path.suffix.lower() in (".tflite", ".lite") else None
     if graph and graph.is_quantized:
+        graph = with_explicit_state(graph) if options.explicit_state else graph
         model = _load_quantized(path, graph, options, kernels)
     else:
         model = _load_source(path, options, kernels, must_decode)
@@ -43,7 +45,8 @@ def load_source_of(model: Predictor, path: Path, options: Options) -> Predictor:
     elif record:
         options = replace(options, input_kind="data")
     size = model.size if model.input_spec.shape else None
-    source = load_predictor(path, replace(options, input_size=size, state=()), model.kernels)
+    state = (EXPLICIT_STATE,) if METADATA_KEY in model.graph.metadata and not keeps_own_state(model.graph) else ()
+    source = load_predictor(path, replace(options, input_size=size, state=state), model.kernels)
     if METADATA_KEY in model.graph.metadata:
         metadata = source.graph.metadata | {METADATA_KEY: model.graph.metadata[METADATA_KEY]}
         return _with_graph(source, replace(source.graph, metadata=metadata))

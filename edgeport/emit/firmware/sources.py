@@ -20,7 +20,7 @@ from edgeport.emit.firmware.known_answer import known_answer
 from edgeport.emit.firmware.routing import bus_routing
 from edgeport.graph import Graph
 from edgeport.graph.features import feature_scalings
-from edgeport.graph.states import state_pairs
+from edgeport.graph.states import nonzero_initial_states, state_pairs
 from edgeport.heads import Classifier, Detector
 
 _C_FILES = ["model.h", "async.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
@@ -56,6 +56,7 @@ def _common_context(build: Build) -> dict[str, Any]:
         "inputs": describe_ports(graph.inputs, feature_scalings(graph)),
         "outputs": describe_ports(graph.outputs),
         "states": _states(graph),
+        "initial": _initial_states(graph),
         "picture": describe_picture(graph.inputs[0], build.preprocessing),
         "frame": build.frame,
         "head": build.head,
@@ -68,6 +69,12 @@ def _common_context(build: Build) -> dict[str, Any]:
 def _states(graph: Graph) -> list[tuple[int, int]]:
     pairs = [pair for pair in state_pairs(graph) if all(tensor.dtype in C_TYPES for tensor in pair)]
     return [(graph.inputs.index(state_in), graph.outputs.index(state_out)) for state_in, state_out in pairs]
+
+
+def _initial_states(graph: Graph) -> dict[int, list[float]]:
+    """By input, the stored values of each state that does not start from real zeros."""
+    initial = nonzero_initial_states(graph)
+    return {graph.inputs.index(tensor): tensor.stored(values).ravel().tolist() for tensor, values in initial.items()}
 
 
 def _sdk_files(context: dict[str, Any]) -> dict[str, bytes]:

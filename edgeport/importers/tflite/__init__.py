@@ -9,6 +9,7 @@ import numpy as np
 from edgeport.errors import ModelError, NonFiniteWeights, UnreadableModel
 from edgeport.graph import Array, Graph, unique_names
 from edgeport.graph.read import load_tflite
+from edgeport.graph.variables import with_explicit_state
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.source import Source
 from edgeport.importers.tflite.dtypes import dequantize, is_integer, unwrap
@@ -26,7 +27,7 @@ def import_tflite(path: Path, options: ImportOptions) -> Source:
     """Raises ModelError for a file that Vela has compiled already."""
     graph = load_tflite(path)
     try:
-        source = import_graph(graph, options)
+        source = import_graph(with_explicit_state(graph) if options.explicit_state else graph, options)
     except _FAULTS_OF_A_DAMAGED_FILE as error:
         raise UnreadableModel(
             f"{path.name} is a corrupted TFLite model: its operators and tensors do not fit together.",

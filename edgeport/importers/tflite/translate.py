@@ -63,7 +63,7 @@ def _drop_or_refuse_variables(graph: Graph) -> None:
     elif reads[0].type == OPAQUE:
         raise UnsupportedOperator(
             f"The model keeps state between calls, in the variable {reads[0].label}, which cannot be calibrated.",
-            "Make the state an input and an output of the model, or give a file that is int8 already.",
+            "Add --state explicit, which makes each variable an input and an output of the model.",
             ops={"VAR_HANDLE": len(reads)},
             layers=[op.label for op in reads],
         )
