@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import accumulate
 
 from edgeport.checks import precision as rules
 from edgeport.errors import ModelError
@@ -28,6 +29,9 @@ from edgeport.search.plan import Plan
 _DECIBELS = 0.5
 _PERCENT = 0.25
 """What may be lost against int16. The promise is 1 dB or 0.5%, and the rest is left for other samples than these."""
+_STRAY_DETECTIONS, _MOST_DETECTIONS_PERCENT = 3, 2.5
+"""Equally accurate detectors differ by a few borderline detections. So many pass, up to this percentage."""
+_MOST_OF_THE_ERROR = 0.9
 _ENOUGH_DECISIONS = 50
 """With fewer, an equal count proves nothing, and the outputs' signal-to-noise ratios decide."""
 _RUNS = {"fast": 20, "default": 48, "max": 160}
@@ -61,7 +65,11 @@ def fewest_in_int16(evaluate: Evaluator, wide: Candidate, build: Callable[[Plan]
     chosen = ranked
     if not is_as_good(plan_for([])):
         ranked, affordable = _ranked_blocks(evaluate, wide)
-        count = bisect_left(range(affordable + 1), True, 1, key=lambda count: is_as_good(plan_for(ranked[:count])))
+        # A few tensors often cause most of the error, so those are tried first.
+        errors = list(accumulate(block.error for block in ranked)) or [0.0]
+        few = min(bisect_left(errors, _MOST_OF_THE_ERROR * errors[-1]) + 1, affordable)
+        bounds = (1, few) if is_as_good(plan_for(ranked[:few])) else (few + 1, affordable + 1)
+        count = bisect_left(range(affordable + 1), True, *bounds, key=lambda n: is_as_good(plan_for(ranked[:n])))
         chosen = ranked[:count] if count <= affordable else ranked
     # An int16 input is free on the NPU, but the firmware must then store twice the bytes.
     data_inputs = set(graph.inputs) - {state_in for state_in, _ in state_pairs(graph)}
@@ -135,7 +143,8 @@ def _judge(evaluate: Evaluator, wide: Candidate) -> Callable[[Plan], bool]:
 def _decides_as_well(agreed: Agreement, goal: Agreement) -> bool:
     if (agreed.measure, agreed.output) != (goal.measure, goal.output) or agreed.total < _ENOUGH_DECISIONS:
         return False
-    return agreed.value is not None and goal.value is not None and agreed.value >= goal.value - _PERCENT
+    stray = min(100 * _STRAY_DETECTIONS / agreed.total, _MOST_DETECTIONS_PERCENT) * (agreed.measure == "detections")
+    return agreed.value is not None and goal.value is not None and agreed.value >= goal.value - max(_PERCENT, stray)
 
 
 def _samples(model: Model, values: int, fewest: int, most: int) -> Samples:

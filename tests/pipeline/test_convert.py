@@ -79,7 +79,7 @@ def test_a_flash_budget_is_met_by_the_real_file(tmp_path, pixels):
     assert codes(error) == ["over-budget"]
 
 
-def test_a_collapse_is_refused_and_int16_rescues_it(tmp_path):
+def test_a_collapse_is_refused_and_mixed_precision_rescues_it(tmp_path):
     """The answer is a small difference between two large sums."""
     rng = np.random.default_rng(0)
     nodes = [
@@ -92,8 +92,8 @@ def test_a_collapse_is_refused_and_int16_rescues_it(tmp_path):
     with pytest.raises(edgeport.ModelError) as error:
         edgeport.convert(model, calib="x.npy")
     assert codes(error)[0] == "collapsed-accuracy"
-    assert "Use --activations int16" in error.value.fix and "cycles" in error.value.fix
-    assert edgeport.convert(model, calib="x.npy", activations="int16").accuracy.agreement.value > 20
+    assert "Use --activations mixed" in error.value.fix and "cycles" in error.value.fix
+    assert edgeport.convert(model, calib="x.npy", activations="mixed").accuracy.agreement.value > 20
 
 
 def test_generated_images_need_consent_for_firmware_and_fail_strict(model):
