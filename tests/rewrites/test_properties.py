@@ -117,7 +117,7 @@ def test_float_results_are_kept(seed):
 def test_int8_results_are_bit_exact(seed):
     graph = rewritten(int8_of(random_graph(seed, ALL)), lower, U55)
     for name in ("copies as convolutions", "wider first layer"):
-        graph = rewritten(graph, VARIANTS[name], None)
+        graph = rewritten(graph, VARIANTS[name], U55)
 
 
 @given(seeds)
