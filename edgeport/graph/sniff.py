@@ -10,9 +10,11 @@ _SOURCES = {
     ".h5": "a Keras HDF5 file",
     ".hdf5": "a Keras HDF5 file",
     ".keras": "a zip archive",
+    ".pt2": "a zip archive",
     ".prototxt": "a text file",
 }
 """The models that only `convert` takes, and what `_SIGNATURES` calls each one's content."""
+_NAMES = {".keras": "a Keras model", ".prototxt": "a Caffe network", ".pt2": "a PyTorch exported program"}
 _SIGNATURES = {
     rb"\Z": ("empty", "Export or download the model again."),
     rb"version https://git-lfs": (
@@ -63,7 +65,7 @@ def needs_converting(path: Path, content: bytes, options: Sequence[str] = ()) ->
     if path.name == "saved_model.pb" or (path / "saved_model.pb").is_file():
         kind = "a SavedModel"
     elif _SOURCES.get(suffix) == detected:
-        kind = {".keras": "a Keras model", ".prototxt": "a Caffe network"}.get(suffix, detected)
+        kind = _NAMES.get(suffix, detected)
     else:
         return None
     command = shlex.join(["edgeport", "convert", str(path), "--calib", "SAMPLES", *options])

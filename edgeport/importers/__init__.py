@@ -12,17 +12,24 @@ __all__ = ["Source", "load"]
 # onnxruntime reads this when it is imported. Otherwise it keeps telemetry files, and edgeport uses no network.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-_KINDS = "an .onnx, .tflite, .keras, .h5 or Caffe .prototxt file, or a SavedModel folder"
+_KINDS = "an .onnx, .tflite, .pt2, .keras, .h5 or Caffe .prototxt file, or a SavedModel folder"
 _EXPORTS = {
     ".pt": "Export it to ONNX first; for Ultralytics: yolo export model={name} format=onnx",
-    ".pth": "Export it to ONNX first, with torch.onnx.export.",
+    ".pth": "Export it first: to ONNX with torch.onnx.export, or to .pt2 with torch.export.save.",
     ".caffemodel": "Name its .prototxt instead, and keep both in one folder.",
 }
 
 
-def load(model: object, options: ImportOptions | None = None) -> Source:
-    """Read a model by its path, or take a live `keras.Model`."""
+def load(model: object, options: ImportOptions | None = None, example_inputs: object = None) -> Source:
+    """Read a model by its path, or take a live Keras or PyTorch one. A `torch.nn.Module` needs `example_inputs`."""
     options = options or ImportOptions()
+    classes = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(model).__mro__}
+    # On its PyTorch back end, a Keras model is a module too.
+    is_module = ("torch", "Module") in classes and ("keras", "Model") not in classes
+    if example_inputs is not None and not is_module:
+        raise UsageError("example_inputs is for a torch.nn.Module; other models record their inputs.", "Leave it out.")
+    if is_module or ("torch", "ExportedProgram") in classes:
+        return _torch(model, options, example_inputs)
     if not isinstance(model, str | os.PathLike):
         return _keras(model, options)
     path = Path(model)
@@ -46,12 +53,20 @@ def load(model: object, options: ImportOptions | None = None) -> Source:
         from edgeport.importers.tflite import import_tflite
 
         return import_tflite(path, options)
+    if suffix == ".pt2":
+        return _torch(path, options)
     if suffix == ".prototxt":
         from edgeport.importers.caffe import import_caffe
 
         return import_caffe(path, options)
     fix = _EXPORTS.get(suffix, f"Give {_KINDS}.").format(name=path.name)
     raise UnreadableModel(f"{path.name} is not a kind of model that edgeport reads.", fix)
+
+
+def _torch(model: object, options: ImportOptions, example_inputs: object = None) -> Source:
+    from edgeport.importers.torch import import_torch
+
+    return import_torch(model, options, example_inputs)
 
 
 def _keras(model: object, options: ImportOptions) -> Source:
