@@ -21,11 +21,11 @@ from edgeport.search.equivalent import best_variant
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.schedule import best_schedule
 
-DEFAULT_ERROR_SHARE = 0.3
+DEFAULT_ERROR_SHARE = 0.25
 """The error that coarser weights may add at the outputs, as a multiple of what rounding the activations causes."""
 _WORTHWHILE = 0.03
 """The share of the cycles that is worth another run of Vela, and any loss of accuracy."""
-_USUAL_WAITING, _MOST_WAITING = 0.3, 0.5
+_USUAL_WAITING, _MOST_WAITING = 0.25, 0.5
 """Between these shares of its cycles, a model that waits longer may spend more error in proportion."""
 _BEST_UTILISATION = 0.85
 """The share of the multipliers that a convolution keeps busy when it waits for nothing."""
