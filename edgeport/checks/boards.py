@@ -9,7 +9,7 @@ from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph, Shape
 from edgeport.graph.layout import image_shape
-from edgeport.hardware import StockFirmware
+from edgeport.hardware import StockFirmware, Target
 from edgeport.heads import LAYOUTS, Classifier, Detector, Head, head_from_json, recognise_outputs
 from edgeport.heads.record import Level, View
 from edgeport.manifest import ModelMetadata
@@ -27,24 +27,52 @@ def arena_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     that Vela prints. Vela does not check it against any limit, and `--arena-cache-size` is only a hint. On the board,
     `AllocateTensors` would fail.
 
-    The need follows the input's area, so a smaller `--input-size` helps most. `--outputs raw` removes a detector's
-    SOFTMAX, and `--optimise size` trades cycles for memory.
+    The need follows the input's area, so a smaller `--input-size` helps most. `--optimise size` trades cycles for
+    memory. `--outputs raw` removes a detector's SOFTMAX, but a board's stock firmware cannot read raw outputs.
     """
     limit, footprint = subject.target.arena_limit, subject.footprint
     if limit is None or "arena" not in footprint.violations(subject.target.constraints):
         return
     peak = footprint.peak
-    fix = "Try --optimise size, or make the model's largest tensors smaller."
-    if size := _size_that_fits(subject, limit / footprint.arena_bytes):
-        fix = f"Going by area, an input of {size} fits: convert with --input-size {size}, or try --optimise size."
-    if peak and peak.op.type == "SOFTMAX":
-        fix = f"If this is a detector, cut its decoding off with --outputs raw. {fix}"
     yield about(
         [peak.op] if peak else [],
-        f"The model does not fit: it needs an arena of {kib(footprint.arena_bytes)}, and {subject.target.name} has "
-        f"{kib(limit)}." + (f" Memory use peaks in {describe(peak.op)}." if peak else ""),
-        fix,
+        f"The model does not fit: it needs an arena of {kib(footprint.arena_bytes)}, and "
+        f"{_limit_clause(subject.target, 'arena', limit)}."
+        + (f" Memory use peaks in {describe(peak.op)}." if peak else ""),
+        _arena_fix(subject, limit),
     )
+
+
+def _arena_fix(subject: CompiledSubject, limit: int) -> str:
+    """The least change that should end the overflow. For anyone's int8 file, it is a whole command."""
+    footprint, stock = subject.footprint, subject.target.stock
+    size = _size_that_fits(subject, limit / footprint.arena_bytes)
+    if subject.built or not isinstance(footprint, Compiled):
+        if size:
+            return f"Going by area, an input of {size} fits: convert with --input-size {size}, or try --optimise size."
+        return "Try --optimise size, or make the model's largest tensors smaller."
+    head = _head(subject.graph)
+    # `compile` keeps the outputs as they are, and `convert` lays a detector's out for the stock firmware.
+    verb = "convert" if isinstance(head, Detector) and stock.layout else "compile"
+    if subject.fused and subject.fused.arena_bytes <= limit:
+        return f"With its activations fused it needs {kib(subject.fused.arena_bytes)}: {subject.command(verb)}"
+    fallback = "If that is not enough, it searches for an input size that fits."
+    if isinstance(head, Detector) and footprint.peak and footprint.peak.op.type == "SOFTMAX":
+        change = "rebuilds for the stock firmware" if stock.layout else "moves into the C that --firmware writes"
+        return f"The peak is in the box decoding, which {subject.command('convert')} {change}. {fallback}"
+    if size:
+        own_firmware = ["--firmware"] * (stock.input_size is not None and size != str(stock.input_size))
+        command = subject.command("convert", "--input-size", size, *own_firmware)
+        return f"Going by area, an input of {size} fits: {command}"
+    return (
+        f"Try Vela's leaner schedules with {subject.command('compile')}, or make the model's largest tensors smaller."
+    )
+
+
+def _limit_clause(target: Target, name: str, limit: int) -> str:
+    """Such as "himax-we2 has 1,053.0 KiB", or "--arena-limit allows 500.0 KiB" where the user set the limit."""
+    option = target.limit_option(name)
+    return f"{option} allows {kib(limit)}" if option else f"{target.name} has {kib(limit)}"
 
 
 @rule("error", phase="memory")
@@ -57,8 +85,8 @@ def flash_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     limit, footprint = subject.target.flash_limit, subject.footprint
     if limit is not None and "flash" in footprint.violations(subject.target.constraints):
         yield Observation(
-            f"The model does not fit: it takes {kib(footprint.flash_bytes)} of flash, and {subject.target.name} has "
-            f"{kib(limit)}.",
+            f"The model does not fit: it takes {kib(footprint.flash_bytes)} of flash, and "
+            f"{_limit_clause(subject.target, 'flash', limit)}.",
             f"Convert the float model with --flash-budget {limit // 1024}KiB, or use a smaller model.",
         )
 

@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgeport.findings import Observation
@@ -16,6 +16,7 @@ from edgeport.text import count, listed, short
 HEAVY_LAYERS = WEIGHTED | of_family("recurrent") | op_types("BATCH_MATMUL")
 """The operators that multiply by weights, or by a second matrix. What follows the last of them is post-processing."""
 QUANTIZED_TYPES = ("int8", "uint8", "int16")
+_UNSUPPORTED_TYPE = "Unsupported opType"
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,12 @@ class CompiledSubject(Subject):
 
     @cached_property
     def on_cpu(self) -> list[Layer]:
+        """The layers on the CPU, in every subgraph."""
         if isinstance(self.footprint, Compiled):
-            return self.footprint.refusals
-        return [Layer(op, on_npu=False) for op in self.graph.ops if not is_npu_op(op)]
+            main = self.footprint.refusals
+        else:
+            main = [Layer(op, on_npu=False) for op in self.graph.ops if not is_npu_op(op)]
+        return main + cpu_layers_in_subgraphs(self.footprint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,17 @@ class VelaSubject(CompiledSubject):
     """A model that Vela has just compiled, so that there are estimates for each layer."""
 
     footprint: Compiled
+
+
+def cpu_layers_in_subgraphs(footprint: Footprint) -> list[Layer]:
+    """The CPU's operators outside the main graph, such as those that initialise resource variables.
+
+    A reason is known only for a type that Vela has refused outright in the main graph.
+    """
+    refusals = footprint.refusals if isinstance(footprint, Compiled) else []
+    refused_types = {layer.op.kind: layer for layer in refusals if layer.constraint == _UNSUPPORTED_TYPE}
+    ops = [op for subgraph in footprint.graph.subgraphs for op in subgraph.ops if not is_npu_op(op)]
+    return [replace(refused_types.get(op.kind, Layer(op, on_npu=False)), op=op) for op in ops]
 
 
 def about(ops: Sequence[Op], message: str, fix: str, details: Iterable[str] = ()) -> Observation:

@@ -161,8 +161,7 @@ def tflm_problem(op: Op) -> str | None:
 
 def _run_by_tflm(subject: CompiledSubject) -> list[Op]:
     """The operators on the CPU, in every subgraph. None under Linux, where the runtime is full TFLite."""
-    in_subgraphs = [op for subgraph in subject.footprint.graph.subgraphs for op in subgraph.ops]
-    return [] if subject.target.linux else [layer.op for layer in subject.on_cpu] + in_subgraphs
+    return [] if subject.target.linux else [layer.op for layer in subject.on_cpu]
 
 
 def _quantization_problem(op: Op) -> str | None:

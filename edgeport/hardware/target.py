@@ -119,6 +119,10 @@ class Target:
     def holds(self, arena_bytes: int, flash_bytes: int) -> bool:
         return not self.constraints.violations(arena_bytes, flash_bytes)
 
+    def limit_option(self, limit: str) -> str | None:
+        """The option with which the user set the "arena" or "flash" limit; None if the limit is the board's."""
+        return option if (option := f"--{limit}-limit") in self.options else None
+
     def with_own_firmware(self) -> "Target":
         """The same board under `--firmware`, whose sources take the place of the stock firmware's."""
         return replace(self, stock=StockFirmware())
