@@ -8,9 +8,14 @@ from edgeport.graph.layout import image_shape
 
 def deployment_steps(build: Build) -> list[str]:
     """A sentence or two for each step, in order. The build's files must have been written."""
-    target, folder = build.target, build.files[0].parent
+    folder = build.files[0].parent
     int8, vela = (str(path) for path in build.files[:2])
-    sources = next((path.parent for path in build.files if path.parent != folder), None)
+    return steps_for_files(build, int8, vela, next((str(p.parent) for p in build.files if p.parent != folder), None))
+
+
+def steps_for_files(build: Build, int8: str, vela: str, sources: str | None) -> list[str]:
+    """The same steps, with these names for the two models and for the folder of `--firmware`, if there is one."""
+    target = build.target
     if sources is None:
         return [_without_sources(build, int8, vela)]
     if target.linux:

@@ -63,6 +63,22 @@ class Browser(webdriver.Chrome):
             "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
         )
 
+    def broken_words(self):
+        """The words in the layer table that wrap in the middle. Layers' names may, having no length limit."""
+        return self.execute_script(
+            """
+            const broken = [], range = document.createRange();
+            for (const cell of document.querySelectorAll("#layers td:not(:nth-child(2))")) {
+              for (const word of cell.firstChild?.data?.matchAll(/\\S+/g) ?? []) {
+                range.setStart(cell.firstChild, word.index);
+                range.setEnd(cell.firstChild, word.index + word[0].length);
+                if (range.getClientRects().length > 1) broken.push(word[0]);
+              }
+            }
+            return broken;
+            """
+        )
+
     def column(self, title, table="#layers"):
         """The cells of the rows that a search has left, from the top."""
         place = [text.strip() for text in self.texts(f"{table} th")].index(title) + 1

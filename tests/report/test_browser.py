@@ -3,14 +3,18 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 
 import edgeport
+from edgeport.build import Compression
+from edgeport.emit.next_steps import deployment_steps
 from edgeport.emit.report.subject import Reported
 from edgeport.findings import Finding
-from tests.npu.models import Net
+from edgeport.hardware import find_target
+from tests.npu.models import Net, q
 from tests.report.harness import HOSTILE, save, table, with_islands, with_many_layers, with_names, write_report
 
 
@@ -78,6 +82,8 @@ def test_columns_sort_as_numbers_with_empty_cells_last(browser, demo):
 
 def test_the_download_is_the_csv_file(browser, demo):
     browser.open(demo.files[3])
+    browser.one("#search").send_keys("silu")
+    assert "whole table" in browser.one("#download").text
     browser.one("#download").click()
     saved = browser.downloads / "shapes_layers.csv"
     WebDriverWait(browser, 60, 0.05).until(lambda _: saved.exists() and saved.stat().st_size)
@@ -137,6 +143,7 @@ def test_a_float_files_page_works_without_estimates(browser):
     assert browser.column("Layer") == ["a", "b"]
     browser.one("#search").send_keys("float32")
     assert browser.column("Data") == ["float32"] * 2
+    assert browser.broken_words() == []
 
 
 def test_4000_rows_search_and_sort_and_only_those_in_view_are_laid_out(browser, demo):
@@ -190,3 +197,120 @@ def test_class_names_and_findings_stay_text(browser, demo):
     assert browser.texts("#findings li") == [*names, bad]
     assert all(any(name in caption for name in names) for caption in browser.texts("#samples figcaption"))
     assert_no_markup_got_in(browser)
+
+
+def test_the_next_step_is_the_terminals_without_its_folder(browser, demo):
+    browser.open(demo.files[3])
+    folder = str(demo.files[0].parent)
+    steps = [step.replace(f"{folder}/", "") for step in deployment_steps(demo)]
+    assert browser.texts("#next .step") == steps and "shapes_vela.tflite" in steps[0]
+    assert folder not in demo.files[3].read_text(encoding="utf-8")
+
+    own = replace(demo, target=find_target("himax-we2"), settings=demo.settings | {"firmware": True})
+    browser.open(write_report(Reported.of_build(own))[0])
+    sources, flash = browser.texts("#next .step")
+    assert "sources in firmware/" in sources and '"shapes_vela.tflite 0xB7B000' in flash
+
+
+def test_the_total_row_follows_the_search(browser, demo):
+    browser.open(demo.files[3])
+    whole = browser.one("#layers tfoot").text
+    browser.one("#search").send_keys("silu conv_2d")
+    cycles, macs, weights = (sum(numbers(browser.column(title))) for title in ("Cycles", "MACs", "Weights"))
+    assert 0 < cycles < demo.compiled.cycles
+    expected = ["Total of the rows shown", f"{cycles:,}", f"{cycles / demo.compiled.cycles:.1%}", f"{macs:,}"]
+    assert list(filter(None, browser.texts("#layers tfoot td"))) == [*expected, f"{weights:,}"]
+    browser.one("#search").send_keys(Keys.BACKSPACE * 12)
+    assert browser.one("#layers tfoot").text == whole
+
+
+def test_operators_in_subgraphs_are_counted_and_listed_once(browser, shared):
+    result = edgeport.check(shared("models/streaming/okay_nabu.tflite"), report=".")
+    on_cpu = result.npu["cpu_ops"]
+    assert on_cpu > len(result.compiled.refusals)
+    browser.open(result.files[0])
+    assert f"with {on_cpu} operators on the CPU" in browser.one("#verdict h2").text
+    assert f"cpu-operator {on_cpu} operators" in browser.one("#findings").text
+    boxes = ", ".join(browser.texts("#flow :is(.cpu, .subgraphs) span"))
+    assert sum(int(number or 1) for number in re.findall(r"(?:(\d+) )?[A-Z_]{4,}", boxes)) == on_cpu
+    browser.one("#verdict a.rows").click()
+    assert browser.column("On") == ["CPU"] * on_cpu
+    assert browser.broken_words() == []
+
+
+def test_the_label_of_the_sram_peak_leads_to_the_peak(browser, demo):
+    reported = with_many_layers(demo, 60)
+    browser.open(write_report(reported)[0])
+    browser.one("#plot-sram .peak span").click()
+    assert browser.texts(".chosen span") == [reported.compiled.peak.op.label]
+
+
+def test_going_back_applies_the_filter_that_is_shown(browser, demo):
+    browser.open(demo.files[3])
+    browser.one("#search").send_keys("conv_2d")
+    browser.one("#costly").click()
+    rows = browser.column("#")
+    browser.get("about:blank")
+    browser.back()
+    WebDriverWait(browser, 20, 0.05).until(lambda _: browser.column("#") == rows)
+    assert browser.one("#search").get_property("value") == "conv_2d" and browser.one("#costly").is_selected()
+
+
+def test_search_finds_what_the_page_prints_and_findings_link_to_their_rows(browser, demo):
+    rows = table(demo.files[4])
+    slow = [row["index"] for row in rows if row["bound"] == "memory"]
+    for words, expected in (("#1", ["1"]), ("#12 #3", ["3", "12"]), ("memory-bound", slow)):
+        browser.open(demo.files[3])
+        browser.one("#search").send_keys(words)
+        assert browser.column("#") == expected != []
+    place = [finding.code for finding in demo.findings].index("peak-sram") + 1
+    browser.one(f"#findings article:nth-of-type({place}) a.rows").click()
+    assert browser.texts(".chosen td:first-child") == [str(demo.graph.ops.index(demo.compiled.peak.op))]
+
+
+def test_figures_that_differ_say_why(browser, demo):
+    peak, layers = demo.compiled.peak.sram_bytes, len(demo.graph.ops)
+    compiled = replace(demo.compiled, sram_bytes=peak + 10240, npu_ops=layers + 27)
+    browser.open(write_report(Reported.of_build(replace(demo, compiled=compiled)))[0])
+    said = browser.one("#verdict").text
+    assert f"reserved: {peak / 1024 + 10:.1f} KiB; the plot's peak, {peak / 1024:.1f} KiB, is only" in said
+    assert f"the {layers} layers on the NPU into {layers + 27}" in said
+    assert browser.texts("#flow .npu span")[0] == f"{layers} layers"
+
+
+def test_the_plots_work_by_keyboard(browser, demo):
+    browser.open(demo.files[3])
+    costly = [row["index"] for row in table(demo.files[4]) if row["bound"]]
+    browser.execute_script("[...document.querySelectorAll('#flow a[href]')].at(-1).focus()")
+    for keys, place in ((Keys.TAB, 0), (Keys.END + Keys.RIGHT + Keys.LEFT, -2), (Keys.HOME + Keys.RIGHT, 1)):
+        ActionChains(browser, 0).send_keys(keys).perform()
+        assert browser.one("#tip").text.startswith(f"#{costly[place]} ")
+    ActionChains(browser, 0).send_keys(Keys.ENTER).perform()
+    assert browser.switch_to.active_element.get_attribute("id") == f"layer-{costly[1]}"
+
+
+def test_a_phone_shows_the_cycles_beside_the_name(browser, demo):
+    browser.open(demo.files[3], width=375)
+    for part in ("thead th", "tbody td", "tfoot td"):
+        cycles = browser.one(f"#layers {part}:nth-child(7)").rect
+        assert 150 < cycles["x"] < cycles["x"] + cycles["width"] < 360
+    assert browser.texts("#layers th")[6].strip() == "Cycles" and browser.broken_words() == []
+
+
+def test_the_frames_time_and_what_compression_saved(browser, demo):
+    saved = Compression(3, 2 * demo.compiled.cycles, 4 * demo.compiled.flash_bytes)
+    browser.open(write_report(Reported.of_build(replace(demo, compression=saved)))[0])
+    said = browser.one("#verdict").text
+    assert f"Whole frame\n{demo.frame.total_ms:.2f} ms" in said
+    assert "Compression saved\n50% of cycles\nAnd 75% of the flash, by coarser weights in 3 layers" in said
+
+
+def test_the_wider_layers_of_a_mixed_model_are_marked(browser):
+    net = Net()
+    wide = net.op("QUANTIZE", net.layer(net.x, name="narrow"), dtype="int16", quant=q(0.001), name="widen")
+    weights, bias = net.constant(np.ones((8, 1, 1, 8), np.int8), q(0.1)), net.constant(np.zeros(8, np.int64), q(1e-4))
+    result = edgeport.check(save(net.graph(net.conv(wide, weights, bias, quant=q(0.002), name="wide"))), report=".")
+    browser.open(result.files[0])
+    assert "In int16\n2 layers\nOf 3 layers" in browser.one("#verdict").text
+    browser.one("#verdict a.rows").click()
+    assert browser.column("Layer") == ["widen", "wide"] and browser.texts("#layers .wide") == ["int16"] * 2

@@ -121,7 +121,11 @@ def test_a_refused_file_gets_a_report_that_is_the_same_from_any_folder(tmp_path)
 def test_a_compiled_file_has_sizes_and_no_estimates(demo):
     page, rows = edgeport.check(demo.files[1], arena_limit="64KiB", report=".").files
     assert [(row["type"], row["runs_on"], row["cycles"]) for row in table(rows)] == [("ethos-u", "NPU", "")]
-    for said in ("Does not fit ethos-u55-128", "over the limit of 64.0 KiB", "this file is compiled already"):
+    for said in (
+        "Does not fit your --arena-limit on ethos-u55-128",
+        "over the limit of 64.0 KiB",
+        "this file is compiled already",
+    ):
         assert said in page.read_text(encoding="utf-8")
 
 

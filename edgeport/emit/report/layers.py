@@ -3,12 +3,15 @@
 import csv
 import io
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from edgeport.build import Accuracy
+from edgeport.checks.subject import cpu_layers_in_subgraphs
 from edgeport.emit.report import text
 from edgeport.emit.report.subject import Reported
+from edgeport.findings import Finding
 from edgeport.graph import Op
+from edgeport.graph.ops import WEIGHTED
 from edgeport.npu import Compiled, is_npu_op
 
 
@@ -37,7 +40,7 @@ class Row:
 
 
 def layer_rows(reported: Reported) -> list[Row]:
-    """One row for each operator, in the graph's order. The rows' cycles add up to Vela's total."""
+    """One row for each operator, in the graph's order, then the CPU's in subgraphs. Cycles add up to Vela's total."""
     ops = reported.graph.ops
     rows = [_plain_row(index, op) for index, op in enumerate(ops)]
     if compiled := reported.compiled:
@@ -45,9 +48,26 @@ def layer_rows(reported: Reported) -> list[Row]:
     elif reported.footprint:
         for row, op in zip(rows, ops, strict=True):
             row.runs_on = "NPU" if is_npu_op(op) else "CPU"
+    for layer in cpu_layers_in_subgraphs(reported.footprint) if reported.footprint else []:
+        reason = "; ".join(filter(None, ("In a subgraph", layer.reason)))
+        rows.append(replace(_plain_row(len(rows), layer.op), runs_on="CPU", reason=reason))
+    if compiled:
+        _add_shares(rows, compiled)
     if (build := reported.build) and build.accuracy:
         _add_errors(rows, build.compiled, build.accuracy)
     return rows
+
+
+def rows_of(finding: Finding, rows: list[Row]) -> list[int]:
+    """The indices of the rows that a finding names."""
+    names = set(finding.layers)
+    return [row.index for row in rows if row.layer in names and (not finding.ops or row.type in finding.ops)]
+
+
+def int16_rows(rows: list[Row]) -> list[int]:
+    """The indices of the int16 rows in a model of mixed precision; none if its weighted layers have one type."""
+    mixed = {"int8", "int16"} <= {row.dtype for row in rows if row.type in WEIGHTED}
+    return [row.index for row in rows if mixed and row.dtype == "int16"]
 
 
 def to_csv(rows: list[Row]) -> bytes:
@@ -86,6 +106,9 @@ def _add_estimates(rows: list[Row], compiled: Compiled, itemised: bool) -> None:
             row.cycles, row.macs, row.weight_bytes = layer.cycles, layer.macs, layer.weight_bytes
             if layer.bound:
                 row.utilisation, row.bound, row.sram_bytes = layer.utilisation, layer.bound, layer.sram_bytes
+
+
+def _add_shares(rows: list[Row], compiled: Compiled) -> None:
     if unattributed := compiled.unattributed_cycles:
         reason = "Vela counts these cycles in its total and gives them to no operator of the main graph"
         rows.append(Row(len(rows), "(unattributed)", "(unattributed)", reason=reason, cycles=unattributed))

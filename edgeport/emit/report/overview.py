@@ -1,12 +1,14 @@
 """The top of the report: its verdict, a tile for each main figure, and a diagram of the NPU and CPU stages."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-from edgeport.build import Build
+from edgeport.build import Build, Compression
+from edgeport.checks.subject import cpu_layers_in_subgraphs
 from edgeport.emit.report import frame, text
+from edgeport.emit.report.layers import Row, int16_rows
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op, Tensor, unique_names
 from edgeport.heads import Detector
@@ -24,14 +26,20 @@ class Tile(NamedTuple):
     tone: Tone = "plain"
     filled: float | None = None
     """The share of its limit that the figure takes."""
+    rows: Sequence[int] = ()
+    """The table's rows that it links to."""
 
 
 def headline(reported: Reported) -> tuple[Tone, str]:
     target, footprint = reported.target, reported.footprint
     severities = Counter(finding.severity for finding in reported.findings)
     if errors := severities["error"]:
-        too_large = footprint and not target.holds(footprint.arena_bytes, footprint.flash_bytes)
-        return "error", f"{'Does not fit' if too_large else 'Not ready for'} {target.name}: {count(errors, 'error')}"
+        exceeded = target.constraints.violations(footprint.arena_bytes, footprint.flash_bytes) if footprint else set()
+        options = [target.limit_option(limit) for limit in sorted(exceeded)]
+        verdict = "Does not fit" if exceeded else "Not ready for"
+        if options and all(options):
+            verdict += f" your {listed(map(str, options))} on"
+        return "error", f"{verdict} {target.name}: {count(errors, 'error')}"
     limited = target.arena_limit or target.flash_limit or target.total_limit
     on_cpu = footprint.cpu_ops if footprint else 0
     placement = f"with {count(on_cpu, 'operator')} on the CPU" if on_cpu else "entirely on the NPU"
@@ -41,15 +49,19 @@ def headline(reported: Reported) -> tuple[Tone, str]:
     return "good", verdict
 
 
-def tiles(reported: Reported) -> Iterator[Tile]:
+def tiles(reported: Reported, rows: list[Row]) -> Iterator[Tile]:
     if footprint := reported.footprint:
-        yield _share(reported, footprint)
+        yield _share(reported, footprint)._replace(rows=[row.index for row in rows if row.runs_on == "CPU"])
         yield _time(reported)
         if reported.build and (time := reported.build.frame):
             note = f"{frame.rate(time)}: {frame.steps(time)}. {frame.basis(time, reported.target)}"
             yield Tile("Whole frame", frame.total(time), note[0].upper() + note[1:])
         yield from _memory(reported, footprint)
+    if wide := int16_rows(rows):
+        yield _precision(rows, wide)
     if build := reported.build:
+        if build.compression:
+            yield _compression(build.compression, build.compiled)
         yield _accuracy(build)
         status, reason = build.verification.status, build.verification.reason
         tone: Tone = "warning" if status == "not verified" else "plain"
@@ -66,7 +78,28 @@ def _share(reported: Reported, footprint: Footprint) -> Tile:
             tone,
         )
     share, total, rest = text.placement(compiled)
-    return Tile("On the NPU", share, f"Of {total} in Vela; {rest}", tone)
+    note = f"Of {total}; {rest}"
+    layers = sum(layer.on_npu for layer in compiled.layers)
+    if layers != compiled.npu_ops and reported.itemised:
+        note += f". Vela splits and merges the {count(layers, 'layer')} on the NPU into {compiled.npu_ops:,}"
+    return Tile("On the NPU", share, note, tone)
+
+
+def _precision(rows: list[Row], wide: list[int]) -> Tile:
+    note = f"Of {count(sum(bool(row.dtype) for row in rows), 'layer')}"
+    if share := sum(rows[index].cycle_share or 0 for index in wide):
+        note += f". They take {share:.0%} of the cycles"
+    return Tile("In int16", count(len(wide), "layer"), note, rows=wide)
+
+
+def _compression(saved: Compression, compiled: Compiled) -> Tile:
+    cycles = 1 - compiled.cycles / max(saved.finest_cycles, 1)
+    flash = 1 - compiled.flash_bytes / saved.finest_flash_bytes
+    note = (
+        f"And {max(flash, 0):.0%} of the flash, by coarser weights in {count(saved.layers, 'layer')}. "
+        f"The finest take {saved.finest_cycles:,} cycles and {kib(saved.finest_flash_bytes)}"
+    )
+    return Tile("Compression saved", f"{max(cycles, 0):.0%} of cycles", note)
 
 
 def _time(reported: Reported) -> Tile:
@@ -80,7 +113,9 @@ def _time(reported: Reported) -> Tile:
 def _memory(reported: Reported, footprint: Footprint) -> Iterator[Tile]:
     limits, arena, flash = reported.target.constraints, footprint.arena_bytes, footprint.flash_bytes
     exceeded = footprint.violations(limits)
-    sram = f"SRAM in use: {kib(footprint.sram_bytes)}"
+    sram = f"SRAM reserved: {kib(footprint.sram_bytes)}"
+    if reported.itemised and (peak := footprint.peak) and kib(peak.sram_bytes) != kib(footprint.sram_bytes):
+        sram += f"; the plot's peak, {kib(peak.sram_bytes)}, is only what is live during one layer"
     yield _size_tile("Tensor arena", arena, limits.arena, "arena" in exceeded, sram)
     yield _size_tile("Flash", flash, limits.flash, "flash" in exceeded, "The compiled file")
     if limits.total is not None:
@@ -115,7 +150,7 @@ def _accuracy(build: Build) -> Tile:
 
 
 class Stage(NamedTuple):
-    kind: Literal["port", "npu", "cpu", "cut"]
+    kind: Literal["port", "npu", "cpu", "cut", "subgraphs"]
     title: str
     lines: list[str]
     row: int | None = None
@@ -128,7 +163,10 @@ def stages(reported: Reported) -> list[Stage]:
         return []
     graph = reported.graph
     middle = _compute_stages(reported, reported.footprint.graph.ops)
-    return [_ports("Input", graph.inputs), *middle, _ports("Output", graph.outputs), *_cut(reported)]
+    aside = list(_cut(reported))
+    if kinds := Counter(layer.op.kind for layer in cpu_layers_in_subgraphs(reported.footprint)):
+        aside.append(Stage("subgraphs", "CPU, in subgraphs", [_operator_counts(kinds)], len(graph.ops)))
+    return [_ports("Input", graph.inputs), *middle, _ports("Output", graph.outputs), *aside]
 
 
 def _ports(word: str, tensors: list[Tensor]) -> Stage:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from markupsafe import Markup
 
 from edgeport.emit.report import overview, plots, text
-from edgeport.emit.report.layers import layer_rows, to_csv
+from edgeport.emit.report.layers import int16_rows, layer_rows, rows_of, to_csv
 from edgeport.emit.report.subject import Reported
 from edgeport.text import count
 
@@ -30,7 +30,10 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         itemised=reported.itemised,
         version=version("edgeport"),
         headline=overview.headline(reported),
-        tiles=list(overview.tiles(reported)),
+        tiles=list(overview.tiles(reported, rows)),
+        next_steps=reported.next_steps,
+        finding_rows=[rows_of(finding, rows) for finding in reported.findings],
+        int16_rows=set(int16_rows(rows)),
         stages=overview.stages(reported),
         rows=rows,
         by_layer=plots.cycles_by_layer(rows),
@@ -66,6 +69,7 @@ def render(template: str, /, **context: object) -> str:
         "base64": lambda content: Markup(base64.b64encode(content).decode()),
         "commas": "{:,}".format,
         "prose": text.prose,
+        "column_width": text.column_width,
         "percent": text.percent,
     }
     environment.globals["count"] = count

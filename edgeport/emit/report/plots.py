@@ -31,6 +31,8 @@ class Mark(NamedTuple):
     label: str
     y: float
     x: float | None = None
+    span: int | None = None
+    """For a point, its layer's place in `Plot.spans`."""
 
 
 class TypeShare(NamedTuple):
@@ -96,9 +98,8 @@ def sram_over_time(rows: Sequence[Row], target: Target) -> Plot | None:
     highest = limit if limit and peak < limit <= _MOST_HEADROOM * peak else peak
     top, ticks = _scale(1.12 * highest / 1024, lambda size: f"{size:,g} KiB")
     edges, peak_index, axis_bytes = _edges(cycles), sizes.index(peak), 1024 * top
-    marks = [
-        Mark(f"peak {kib(peak)}", 100 * peak / axis_bytes, 50 * (edges[peak_index] + edges[peak_index + 1]) / WIDTH)
-    ]
+    peak_x = 50 * (edges[peak_index] + edges[peak_index + 1]) / WIDTH
+    marks = [Mark(f"peak {kib(peak)}", 100 * peak / axis_bytes, peak_x, peak_index)]
     marks += [Mark(f"{name} {kib(limit)}", 100 * limit / axis_bytes)] if limit else []
     series = [Series("area", "", f"{_steps(edges, [size / axis_bytes for size in sizes])}V{HEIGHT}H0Z")]
     spans = _spans(edges, shown, [f"{kib(size)} live" for size in sizes])

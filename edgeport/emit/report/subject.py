@@ -6,6 +6,7 @@ from pathlib import Path
 
 from edgeport.build import Build
 from edgeport.checks import CheckResult
+from edgeport.emit.next_steps import steps_for_files
 from edgeport.findings import Finding
 from edgeport.graph import Graph
 from edgeport.hardware import Target
@@ -38,6 +39,14 @@ class Reported:
     def compiled(self) -> Compiled | None:
         """Vela's estimates, which a file that was compiled elsewhere no longer has."""
         return self.footprint if isinstance(self.footprint, Compiled) else None
+
+    @property
+    def next_steps(self) -> list[str]:
+        """The terminal's steps, with paths from the page's own folder. Only a build has files to deploy."""
+        if not self.build:
+            return []
+        sources = "firmware/" if self.build.settings["firmware"] else None
+        return steps_for_files(self.build, f"{self.name}_int8.tflite", f"{self.name}_vela.tflite", sources)
 
     @property
     def itemised(self) -> bool:

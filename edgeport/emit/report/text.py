@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from edgeport.npu import Compiled, chain_name
 from edgeport.text import count
@@ -10,6 +11,8 @@ _INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 """Control characters, those that reverse the text after them, and a file name's undecodable bytes."""
 _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 """In much of Europe, a spreadsheet also starts a cell at a semicolon."""
+_LONGEST_WORD = 32
+_HEADING_EM, _PADDING_EM = 4, 1.2
 
 
 def visible(text: str) -> str:
@@ -29,6 +32,13 @@ def prose(message: str) -> list[tuple[bool, str]]:
 
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def column_width(cells: Iterable[str]) -> str:
+    """A CSS width in which the longest word of these cells needs no break, unless it is a very long one."""
+    words = {word[:_LONGEST_WORD] for cell in cells for word in cell.split()}
+    letters = max((sum(0.75 if letter.isupper() else 0.64 for letter in word) for word in words), default=0)
+    return f"{max(letters, _HEADING_EM) + _PADDING_EM:.1f}em"
 
 
 def shape(sides: tuple[int, ...]) -> str:

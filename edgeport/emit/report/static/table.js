@@ -53,32 +53,71 @@ const allShown = shown.value;
 let searchable;
 
 function wordsOf(row) {
-  return [...row.querySelectorAll("td:not(.n)")].map((cell) => cell.textContent).join(" ").toLowerCase();
+  return [...row.querySelectorAll("td:not(.n)")]
+    .map((cell) => cell.dataset.words ?? cell.textContent)
+    .join(" ")
+    .toLowerCase();
 }
 
-// A row stays if it has every word.
+// The footer sums the rows that are shown. With all of them, it has Vela's own totals.
+const totals = [...(layers.table.tFoot?.rows[0].cells ?? [])].map((cell) => [cell, cell.textContent.trim()]);
+
+function showTotals(kept) {
+  const sum = (rows, column) => rows.reduce((total, row) => total + Number(row.children[column].dataset.v ?? 0), 0);
+  totals.forEach(([cell, whole], column) => {
+    if (kept.length === layers.rows.length || !whole) cell.textContent = whole;
+    else if (!cell.classList.contains("n")) cell.textContent = "Total of the rows shown";
+    else if (whole.endsWith("%")) cell.textContent = `${((100 * sum(kept, column)) / sum(layers.rows, column)).toFixed(1)}%`;
+    else cell.textContent = sum(kept, column).toLocaleString("en");
+  });
+}
+
+// A row stays if it has every word and, where the search has row numbers such as #12, is one of those rows.
 function filterLayers() {
   searchable ??= layers.rows.map(wordsOf);
-  const words = search.value.toLowerCase().split(/\s+/);
+  const terms = search.value.toLowerCase().split(/\s+/);
+  const numbers = new Set(terms.filter((term) => /^#\d+$/.test(term)));
+  const words = terms.filter((term) => !numbers.has(term));
   const kept = layers.rows.filter(
-    (row, index) => !(costly?.checked && row.classList.contains("free")) && words.every((word) => searchable[index].includes(word)),
+    (row, index) =>
+      !(costly?.checked && row.classList.contains("free")) &&
+      (!numbers.size || numbers.has(`#${index}`)) &&
+      words.every((word) => searchable[index].includes(word)),
   );
   if (kept.length !== layers.kept.size || !kept.every((row) => layers.kept.has(row))) layers.show(new Set(kept));
+  showTotals(kept);
   const cycles = kept.reduce((sum, row) => sum + Number(row.querySelector(".bar")?.dataset.v ?? 0), 0);
   const cost = cycles ? `, ${cycles.toLocaleString("en")} cycles` : "";
   shown.value = kept.length === layers.rows.length ? allShown : `${kept.length.toLocaleString("en")} of ${allShown}${cost}`;
 }
 search.addEventListener("input", filterLayers);
 costly?.addEventListener("input", filterLayers);
+// On going back to the page, the browser restores the controls without an input event.
+addEventListener("pageshow", () => setTimeout(() => (search.value || costly?.checked) && filterLayers()));
+
+function searchFor(text) {
+  search.value = text;
+  if (costly) costly.checked = false;
+  filterLayers();
+}
 
 function showLayer(row) {
-  if (!row.isConnected) {
-    search.value = "";
-    if (costly) costly.checked = false;
-    filterLayers();
-  }
+  if (!row.isConnected) searchFor("");
   for (const other of layers.rows) other.classList.toggle("chosen", other === row);
+  row.tabIndex = -1;
+  row.focus({ preventScroll: true });
   row.scrollIntoView({ block: "center" });
+}
+
+for (const link of document.querySelectorAll("a[data-rows]")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    const indices = link.dataset.rows.split(" ");
+    if (indices.length === 1) return showLayer(layers.rows[indices[0]]);
+    searchFor(indices.map((index) => `#${index}`).join(" "));
+    search.focus({ preventScroll: true });
+    document.getElementById("layers").scrollIntoView();
+  });
 }
 
 for (const link of document.querySelectorAll("#flow a[href]")) {
