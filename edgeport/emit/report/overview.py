@@ -80,8 +80,8 @@ def _share(reported: Reported, footprint: Footprint) -> Tile:
     share, total, rest = text.placement(compiled)
     note = f"Of {total}; {rest}"
     layers = sum(layer.on_npu for layer in compiled.layers)
-    if layers != compiled.npu_ops and reported.itemised:
-        note += f". Vela splits and merges the {count(layers, 'layer')} on the NPU into {compiled.npu_ops:,}"
+    if layers != compiled.npu_ops:
+        note += f". Compiling turns the {count(layers, 'layer')} on the NPU into {count(compiled.npu_ops, 'operator')}"
     return Tile("On the NPU", share, note, tone)
 
 
