@@ -15,6 +15,7 @@ from edgeport.graph.read import load_tflite
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.keras import config
 from edgeport.importers.keras.files import Staged, save_live, stage
+from edgeport.importers.keras.qat import store_quantized_weights
 from edgeport.importers.keras.session import Session, TensorFlowError
 from edgeport.importers.source import Source
 from edgeport.importers.tflite import import_graph
@@ -117,6 +118,7 @@ def _convert(path: Path, staged: Staged, session: Session, options: ImportOption
         session.request("convert", shapes=static_shapes(declared, options), path=str(converted))
     file = load_tflite(converted)
     _restore_keras_names(file, list(declared), model["outputs"], model["layers"])
+    store_quantized_weights(file)
     for op in file.ops:
         if "cell_clip" in op.options:
             op.options["cell_clip"] = 0.0  # The converter's own addition: Keras does not clip an LSTM's memory.

@@ -16,6 +16,7 @@ from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.sniff import not_a_model
 from edgeport.importers.inputs import require_file_size
 from edgeport.importers.keras.config import Config, for_inference, mark_operations
+from edgeport.importers.keras.qat import replace_qat_layers
 
 Loader = Literal["keras", "tf_keras", "saved_model"]
 
@@ -101,6 +102,7 @@ def _from_hdf5(path: Path, folder: Path) -> Staged:
             mark_operations(architecture)
         if "model_weights" not in file:
             _nest_weights(file)
+        replace_qat_layers(architecture, file["model_weights"])
         file.attrs["model_config"] = json.dumps(architecture)
     return Staged(copy, _loader(version), architecture)
 

@@ -37,8 +37,8 @@ class Worker:
         operations = {f"operation>{name}": item for name, item in _classes(loader, "ops").items()}
         # An HDF5 file names no modules, and Keras looks only among its public layers.
         hidden = {name: item for name, item in layers.items() if not hasattr(keras.layers, name)} | operations
-        # TensorFlow's own functions, given as activations.
-        hidden |= {"relu6": tf.nn.relu6, "softmax_v2": tf.nn.softmax}
+        # TensorFlow's own functions, given as activations, and the layer that qat.py writes.
+        hidden |= {"relu6": tf.nn.relu6, "softmax_v2": tf.nn.softmax, "FakeQuantized": _fake_quantized(keras)}
         if not hasattr(keras.activations, "leaky_relu"):
             hidden["leaky_relu"] = tf.nn.leaky_relu
         own = {name: self.custom.get(name.rpartition(">")[2]) for name in names}
@@ -122,6 +122,41 @@ class Worker:
             # On a CPU, only XLA has kernels for channels-first layers.
             outputs = tf.function(self.function, jit_compile=True)(*inputs)
         np.savez(arrays, *(output.numpy() for output in tf.nest.flatten(outputs)))
+
+
+def _fake_quantized(keras: Any) -> Any:
+    class FakeQuantized(keras.layers.Wrapper):  # type: ignore[misc]
+        """A layer whose weights and results are rounded to 8 bits, as they were in quantization-aware training.
+
+        `ranges` maps a weight's name, "pre_activation", "post_activation" or "output" to its minimum, its maximum and
+        whether it has the narrow range of 255 levels.
+        """
+
+        def __init__(self, layer: Any, ranges: dict[str, Any], activation: Any = None, **keywords: Any) -> None:
+            super().__init__(layer, **keywords)
+            self.activate = keras.activations.get(activation)
+            self.round = lambda name, x: _fake_quantize(x, *ranges[name]) if name in ranges else x
+            self.rounded_weights = tuple(name for name in ranges if not name.endswith(("_activation", "output")))
+
+        def call(self, inputs: Any, **keywords: Any) -> Any:
+            attributes = vars(self.layer)  # Plain assignment would make Keras forget the variables.
+            variables = {name: attributes[name] for name in self.rounded_weights}
+            attributes.update({name: self.round(name, variable) for name, variable in variables.items()})
+            try:
+                result = self.round("pre_activation", self.layer(inputs, **keywords))
+            finally:
+                attributes.update(variables)
+            return self.round("output", self.round("post_activation", self.activate(result)))
+
+    return FakeQuantized
+
+
+def _fake_quantize(x: Any, low: Any, high: Any, narrow_range: bool) -> Any:
+    if np.size(low) > 1:
+        return tf.quantization.fake_quant_with_min_max_vars_per_channel(x, low, high, narrow_range=narrow_range)
+    return tf.quantization.fake_quant_with_min_max_vars(
+        x, np.ravel(low)[0].item(), np.ravel(high)[0].item(), 8, narrow_range
+    )
 
 
 def _to_tflite(function: Any, owner: Any) -> Any:
