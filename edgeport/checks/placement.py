@@ -144,7 +144,7 @@ def npu_islands(subject: CompiledSubject) -> Iterator[Observation]:
         )
 
 
-@rule("info", phase="vela")
+@rule("info", phase="vela", hidden_by="arena-overflow")
 def unfused_activation(subject: VelaSubject) -> Iterator[Observation]:
     """An activation such as SiLU is written as several elementwise operators, each a pass over the whole tensor.
 
@@ -220,7 +220,7 @@ def _cheaper_way(kind: str, subject: VelaSubject) -> str:
     return "If that time matters, replace it in the model or, if it is post-processing, cut it off with --cut-at."
 
 
-@rule("info", phase="vela")
+@rule("info", phase="vela", hidden_by="arena-overflow")
 def peak_sram(subject: VelaSubject) -> Iterator[Observation]:
     """The operator at which the model needs the most SRAM.
 
@@ -231,12 +231,18 @@ def peak_sram(subject: VelaSubject) -> Iterator[Observation]:
     if peak := subject.footprint.peak:
         remedies = ["--optimise size" if subject.built else subject.command("compile", "--optimise", "size")]
         if _takes_pictures(subject.graph):
-            remedies += ["--outputs raw, if this is a detector"] * (peak.op.type == "SOFTMAX")
+            raw = "--outputs raw" + " with --firmware" * bool(subject.target.layout)
+            remedies += [f"{raw}, if this is a detector"] * (peak.op.type == "SOFTMAX")
             remedies += ["converting with a smaller --input-size"]
+        target, footprint = subject.target, subject.footprint
+        if target.arena_limit is None and target.total_limit is None:
+            lead = "Give --arena-limit to check the model against your firmware's arena. "
+        else:
+            lead = "The model fits as it is. " * target.holds(footprint.arena_bytes, footprint.flash_bytes)
         yield about(
             [peak.op],
             f"SRAM use peaks at {kib(peak.sram_bytes)}, in {describe(peak.op)}.",
-            f"Nothing, if that fits. To lower it, try {'; or '.join(remedies)}.",
+            f"{lead}To lower the peak, try {'; or '.join(remedies)}.",
         )
 
 

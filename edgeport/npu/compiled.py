@@ -39,10 +39,15 @@ class Layer:
     """All that is live in SRAM while it runs."""
     overwrites_table: bool = False
     """Whether Vela chained its lookup table into one pass with another, although the NPU holds only one."""
+    weight_wait_cycles: int = 0
+    """The wait for its weights to be copied into SRAM, which Vela counts among `compute_cycles`."""
 
     @property
     def bound(self) -> Literal["compute", "memory"] | None:
-        return None if not self.cycles else "memory" if self.memory_cycles > self.compute_cycles else "compute"
+        if not self.cycles:
+            return None
+        arithmetic = self.compute_cycles - self.weight_wait_cycles
+        return "memory" if max(self.memory_cycles, self.weight_wait_cycles) > arithmetic else "compute"
 
 
 @dataclass(frozen=True)

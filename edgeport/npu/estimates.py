@@ -86,13 +86,22 @@ def _add_estimates(layers: list[Layer], database: str, accelerator: str) -> None
         layer.memory_cycles += max(int(cycles or 0) for column, cycles in row.items() if column.endswith("_ac"))
         layer.macs += int(row["mac_count"])
         layer.sram_bytes = max(layer.sram_bytes, int(row["staging_usage"]))
-        layer.weight_bytes += int(details.get(row["id"], {}).get("weight_total_bytes") or 0)
+        detail = details.get(row["id"], {})
+        layer.weight_bytes += int(detail.get("weight_total_bytes") or 0)
+        layer.weight_wait_cycles += _weight_wait(detail, int(row["npu_cycles"]))
     for member, first in groups.items():
         if (passes.get(first), passes.get(member)) == ("Transpose", "LUT") and accelerator in _SMALLEST_NPUS:
             owners[member].miscompiled = True
         if member in owners and first in owners and owners[member] is not owners[first] and not owners[member].cycles:
             owners[member].merged_into = owners[first].op
     _mark_table_clashes(owners, passes, groups)
+
+
+def _weight_wait(detail: dict[str, str], compute_cycles: int) -> int:
+    """The part of a pass's compute cycles that it would not take if its weights were in their buffer already."""
+    if not detail.get("weight_buffering"):
+        return 0
+    return max(compute_cycles - int(detail.get("est_op_cycles_without_buffering") or compute_cycles), 0)
 
 
 def _mark_table_clashes(owners: dict[str, Layer], passes: dict[str, str], groups: dict[str, str]) -> None:

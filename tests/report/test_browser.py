@@ -1,7 +1,9 @@
 """The page as a user meets it, in Chromium."""
 
 import re
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,6 +268,32 @@ def test_search_finds_what_the_page_prints_and_findings_link_to_their_rows(brows
     place = [finding.code for finding in demo.findings].index("peak-sram") + 1
     browser.one(f"#findings article:nth-of-type({place}) a.rows").click()
     assert browser.texts(".chosen td:first-child") == [str(demo.graph.ops.index(demo.compiled.peak.op))]
+
+
+def test_an_overflow_gives_one_command_that_ends_it(browser):
+    net = Net((1, 96, 96, 3))
+    model = save(net.graph(net.layer(net.x, 16, 3)))
+    result = edgeport.check(model, target="ethos-u55-128", arena_limit="100KiB", report=".")
+    browser.open(result.files[0])
+    assert browser.texts("#verdict h2") == ["Does not fit your --arena-limit on ethos-u55-128: 1 error"]
+    assert "--arena-limit allows 100.0 KiB" in browser.one("#findings").text
+    (command,) = (code for code in browser.texts("#findings code") if code.startswith("edgeport"))
+    _, verb, path, *words = shlex.split(command)
+    options = {flag[2:].replace("-", "_"): value for flag, value in zip(words[::2], words[1::2], strict=True)}
+    assert getattr(edgeport, verb)(Path(path), verify=False, **options).compiled.arena_bytes <= 100 * 1024
+
+
+def test_a_layer_that_waits_for_its_weights_is_memory_bound(browser):
+    net = Net((1, 96, 96, 3))
+    x = net.layer(net.x, 16, 6, stride=2)
+    for channels in (32, 64, 128):
+        x = net.layer(x, channels, 3, stride=2)
+    result = edgeport.check(save(net.graph(net.layer(net.layer(x, 128), 128, 3))), target="himax-we2", report=".")
+    # Vela counts this layer's wait for flash among its compute cycles.
+    waiting = result.compiled.layers[3]
+    assert waiting.utilisation < 0.1 and waiting.compute_cycles > waiting.memory_cycles
+    browser.open(result.files[0])
+    assert browser.column("Bound") == ["compute"] * 2 + ["memory"] * 4
 
 
 def test_figures_that_differ_say_why(browser, demo):
