@@ -12,6 +12,8 @@ from pathlib import Path
 from edgeport.errors import EdgeportError, MissingExtra, ModelError, UnreadableModel, UnsupportedOperator, UsageError
 from edgeport.graph import Array, Graph
 from edgeport.graph.read import load_tflite
+from edgeport.graph.states import record_variables
+from edgeport.graph.variables import with_explicit_state
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.keras import config
 from edgeport.importers.keras.files import Staged, save_live, stage
@@ -37,9 +39,15 @@ def import_keras(model: object, options: ImportOptions) -> Source:
         staged = stage(path, session.folder)
         if staged.loader != "saved_model":
             _require(staged.loader)
-            _refuse_state(staged)
+            if not options.explicit_state:
+                _refuse_state(staged)
             _check_custom_code(path, staged, session, options.allow_code)
         file = _convert(path, staged, session, options)
+        explicit = with_explicit_state(file) if options.explicit_state else file
+        if len(explicit.inputs) > len(file.inputs):
+            # TensorFlow cannot be given the values of a SavedModel's variables, so LiteRT is the reference.
+            session.close()
+            return import_graph(explicit, replace(options, input_shape={}))
         source = import_graph(file, replace(options, input_shape={}), other_reference=True)
     except BaseException:
         session.close()
@@ -74,7 +82,7 @@ def _refuse_state(staged: Staged) -> None:
     ]:
         raise UnsupportedOperator(
             f"{', '.join(layers)} keeps its state between calls (stateful=True), and an NPU model has no variables.",
-            "Rebuild the layer with initial_state as a model input and return_state=True; the weights carry over.",
+            "Add --state explicit, which makes each state an input and an output of the model.",
             layers=layers,
         )
 
@@ -117,13 +125,16 @@ def _convert(path: Path, staged: Staged, session: Session, options: ImportOption
     with _failing_as(ModelError, f"TensorFlow cannot convert {path.name}", fix):
         session.request("convert", shapes=static_shapes(declared, options), path=str(converted))
     file = load_tflite(converted)
-    _restore_keras_names(file, list(declared), model["outputs"], model["layers"])
+    outputs = [*model["outputs"], *(f"{name}_out" for name in model["states"])]
+    _restore_keras_names(file, list(declared), outputs, model["layers"])
     store_quantized_weights(file)
     for op in file.ops:
         if "cell_clip" in op.options:
             op.options["cell_clip"] = 0.0  # The converter's own addition: Keras does not clip an LSTM's memory.
     file.metadata.clear()
-    return file
+    ports = {tensor.name: tensor for tensor in (*file.inputs, *file.outputs)}
+    states = [(ports[f"{name}_in"], ports[f"{name}_out"], None) for name in model["states"]]
+    return record_variables(file, states) if states else file
 
 
 @contextmanager

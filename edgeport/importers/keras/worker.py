@@ -49,7 +49,31 @@ class Worker:
 
     def load(self, loader: str, path: str, allow_code: bool) -> dict[str, Any]:
         outputs, layers = self._saved_model(path) if loader == "saved_model" else self._keras(loader, path, allow_code)
-        return {"inputs": self.ports, "outputs": outputs, "layers": layers}
+        states = [] if loader == "saved_model" else self._expose_states()
+        return {"inputs": self.ports, "outputs": outputs, "layers": layers, "states": states}
+
+    def _expose_states(self) -> list[str]:
+        """Give the states of `stateful=True` layers inputs and outputs, after the model's own. Return their names."""
+        layers = [x for x in self.model._flatten_layers() if hasattr(x, "cell") and getattr(x, "stateful", False)]
+        values: dict[str, list[Any]] = {}
+        ports: list[tuple[str, list[int]]] = []
+        for layer in layers:
+            states = tf.nest.flatten(layer.states)
+            stem = f"{layer.name}_{len(values)}" if layer.name in values else layer.name
+            values[stem] = list(states)
+            ports += [(f"{stem}_state_{number}", [1, *state.shape[1:]]) for number, state in enumerate(states)]
+            layer.stateful, layer.call = False, _with_state(layer, values[stem])
+        own_call, own_inputs = self.call, len(self.ports)
+
+        def call(*inputs: Any) -> Any:
+            given = iter(inputs[own_inputs:])
+            for states in values.values():
+                states[:] = [next(given) for _ in states]
+            return [*own_call(*inputs[:own_inputs]), *(state for states in values.values() for state in states)]
+
+        self.call = call
+        self.ports += [(f"{name}_in", shape, "float32") for name, shape in ports]
+        return [name for name, _ in ports]
 
     def _keras(self, loader: str, path: str, allow_code: bool) -> tuple[list[str], list[str]]:
         keras = importlib.import_module(loader)
@@ -186,6 +210,20 @@ def _marked(call: Callable[..., Any], number: int) -> Callable[..., Any]:
             return call(*arguments, **keywords)
 
     return marked
+
+
+def _with_state(layer: Any, states: list[Any]) -> Callable[..., Any]:
+    """Wrap a recurrent layer's `call`, so that it starts from `states` and leaves its last state there."""
+    own_call, returns_state = layer.call, layer.return_state
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        layer.return_state = True
+        results = own_call(*arguments, **keywords | {"initial_state": list(states)})
+        layer.return_state = returns_state
+        states[:] = tf.nest.flatten(results[1:])
+        return results if returns_state else results[0]
+
+    return call
 
 
 def _port(name: str, shape: Any, dtype: Any) -> Port:

@@ -89,6 +89,12 @@ def main():
     model.save("reshape.keras")
     record("reshape.keras", model, [(1, 16)])
 
+    layers = [keras.layers.LSTM(3, stateful=True, return_sequences=True), keras.layers.GRU(3, stateful=True)]
+    model = keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), *layers])
+    model.save("stateful.keras")
+    steps = np.random.default_rng(0).normal(size=(5, 1, 2, 3)).astype(np.float32)
+    np.savez("stateful.npz", steps=steps, results=[model(step) for step in steps])
+
     tf.saved_model.save(Detector(), "detector")
 
 

@@ -65,7 +65,7 @@ def test_stored_code_is_refused_by_name(tmp_path, write, architecture):
 
 
 def test_stateful_layer_is_refused(tmp_path):
-    with pytest.raises(UnsupportedOperator, match=r"odd \(LSTM\).*return_state"):
+    with pytest.raises(UnsupportedOperator, match=r"odd \(LSTM\).*--state explicit"):
         load(write_archive(tmp_path / "model.keras", sequential("LSTM", stateful=True)))
 
 

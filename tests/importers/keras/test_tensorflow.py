@@ -11,6 +11,7 @@ import pytest
 
 from edgeport.errors import ImportMismatch, UnsupportedOperator
 from edgeport.graph import OPAQUE
+from edgeport.graph.states import state_indices, with_states
 from edgeport.importers import load
 from edgeport.importers.verify import verify_import
 from edgeport.options import ImportOptions
@@ -54,6 +55,15 @@ def test_ports_and_layers_keep_their_names(saved, name, capfd):
     ops["FULLY_CONNECTED"].inputs[2].data = np.ones(2, np.float32)
     with pytest.raises(ImportMismatch, match=source.runtime):
         verify_import(source, inputs)
+
+
+def test_stateful_layers_get_inputs_and_outputs(saved):
+    graph = with_states(load(saved / "stateful.keras", ImportOptions(state=("explicit",))).graph)
+    assert state_indices(graph) == [(1, 1), (2, 2), (3, 3)]
+    run, states = Runner(graph), [np.zeros((1, 3), np.float32)] * 3
+    for step, expected in zip(*np.load(saved / "stateful.npz").values(), strict=True):
+        result, *states = run(step, *states)
+        np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
 def test_keras_2_weights_beside_their_architecture(saved, tmp_path, monkeypatch):
