@@ -22,9 +22,19 @@ from edgeport.graph.states import keeps_own_state
 from edgeport.heads import Detections, Head
 from edgeport.manifest import Json
 from edgeport.progress import Progress
-from edgeport.samples import Lazy, Placement, Sample, fit, from_arrays, from_pictures, picture_shape, read_picture
+from edgeport.samples import (
+    Lazy,
+    Placement,
+    Sample,
+    fit,
+    from_arrays,
+    from_pictures,
+    picture_shape,
+    read_picture,
+    windows,
+)
 from edgeport.samples.arrays import SUFFIXES, read_samples
-from edgeport.samples.calibration import sample_files
+from edgeport.samples.calibration import input_files
 from edgeport.samples.checks import about_pictures
 from edgeport.samples.files import readable_pictures
 from edgeport.samples.sequences import Recording, read_sequences
@@ -134,7 +144,7 @@ def _run_files(
     model: Predictor, files: Sequence[Path], recordings: Sequence[Recording]
 ) -> tuple[Iterator[Result], int, list[Finding]]:
     """The results as they are computed, their number, and warnings about the inputs."""
-    if files[0].suffix.lower() not in SUFFIXES:
+    if not recordings and files[0].suffix.lower() not in SUFFIXES:
         inputs, findings = _read_pictures(files, model)
         return _run_each(model, inputs, ()), len(inputs), findings
     if recordings:
@@ -172,19 +182,26 @@ class Run:
 def run_on(
     model: Predictor, path: Path, output: Path | None, score: float | None, iou: float | None, progress: Progress
 ) -> Run:
-    """Run on a picture, a folder of them, or an `.npy` or `.npz` file; write files if there is an `output` folder."""
-    files = sample_files(path, model.input_spec)
+    """Run on pictures, arrays, sound or CSV logs, in a file or a folder; write files if there is an `output` folder."""
+    files = input_files(path, model.input_spec)
     # An earlier run may have written its results into the folder of inputs.
     files = [file for file in files if file == path or not (file.name == OUTPUTS or file.stem.endswith(_ANNOTATED))]
     if not files:
         raise BadSamples(
-            f"{path} holds nothing to run on.", "Give a picture, a folder of them, or an .npy or .npz file."
+            f"{path} holds nothing to run on.",
+            "Give a picture, a folder of them, or an .npy or .npz file. A model that takes no pictures "
+            "may have WAV, FLAC or CSV files.",
         )
     recordings = read_sequences(files, model.graph) if files[0].suffix.lower() in SUFFIXES else []
+    reading_findings = []
+    if files[0].suffix.lower() in windows.SUFFIXES:
+        cut = windows.read_windows(files, model.input_spec)
+        recordings, reading_findings = cut.recordings, cut.findings
     if recordings and model.source and _port_shapes(model.source.graph) != _port_shapes(model.graph):
         # The state pairs are those of the cut graph, so that is the one to run.
         model = replace(model, source=None)
     computing, total, findings = _run_files(model, files, recordings)
+    findings = [*reading_findings, *findings]
 
     names, results, per_input, contents = [], [], [], {}
     for done, (item, own_outputs) in enumerate(computing, 1):

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph
 from edgeport.graph.states import signal_inputs
 from edgeport.options import PreprocessingOptions
-from edgeport.samples import arrays, checks, data_yaml, pictures, screening, sequences, synthetic
+from edgeport.samples import arrays, checks, data_yaml, pictures, screening, sequences, synthetic, windows
 from edgeport.samples.files import find_files, readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.lazy import Lazy, Sample, T, spread
@@ -34,6 +35,8 @@ class Calibration(SampleSet):
     """Where the samples were found; None for generated ones."""
     recordings: Sequence[Recording] = ()
     """A streaming model's sequences, as real values. `samples` then has their steps, all with the initial state."""
+    metadata: dict[str, bytes] = field(default_factory=dict)
+    """What the model should record of how the samples were read."""
 
     @property
     def generated(self) -> bool:
@@ -56,14 +59,14 @@ def calibration(
     input_spec = InputSpec(graph, metadata, overrides, family)
     if path is None:
         for folder, recursive in ((DEFAULT_FOLDER / name, True), (DEFAULT_FOLDER, False)):
-            if files := sample_files(folder, input_spec, recursive):
+            if files := input_files(folder, input_spec, recursive):
                 return _read(folder, files, input_spec, limit)
         if not input_spec.takes_pictures:
             could_be = " If it does take pictures, say so with --input-kind picture." if input_spec.shape else ""
             fix = f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
             if len(signal_inputs(graph)) < len(graph.inputs):
-                fix = "Give --calib a folder with a .npy file for each recording, its steps along the first axis. "
-                fix += "Leave the state out."
+                fix = "Give --calib a folder with a file for each recording: WAV, FLAC, CSV, or .npy with its steps "
+                fix += "along the first axis. Leave the state out."
             raise BadSamples(
                 f"There are no calibration samples, and none can be generated for {input_spec.describe_inputs()}.",
                 fix + could_be,
@@ -71,10 +74,11 @@ def calibration(
     if path is None or str(path) == SYNTHETIC:
         return _generate(input_spec, limit)
     path = require_exists(Path(path))
-    if not (files := sample_files(path, input_spec)):
+    if not (files := input_files(path, input_spec)):
         raise BadSamples(
             f"{path} holds no pictures, and no .npy or .npz file.",
-            "Give --calib a folder of pictures, a data.yaml, or a .npy or .npz file.",
+            "Give --calib a folder of pictures, a data.yaml, or a .npy or .npz file. A model that takes no pictures "
+            "may have WAV, FLAC or CSV files.",
         )
     return _read(path, files, input_spec, limit)
 
@@ -88,6 +92,14 @@ def sample_files(path: Path, input_spec: InputSpec, recursive: bool = True) -> l
         return [path] if suffix in (*pictures.SUFFIXES, *arrays.SUFFIXES) else []
     first, second = (find_files(path, suffixes, recursive) for suffixes in (pictures.SUFFIXES, arrays.SUFFIXES))
     return (first or second) if input_spec.takes_pictures else (second or first)
+
+
+def input_files(path: Path, input_spec: InputSpec, recursive: bool = True) -> list[Path]:
+    """As `sample_files`, or recordings to cut into windows. Arrays come before those, unless there is a `--hop`."""
+    files = sample_files(path, input_spec, recursive)
+    if files and files[0].suffix.lower() in arrays.SUFFIXES and not input_spec.options.hop:
+        return files
+    return windows.signal_files(path, input_spec, recursive) or files
 
 
 def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
@@ -106,14 +118,30 @@ def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
 
 
 def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
+    if files[0].suffix.lower() in windows.SUFFIXES:
+        return _read_windows(origin, files, input_spec, limit)
     if files[0].suffix.lower() in arrays.SUFFIXES:
         if recordings := sequences.read_sequences(files, input_spec.graph):
             return _from_sequences(origin, recordings, input_spec)
-        sample_set = _read_arrays(origin, files, input_spec, limit)
+        sample_set = _screened(origin, *arrays.read_named_samples(files, input_spec.graph.inputs), input_spec, limit)
     else:
         sample_set = _read_pictures(spread(files, limit), input_spec)
     findings = [*sample_set.findings, *_too_few(sample_set.samples)]
     return Calibration(sample_set.samples, sample_set.preprocessing, findings, origin)
+
+
+def _read_windows(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
+    cut, graph = windows.read_windows(spread(files, limit), input_spec, _MOST_STEP_VALUES), input_spec.graph
+    input_spec = copy(input_spec)
+    input_spec.shape = None  # Windows are never pictures, whatever their shape.
+    if len(signal_inputs(graph)) < len(graph.inputs):
+        result = _from_sequences(origin, cut.recordings, input_spec)
+    else:
+        places = [(recording, index) for recording in cut.recordings for index in range(len(recording.steps))]
+        names = Lazy(places, lambda place: f"window {place[1]} of {place[0].name}")
+        kept = _screened(origin, names, Lazy(places, lambda place: place[0].steps[place[1]]), input_spec, limit)
+        result = Calibration(kept.samples, None, kept.findings + _too_few(kept.samples), origin)
+    return replace(result, findings=cut.findings + result.findings, metadata=cut.windowing.to_metadata())
 
 
 def _too_few(samples: Sequence[Sample]) -> list[Finding]:
@@ -173,9 +201,10 @@ def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
     return replace(sample_set, findings=findings + sample_set.findings)
 
 
-def _read_arrays(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> SampleSet:
+def _screened(
+    origin: Path, all_names: Sequence[str], all_samples: Sequence[Sample], input_spec: InputSpec, limit: int | None
+) -> SampleSet:
     inputs = input_spec.graph.inputs
-    all_names, all_samples = arrays.read_named_samples(files, inputs)
     names, stored = spread(all_names, limit), spread(all_samples, limit)
     # Reading them all now finds NaN before any time is spent.
     _require_not_all_zero(origin, stored)

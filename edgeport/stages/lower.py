@@ -43,6 +43,7 @@ def lower(model: Model, job: Job) -> Model:
         return _keep_quantization(model, job)
     job.progress("Reading samples", 0, 1)
     sample_set = _find_samples(model, job)
+    model = replace(model, graph=replace(model.graph, metadata=model.graph.metadata | sample_set.metadata))
     if job.options.input_scaling:
         graph, sample_set = with_scaled_features(model.graph, sample_set)
         model = replace(model, graph=graph)
