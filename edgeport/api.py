@@ -34,7 +34,7 @@ def convert(model: object, *, progress: Progress = silent, **options: Any) -> Bu
     """Take a trained model, by its path or as a live `keras.Model`, to the NPU, and write its files."""
     job = Job.of(model, Options.parse("convert", options), progress)
     check_folder(job)
-    network = stages.cut(stages.load(model, job), job)
+    network = stages.load_network(model, job)
     job = search.within_flash_limit(network, job) if job.options.fps else job
     # For any plan, the evaluator runs the next stages: resize, lower, calibrate, quantize, rewrite and compile.
     evaluate = Evaluator(network, job)
@@ -73,7 +73,7 @@ def explore(model: object, *, progress: Progress = silent, **options: Any) -> Ex
     jobs = [Job.of(model, Options.parse("explore", options | {"target": board}), progress) for board in boards]
     folder, page = jobs[0].options.output, f"{jobs[0].name}_explore.html"
     check_destination(folder, [folder / page], [])
-    network = stages.cut(stages.load(model, jobs[0]), jobs[0])
+    network = stages.load_network(model, jobs[0])
     exploration = search.survey(network, [search.within_flash_limit(network, job) for job in jobs], options, progress)
     return replace(exploration, files=write_files(folder, {page: exploration_page(exploration)}))
 
@@ -190,4 +190,5 @@ def _verified_build(
         camera=job.options.camera,
         constants=model.constants,
         remainder=model.remainder.file_name(job.name) if model.remainder else None,
+        front_end=model.front_end,
     )

@@ -83,6 +83,12 @@ class Build:
     """The (width, height) of the frames that `frame` is estimated for."""
     compression: Compression | None = None
     """None where all weights are the finest."""
+    front_end: Graph | None = None
+    """The signal processing that was cut off before the network."""
+
+    @property
+    def front_end_file(self) -> str | None:
+        return self.front_end and f"{self.name}_front_end.tflite"
 
     @property
     def frame(self) -> FrameTime | None:
@@ -123,6 +129,7 @@ class Build:
             "int16_tensors": [names[t] for t in graph.tensors() if t.dtype == "int16" and not t.is_constant],
             "constants": {name: value.tolist() for name, value in self.constants.items()},
             "remainder": self.remainder,
+            "front_end": self.front_end_file,
             "calibration": accuracy and {"samples": accuracy.calibration_samples, "generated": accuracy.generated},
             "agreement": accuracy and accuracy.agreement.to_json() | {"held_out": accuracy.held_out},
             "evaluation": self.evaluation and self.evaluation.to_json(),

@@ -30,6 +30,8 @@ class Model:
     """The source's outputs that depend on no input."""
     remainder: Remainder | None = None
     """What was cut off, where no head stands for it."""
+    front_end: Graph | None = None
+    """The signal processing that was cut off before the network. Its output is the network's input."""
     unrecognised: str = ""
     """The check that the outputs failed, as a clause about the model, if they were tried as a detector's."""
     as_given: bool = False

@@ -32,6 +32,8 @@ def write_build(build: Build, remainder: Remainder | None, job: Job) -> Build:
         from edgeport.emit.firmware.sources import generate
 
         files |= {f"firmware/{name}": content for name, content in generate(build).items()}
+    if build.front_end and build.front_end_file:
+        files[build.front_end_file] = write_tflite(build.front_end)
     if build.remainder and remainder and remainder.content:
         files[build.remainder] = remainder.content
     return replace(build, files=write_files(job.options.output, files, _inputs(job)))

@@ -8,6 +8,7 @@ from typing import cast
 
 from edgeport.errors import UnsupportedOperator
 from edgeport.graph import OPAQUE, Graph, Op, OpType, Tensor, write_tflite
+from edgeport.graph.front_end import features_of
 from edgeport.graph.schema import OPERATOR_CODES
 from edgeport.heads.match.tail import body
 from edgeport.importers.source import Source
@@ -85,6 +86,11 @@ def require_supported(graph: Graph, outputs: Sequence[Tensor]) -> None:
 
 
 def _cut_advice(graph: Graph, opaque: list[Op]) -> str:
+    if features := features_of(graph):
+        return (
+            f"The model begins with a signal front end. Export it from `{features.name}` on, or as a .tflite file of "
+            "a fixed size, from which edgeport cuts the front end off. Otherwise"
+        )
     blocked = after_opaque(graph)
     computed = graph.producers().keys() - blocked
     read = [tensor for op in graph.ops if not blocked.isdisjoint(op.outputs) for tensor in op.inputs]

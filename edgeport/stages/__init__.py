@@ -3,6 +3,7 @@
 from edgeport.stages.calibrate import calibrate, quantize
 from edgeport.stages.compile import check_before_vela, compile, rewrite
 from edgeport.stages.cut import cut
+from edgeport.stages.front_end import load_network
 from edgeport.stages.load import load, load_quantized
 from edgeport.stages.lower import lower
 from edgeport.stages.resize import resize
@@ -15,6 +16,7 @@ __all__ = [
     "compile",
     "cut",
     "load",
+    "load_network",
     "load_quantized",
     "lower",
     "measure_accuracy",

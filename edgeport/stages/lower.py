@@ -16,10 +16,12 @@ from edgeport.job import Job
 from edgeport.manifest import Preprocessing
 from edgeport.model import Model
 from edgeport.npu import without_memory_plan
+from edgeport.options import Options
 from edgeport.quantize import Samples, needs_samples
 from edgeport.rewrites.driver import RewriteFailed
 from edgeport.runtime import Runner
 from edgeport.samples import Calibration, InputSpec, Lazy, calibration, input_kind_findings, input_values
+from edgeport.samples.front_end import calibration_through
 from edgeport.samples.lazy import T
 from edgeport.samples.saturation import saturated_state, state_limits
 from edgeport.samples.sequences import Recording
@@ -90,13 +92,19 @@ def _find_samples(model: Model, job: Job) -> Calibration:
     if isinstance(model.head, Detector) and model.head.layout == job.target.layout:
         options = replace(options, resize=options.resize or job.stock.resize)
     try:
-        return calibration(options.calib, job.name, graph, model.source_metadata, options, model.family)
+        return _calibration(model, job.name, options)
     except BadSamples:
         takes_pictures = InputSpec(graph, model.source_metadata, options, model.family).takes_pictures
         if options.calib is not None or takes_pictures or needs_samples(rewrites.lower(graph, job.target)):
             raise
         # The source was trained for int8 and carries every scale, so samples only have to exercise it.
         return Calibration(_random_samples(graph), None)
+
+
+def _calibration(model: Model, name: str, options: Options) -> Calibration:
+    if model.front_end:
+        return calibration_through(model.front_end, options.calib, name, model.graph, options)
+    return calibration(options.calib, name, model.graph, model.source_metadata, options, model.family)
 
 
 def _require_consent(job: Job) -> None:
@@ -148,7 +156,7 @@ def _keep_quantization(model: Model, job: Job) -> Model:
     if options.calib is None:
         model = model.with_findings(input_kind_findings(spec))
     else:
-        sample_set = calibration(options.calib, job.name, model.graph, model.source_metadata, options, model.family)
+        sample_set = _calibration(model, job.name, options)
     takes_pictures = bool(sample_set.preprocessing) if sample_set else spec.takes_pictures
     preprocessing = _own_preprocessing(spec) if takes_pictures else None
     graph = rewrites.without_bias_clashes(without_memory_plan(model.graph))
