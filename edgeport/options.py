@@ -25,6 +25,7 @@ _CONVERT: tuple[Command, ...] = ("convert",)
 _BUILD: tuple[Command, ...] = ("convert", "compile")
 _TARGETED: tuple[Command, ...] = ("convert", "compile", "check")
 _READING: tuple[Command, ...] = ("convert", "eval", "run")
+_WINDOWING: tuple[Command, ...] = ("convert", "run")
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,16 @@ def _class_list(value: Any) -> tuple[str | int, ...]:
     return tuple(part for part in value.split(",") if part.strip()) if isinstance(value, str) else tuple(value)
 
 
+def _names(value: Any) -> tuple[str, ...]:
+    return tuple(str(name).strip() for name in _class_list(value))
+
+
+def _hop(value: Any) -> int:
+    if (hop := int(str(value))) < 1:
+        raise ValueError(value)
+    return hop
+
+
 def _rate(value: Any) -> float:
     if not 0 < (rate := float(value)) < 1e6:
         raise ValueError(value)
@@ -123,7 +134,11 @@ class QuantizeOptions:
     """Read by the stages that calibrate and quantize, and by the search."""
 
     calib: Path | str | None = _option(
-        None, _CONVERT, "Samples: a folder of pictures, a data.yaml, .npy, .npz, or 'synthetic'.", "PATH", is_path=True
+        None,
+        _CONVERT,
+        "Samples: pictures, a data.yaml, .npy, .npz, WAV, FLAC, CSV, or 'synthetic'.",
+        "PATH",
+        is_path=True,
     )
     flash_budget: int | None = _option(
         None, _CONVERT, "Coarsen weights until the compiled file fits, such as 1900KiB.", "SIZE", parse=parse_size
@@ -278,6 +293,25 @@ class PreprocessingOptions:
     )
     force_scaling: bool = _option(False, _READING, "Use --mean and --std as given, though they look like 0..1 units.")
     keep_samples: bool = _option(False, _CONVERT, "Calibrate on every sample, even blank pictures and wild readings.")
+    hop: int | None = _option(
+        None,
+        _WINDOWING,
+        "Samples of sound, or rows of a CSV file, from one window to the next; by default a whole window.",
+        "N",
+        parse=_hop,
+        example="512, a number of samples or rows",
+    )
+    sample_rate: float | None = _option(
+        None,
+        _WINDOWING,
+        "The model's sample rate. Recordings at another are refused.",
+        "HZ",
+        parse=_rate,
+        example="16000",
+    )
+    columns: tuple[str, ...] = _option(
+        (), _WINDOWING, "The CSV columns that the model takes, in its order.", "A,B", parse=_names, separator=","
+    )
 
     def __post_init__(self) -> None:
         if not all(map(isfinite, (*(self.mean or ()), *(self.std or ())))) or min(self.std or (1,)) <= 0:
