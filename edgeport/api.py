@@ -30,11 +30,14 @@ from edgeport.search.exploration import target_names
 from edgeport.stages.predictor import load_predictor, load_source_of
 
 
-def convert(model: object, *, progress: Progress = silent, **options: Any) -> Build:
-    """Take a trained model, by its path or as a live `keras.Model`, to the NPU, and write its files."""
+def convert(model: object, *, example_inputs: object = None, progress: Progress = silent, **options: Any) -> Build:
+    """Take a trained model, by its path or as a live Keras or PyTorch model, to the NPU, and write its files.
+
+    A `torch.nn.Module` needs `example_inputs`: a tensor, a tuple of arguments, or a dictionary of keyword arguments.
+    """
     job = Job.of(model, Options.parse("convert", options), progress)
     check_folder(job)
-    network = stages.load_network(model, job)
+    network = stages.load_network(model, job, example_inputs)
     job = search.within_flash_limit(network, job) if job.options.fps else job
     # For any plan, the evaluator runs the next stages: resize, lower, calibrate, quantize, rewrite and compile.
     evaluate = Evaluator(network, job)
@@ -64,7 +67,9 @@ def compile(model: Path | str, *, progress: Progress = silent, **options: Any) -
     return write_build(_verified_build(evaluate, best, findings, job.settings("compile")), best.model.remainder, job)
 
 
-def explore(model: object, *, progress: Progress = silent, **options: Any) -> Exploration:
+def explore(
+    model: object, *, example_inputs: object = None, progress: Progress = silent, **options: Any
+) -> Exploration:
     """Build a model for several boards and input sizes, and write `NAME_explore.html`. It takes `convert`'s options.
 
     `target` is a list of names, the same joined by commas, or "all", the default, for every board.
@@ -73,7 +78,7 @@ def explore(model: object, *, progress: Progress = silent, **options: Any) -> Ex
     jobs = [Job.of(model, Options.parse("explore", options | {"target": board}), progress) for board in boards]
     folder, page = jobs[0].options.output, f"{jobs[0].name}_explore.html"
     check_destination(folder, [folder / page], [])
-    network = stages.load_network(model, jobs[0])
+    network = stages.load_network(model, jobs[0], example_inputs)
     exploration = search.survey(network, [search.within_flash_limit(network, job) for job in jobs], options, progress)
     return replace(exploration, files=write_files(folder, {page: exploration_page(exploration)}))
 

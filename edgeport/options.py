@@ -245,7 +245,7 @@ class ImportOptions:
         repeated=True,
     )
     frontend: Literal["native", "onnx2tf"] = _option("native", _READING, "Who reads an ONNX model.")
-    allow_code: bool = _option(False, _READING, "Run a Keras model's Lambda and custom layers.")
+    allow_code: bool = _option(False, _READING, "Run a model's own code: Keras Lambda and custom layers, .pt2 pickles.")
     state: tuple[str, ...] = _option(
         (),
         (*_BUILD, "eval", "run"),

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @with_options("convert")
 def convert_command(
     model: Annotated[
-        Path, Argument(help="An .onnx, .tflite, .keras, .h5 or .prototxt file, or a SavedModel.", readable=False)
+        Path, Argument(help="An .onnx, .tflite, .pt2, .keras, .h5 or .prototxt file, or a SavedModel.", readable=False)
     ],
     int8: Annotated[bool, Option("--int8", help="Quantize to full int8. This is the default.")] = False,
     *,

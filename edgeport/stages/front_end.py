@@ -15,10 +15,10 @@ from edgeport.stages.cut import cut
 from edgeport.stages.load import load
 
 
-def load_network(model: object, job: Job) -> Model:
+def load_network(model: object, job: Job, example_inputs: object = None) -> Model:
     path = job.source
     if path is None or path.suffix.lower() not in (".tflite", ".lite") or not path.is_file():
-        return cut(load(model, job), job)
+        return cut(load(model, job, example_inputs), job)
     file = load_tflite(path)
     parts = split_front_end(file)
     if parts is None or _is_cut_within(parts[0], job):

@@ -19,10 +19,10 @@ from edgeport.options import ImportOptions
 from edgeport.stages.cut import cut_network
 
 
-def load(model: object, job: Job) -> Source:
+def load(model: object, job: Job, example_inputs: object = None) -> Source:
     """Any model that `convert` takes, through its front end."""
     job.progress("Reading the model", 0, 1)
-    return importers.load(model, job.options)
+    return importers.load(model, job.options, example_inputs)
 
 
 def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
