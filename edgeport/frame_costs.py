@@ -136,16 +136,16 @@ def decode_work(head: Head | None, outputs: Sequence[Tensor]) -> Work:
         return Counter()
     work = sum((_scan(head, level, outputs) for level in head.levels), Counter[str]())
     level = head.levels[0]
-    candidates, classes = min(CANDIDATES, sum(each.cells * each.anchors for each in head.levels)), level.classes
+    candidates, scores = min(CANDIDATES, sum(each.cells * each.anchors for each in head.levels)), level.classes
     softmax = head.scores.classes == "softmax"
-    work += _search(outputs[classes.output], candidates * (1 + softmax), classes.count, classes.value_step)
+    work += _search(outputs[scores.output], candidates * (1 + softmax), scores.count, scores.value_step)
     work["candidate"], work["softmax"] = candidates, candidates * softmax
     bins = 4 * head.boxes.bins * (head.boxes.bins > 1)
     tabulated = outputs[level.box.output].dtype in _BYTES
     work["bin looked up"] = candidates * bins * tabulated
     functions = [head.scores.classes, head.scores.objectness, *[head.boxes.centre, head.boxes.size] * 2]
     exponentials = sum(function not in ("none", "square") for function in functions)
-    work["exponential"] += candidates * (exponentials + bins * (not tabulated) + classes.count * softmax)
+    work["exponential"] += candidates * (exponentials + bins * (not tabulated) + scores.count * softmax)
     work["oriented candidate"] = candidates * (head.task == "obb")
     work["power"] += candidates * _powers(head)
     return work

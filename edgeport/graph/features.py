@@ -26,7 +26,8 @@ class FeatureScaling:
         return cls(*(tuple(np.asarray(values, np.float32).tolist()) for values in (offset, scale)))
 
     def __call__(self, values: Array) -> Array:
-        return np.asarray((np.asarray(values, np.float32) - np.float32(self.offset)) / np.float32(self.scale))
+        offset, scale = np.array(self.offset, np.float32), np.array(self.scale, np.float32)
+        return np.asarray((np.asarray(values, np.float32) - offset) / scale)
 
     def to_json(self) -> dict[str, list[float]]:
         return {"feature_offset": list(self.offset), "feature_scale": list(self.scale)}

@@ -56,7 +56,7 @@ def _handles(graph: Graph) -> dict[Tensor, _Key]:
 def _remove_initialisers(graph: Graph) -> dict[_Key, Array]:
     """Remove CALL_ONCE and its subgraph, and return the values that it gives the variables."""
     numbers = {op.options["init_subgraph_index"] for op in graph.ops if op.type == "CALL_ONCE"}
-    values = {}
+    values: dict[_Key, Array] = {}
     for number, subgraph in enumerate(graph.subgraphs, 1):
         if number in numbers:
             values |= dict(_assigned_constants(subgraph))

@@ -94,8 +94,8 @@ class WeightStatistics:
             self.input_variances[tensor] = max(self.input_variances.get(tensor, 0.0), variance)
         for tensor, gradient in gradients:
             if tensor.shape and tensor.size:
-                rows = gradient.reshape(len(gradient), -1, tensor.shape[-1])
-                self.costs[tensor] = self.costs.get(tensor, 0) + multiples @ np.einsum("spc,spc->sc", rows, rows)
+                stacks = gradient.reshape(len(gradient), -1, tensor.shape[-1])
+                self.costs[tensor] = self.costs.get(tensor, 0) + multiples @ np.einsum("spc,spc->sc", stacks, stacks)
             yield tensor, gradient
 
 

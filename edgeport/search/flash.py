@@ -42,7 +42,8 @@ def _fitted(evaluate: Evaluator, finest: Candidate, least: Steps) -> Candidate:
     unit_steps = {layer: np.sqrt(layer.matrix.size / sensitivity) for layer, sensitivity in by_layer.items()}
     size = smallest = finest.compiled.flash_bytes
     steps = {layer: layer.finest_scales for layer in unit_steps}
-    price, aim, best = None, budget * (1 - _CLOSE_ENOUGH / 3), None
+    price: float | None = None
+    aim, best = budget * (1 - _CLOSE_ENOUGH / 3), None
     for attempt in range(_ATTEMPTS if unit_steps else 0):
         evaluate.job.progress("Fitting the flash budget", attempt, _ATTEMPTS)
         unmodelled = size - _estimated_bytes(steps)

@@ -11,6 +11,7 @@ from edgeport.findings import Finding
 from edgeport.hardware import Target
 from edgeport.npu import Compiled
 from edgeport.options import Options
+from edgeport.search.compression import compressed
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.mixed import mixed_findings
 from edgeport.search.placement import finest_build, placed_build
@@ -55,7 +56,8 @@ def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequa
             if "mixed" in flags and _is_no_cure(trial, replace(options, activations="int16"), collapsed):
                 failed.append("--activations int16")
                 continue
-            candidate = finest_build(trial, options)
+            finest = finest_build(trial, options)
+            candidate = compressed(trial, finest) if options.compress == "auto" else finest
             accuracy = trial.accuracy(candidate.plan)
         except ModelError:
             continue  # Options that the model cannot be converted with are no advice.
@@ -64,8 +66,8 @@ def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequa
         if agreed.collapsed or (agreed.poor and not collapsed):
             failed.append(" ".join(flags) or "a larger --flash-budget")
             continue
-        if "flash budget" in compiled.violations(job.constraints):
-            flags += ("--flash-budget", f"{-(-compiled.flash_bytes // 1024)}KiB")
+        if "flash budget" in finest.compiled.violations(job.constraints):
+            flags += ("--flash-budget", f"{-(-finest.compiled.flash_bytes // 1024)}KiB")
         outcome = "does not collapse" if collapsed else "clears this"
         outcome += ", though it agrees poorly" * agreed.poor
         outcome += _cost(faulty.compiled, compiled, job.target, "--activations" in flags)
@@ -86,7 +88,7 @@ def _is_no_cure(evaluate: Evaluator, options: Options, collapsed: bool) -> bool:
 
 
 def _changes(options: Options, faulty: Candidate, unequal: bool) -> Iterator[tuple[tuple[str, ...], Options]]:
-    """Flags, and the options that they give. Each is tried with the finest weights, raising the budget to suit."""
+    """Flags, and the options that they give. Each is tried without the flash budget, which is then raised to suit."""
     if faulty.plan.weight_steps:
         yield (), options
     if options.effort == "fast":

@@ -52,7 +52,7 @@ def test_a_plan_repeats_only_the_stages_that_read_what_changed(evaluate, calls):
         (Plan(), ()),
         (Plan(optimise="size"), ("compile",)),
         (coarser(first), ("quantize", "compile")),
-        (Plan(recipe=replace(first.plan.recipe, caution=None)), ("calibrate", "quantize", "compile")),
+        (Plan(recipe=replace(first.plan.recipe, clip_penalty=None)), ("calibrate", "quantize", "compile")),
     ):
         calls.clear()
         evaluate(plan)

@@ -97,4 +97,5 @@ def _is_exact(op: Op, slopes: Array, depthwise: bool) -> bool:
         build.op("PRELU", x, row, quant=op.output.quant), _convolutions(op, x, slopes, depthwise, build)
     )
     values = np.broadcast_to(np.arange(-128, 128, dtype=np.int8)[:, None], shape)
-    return np.array_equal(*Runner(graph, kernels="reference")(values))
+    expected, actual = Runner(graph, kernels="reference")(values)
+    return np.array_equal(expected, actual)
