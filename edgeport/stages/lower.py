@@ -88,9 +88,7 @@ def _with_sequences(model: Model, recordings: Sequence[Recording], job: Job) -> 
 
 
 def _find_samples(model: Model, job: Job) -> Calibration:
-    options, graph = job.options, model.graph
-    if isinstance(model.head, Detector) and model.head.layout == job.target.layout:
-        options = replace(options, resize=options.resize or job.stock.resize)
+    options, graph = _with_stock_resize(model, job), model.graph
     try:
         return _calibration(model, job.name, options)
     except BadSamples:
@@ -99,6 +97,12 @@ def _find_samples(model: Model, job: Job) -> Calibration:
             raise
         # The source was trained for int8 and carries every scale, so samples only have to exercise it.
         return Calibration(_random_samples(graph), None)
+
+
+def _with_stock_resize(model: Model, job: Job) -> Options:
+    """A model that is laid out for the stock firmware gets its pictures as that firmware fits them."""
+    for_stock = isinstance(model.head, Detector) and model.head.layout == job.target.layout
+    return replace(job.options, resize=job.options.resize or job.stock.resize) if for_stock else job.options
 
 
 def _calibration(model: Model, name: str, options: Options) -> Calibration:
@@ -146,7 +150,7 @@ def _split(items: Sequence[T], count: int) -> tuple[Sequence[T], Sequence[T]]:
 
 def _keep_quantization(model: Model, job: Job) -> Model:
     """A source that is quantized already keeps its numbers and its input. Samples serve only to verify it."""
-    options = job.options
+    options = job.options if model.as_given else _with_stock_resize(model, job)
     if options.flash_budget is not None or options.activations != "int8" or options.input_scaling:
         raise UsageError(
             f"{job.source_name} is quantized already: --flash-budget, --activations and --input-scaling cannot apply.",

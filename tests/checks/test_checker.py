@@ -166,7 +166,7 @@ def test_an_unquantized_custom_operator_still_gets_velas_placement(check):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("yolo/yolov8n-seg_640_hybrid", ["not-quantized"]),
+        ("yolo/yolov8n-seg_640_hybrid", ["not-quantized", "per-tensor-weights"]),
         ("yolo/himax_yolov8n_192_vela", ["cpu-operator", "already-compiled", "npu-islands"]),
         ("tflite/face_detection_front_fp16", ["not-quantized"]),
         ("tflite/har_flex", ["not-quantized", "flex-operator", "control-flow"]),
