@@ -65,7 +65,7 @@ def _order(table: AnchorTable, columns: Array) -> Order:
 
 def _family(coding: Boxes, level: Level) -> str:
     if coding.coding == "distances":
-        return "yolov8"
+        return "picodet" if level.box.output == level.classes.output and coding.bins == 8 else "yolov8"
     if level.objectness:
         return "yolox" if level.anchors == 1 and coding.centre == "none" else "yolov5"
     return "blazeface" if coding.size == "none" and level.extra else "ssd"
@@ -200,7 +200,9 @@ def _assign_columns(table: AnchorTable, mask_count: int) -> tuple[Columns, int]:
     columns: Columns = {"box": box, "classes": scores}
     box_map, first_map, last_map = table.maps.owner(table.lowest[0, [box[2], scores[0], scores[-1]]])
     single = sources[scores[0]][0] == sources[scores[0]][1]
-    if len(scores) > 1 and single and (first_map != last_map or first_map == box_map):
+    # One layer for boxes and scores is YOLOv5's, with objectness, unless its boxes are DFL bins, as PicoDet's are.
+    beside_offsets = first_map == box_map and _box_channels(table, box).shape[1] == 4
+    if len(scores) > 1 and single and (first_map != last_map or beside_offsets):
         columns |= {"objectness": scores[:1], "classes": scores[1:]}
     return columns | ({"extra": np.array(extra)} if extra else {}), dimensions
 

@@ -108,6 +108,12 @@ class AnchorTable:
         functions: tuple[Function, ...] = ("none", "sigmoid", "softmax")
         return next((name for name in functions if np.allclose(apply(name, logits[1]), observed[1], atol=1e-3)), None)
 
+    def split_unchanged(self) -> tuple[Array, Array]:
+        """The columns that the tail only moves, and all the others."""
+        first_cell = np.concatenate([values[0, 0, 0] for values in self.maps.probes[1]])
+        unchanged = np.isclose(self.observed[1, 0], first_cell[self.lowest[0]], rtol=0, atol=1e-6)
+        return np.flatnonzero(unchanged), np.flatnonzero(~unchanged)
+
 
 def tabulate(tail: Graph, rows: int | None = None) -> list[AnchorTable]:
     """A table for each level, finest first. `rows` is the number of anchors, needed if outputs are flat."""
