@@ -8,7 +8,7 @@ from edgeport.graph import Quant, Tensor
 from edgeport.heads import Detector, arrange
 from edgeport.heads.record import Boxes, Extra, Level, NmsConfig, Scores, View
 from edgeport.runtime import Runner
-from tests.heads import zoo
+from tests.heads import test_nanodet, zoo
 
 
 def from_zoo(model, layout="raw"):
@@ -60,6 +60,8 @@ DETECTORS = {
     "yolov5": (from_zoo(zoo.yolov5), "int8"),
     "yolox uint8": (from_zoo(zoo.yolox), "uint8"),
     "ssd": (from_zoo(lambda: zoo.ssd(jitter=0.02)), "int8"),
+    "nanodet": (from_zoo(lambda: test_nanodet.detector("table", bins=11)), "int8"),
+    "picodet": (from_zoo(lambda: test_nanodet.detector("decoded", aligned=True)), "int8"),
     "faces": (faces, "int8"),
     "after nms": (after_nms, "float32"),
 }
