@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from edgeport.errors import BadSamples
+from edgeport.evaluate.centres import centre_precision
 from edgeport.evaluate.pictures import corners, mask_in_picture, to_picture, without_masks
 from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.scores import ClassScore, Scores
@@ -55,21 +56,28 @@ def score_detector(model: Predictor, head: Detector, data: Path, limit: int | No
     ground_truth: list[Json] = []
     predictions: list[Json] = []
     decoder = head if with_masks else without_masks(head)
+    iou = head.selection.iou if head.centres_only else _IOU
     for number, scene in enumerate(labelled.scenes):
         progress("Scoring", number, len(labelled.scenes))
         pixels, placement = fit(read_picture(scene.path), shape, preprocessing)
         max_detections = _MAX_MASKS if with_masks else _MAX_DETECTIONS
         outputs = model.predict([pixels], preprocessing)
-        detections = decoder.decode(outputs, model.size, score=_SCORE, iou=_IOU, limit=max_detections, every_class=True)
+        detections = decoder.decode(outputs, model.size, score=_SCORE, iou=iou, limit=max_detections, every_class=True)
         predictions += _coco_predictions(number, detections, placement.for_size(scene.size))
         known = (thing for thing in scene.things if thing.label in classes)
         ground_truth += (_coco_annotation(number, classes[thing.label], thing, points) for thing in known)
     progress("Scoring", len(labelled.scenes), len(labelled.scenes))
 
+    counts = Counter(classes[thing.label] for thing in objects)
+    if head.centres_only:
+        by_class = centre_precision(ground_truth, predictions)
+        rows = [ClassScore(head.names[index], counts[index], score) for index, score in by_class.items()]
+        mean = float(np.mean(list(by_class.values())))
+        return Scores(samples=len(labelled.scenes), metrics={"centre_map": mean}, classes=rows, findings=findings)
+
     # The IoU of oriented boxes is that of their polygons.
     kinds = {"": "segm" if head.task == "obb" else "bbox"}
     kinds |= {"mask_": "segm"} if with_masks else {"keypoint_": "keypoints"} if with_points else {}
-    counts = Counter(classes[thing.label] for thing in objects)
     metrics: dict[str, float] = {}
     precisions = {}
     for prefix, iou_type in kinds.items():

@@ -220,9 +220,10 @@ class DetectionComparison:
         reference, candidate = (
             head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, actual)
         )
-        same = (_iou(reference.boxes[:, None], candidate.boxes) >= _MATCH_IOU) & (
-            reference.classes[:, None] == candidate.classes
-        )
+        overlaps = _iou(reference.boxes[:, None], candidate.boxes)
+        # A centre that moves to a neighbouring cell is the same detection.
+        near = overlaps > 0 if head.centres_only else overlaps >= _MATCH_IOU
+        same = near & (reference.classes[:, None] == candidate.classes)
         recalled = same.any(axis=1)[reference.scores > threshold]
         spurious = (candidate.scores > threshold) & ~same.any(axis=0)
         self._counts.append((int(recalled.sum()), len(recalled) + int(spurious.sum())))

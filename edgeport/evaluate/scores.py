@@ -14,7 +14,7 @@ class ClassScore:
     labels: int
     """How many objects or samples of the class the data has."""
     score: float
-    """Average precision over IoU 0.5 to 0.95, or the share of the class's samples that were recognised."""
+    """Average precision (over IoU 0.5 to 0.95 for boxes), or the share of the class's samples that were recognised."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +26,14 @@ class Scores:
         "mask_map50": "mask mAP50",
         "keypoint_map": "keypoint mAP50-95",
         "keypoint_map50": "keypoint mAP50",
+        "centre_map": "centre mAP",
         "top1": "top-1",
         "top5": "top-5",
     }
 
     samples: int
     metrics: dict[str, float]
-    """`map` and `map50`, perhaps also with `mask_` or `keypoint_` in front; or `top1`, and perhaps `top5`."""
+    """`map` and `map50`, perhaps also after `mask_` or `keypoint_`; `centre_map`; or `top1`, and perhaps `top5`."""
     classes: list[ClassScore]
     """The classes that the data has labels for."""
     confusion: list[list[int]] | None = None
@@ -41,7 +42,7 @@ class Scores:
 
     @property
     def headline(self) -> float:
-        """mAP50-95 of the boxes, or top-1."""
+        """mAP50-95 of the boxes, mAP of the centres, or top-1."""
         return next(iter(self.metrics.values()))
 
     def to_json(self) -> Json:

@@ -37,7 +37,8 @@ def no_better_than_chance(scores: Scores, channels: int = 3) -> Iterator[Observa
     model: if that does as badly, quantization is not the cause.
     """
     commonest = 100 * max(row.labels for row in scores.classes) / scores.samples
-    chance = scores.metrics["map50"] < 5 if "map50" in scores.metrics else scores.headline <= commonest < 100
+    precision = scores.metrics.get("map50", scores.metrics.get("centre_map"))
+    chance = scores.headline <= commonest < 100 if precision is None else precision < 5
     options_to_check = {3: "--mean, --std and --bgr", 1: "--mean and --std"}.get(channels, "scaling of its input")
     if chance and scores.samples >= _ENOUGH_SAMPLES:
         yield Observation(

@@ -234,6 +234,11 @@ class Detector(Head):
     def task(self) -> Task:
         return _TASKS[self.extra.kind] if self.extra else "detect"
 
+    @property
+    def centres_only(self) -> bool:
+        """Whether the model gives no sizes, so that each box only marks a cell."""
+        return self.boxes.rate == 0
+
     def resized(self, shapes: Sequence[Shape], size: Size) -> "Detector":
         """This raw head at another input size, at which the outputs have `shapes`."""
         if size == self.size:

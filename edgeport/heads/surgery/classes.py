@@ -26,7 +26,7 @@ def select_classes(graph: Graph, head: Head | None, classes: Sequence[str | int]
         raise UsageError("--classes names no class.", "Give names or numbers, such as --classes person,car.")
     graph = graph.copy()
     if isinstance(head, Detector):
-        if head.scores.classes == "softmax":
+        if head.scores.classes == "softmax" or head.centres_only:
             raise UsageError(
                 "This detector's classes share a softmax, so dropping some would change the scores of the rest.",
                 "Leave out --classes, and ignore the other classes after decoding.",

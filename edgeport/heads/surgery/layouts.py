@@ -47,6 +47,8 @@ def _nuvoton(levels: tuple[int, ...]) -> OutputLayout:
 
 
 def _any_detector(head: Detector) -> Iterator[str]:
+    if head.centres_only:
+        yield "boxes, and this model finds only centres"
     if head.extra:
         yield f"plain boxes, and this is a {head.task} model"
     if (head.scores.class_power, head.scores.objectness_power) != (1, 1):
@@ -93,7 +95,7 @@ def arrange(graph: Graph, head: Head | None, name: str) -> tuple[Graph, Head | N
         head = head.resized([output.shape for output in graph.outputs], (height, width))
     if reason := misfit(head, name):
         raise UsageError(reason, "Use --outputs raw, and decode with the code that --firmware writes.")
-    if name == "raw" or not isinstance(head, Detector):
+    if name == "raw" or not isinstance(head, Detector) or head.centres_only:
         return graph, head
     layout = head.original if name == "original" else LAYOUTS[name].outputs(tuple(range(len(head.levels))))
     assert layout is not None
@@ -110,7 +112,7 @@ def misfit(head: Head | None, name: str) -> str | None:
         if isinstance(head, Detector):
             needs = [*layout.misfits(head), *layout.size_misfits(head.size, len(head.names))]
         return next((f"The {name} layout needs {need}." for need in needs), None)
-    if name == "original" and isinstance(head, Detector) and head.original is None:
+    if name == "original" and isinstance(head, Detector) and head.original is None and not head.centres_only:
         return "This detector's own outputs come after NMS or other steps that the NPU cannot run."
     return None
 
