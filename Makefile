@@ -3,14 +3,17 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/edgeport convert models/shapes.onnx --int8
 	$(BIN)/edgeport eval output/shapes_vela.tflite --data calib/shapes --float models/shapes.onnx
 
 test: .venv/tests-installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m "not slow" $(PYTEST_FLAGS)
+
+test-all:
+	$(MAKE) test PYTEST_FLAGS="-m ''"
 
 lint: .venv/tests-installed
 	$(BIN)/ruff check .

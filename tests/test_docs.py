@@ -33,6 +33,7 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_guide_runs_from_top_to_bottom(project):
     guide = commands(ROOT / "docs" / "guide.md")
     assert {command[0] for command in guide} == {"convert", "run", "eval", "diff", "check", "compile"}

@@ -269,6 +269,7 @@ def test_fusion_leaves_its_argument_alone():
     assert write_tflite(graph) == before
 
 
+@pytest.mark.slow
 def test_himaxs_yolov8_takes_at_most_76_percent_of_plain_velas_cycles(shared):
     graph = load_tflite(shared("models/yolo/himax_yolov8n_192_int8.tflite"))
     plain, fused = compile_graph(graph, U55, fuse=False), compile_graph(graph, U55)

@@ -18,6 +18,8 @@ from edgeport.simulate import Simulator
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES
 from tests.quantize.harness import conv, normal, samples_for
 
+pytestmark = pytest.mark.xdist_group("compile")  # One worker, so that the fixtures are built once.
+
 
 def silu_network():
     b, rng = Builder(), np.random.default_rng(0)
@@ -86,6 +88,7 @@ def test_our_own_int8_file_keeps_its_record(demo_build):
     assert (build.preprocessing, build.head.to_json()) == (demo_build.preprocessing, demo_build.head.to_json())
 
 
+@pytest.mark.slow
 def test_raw_outputs_are_cut_from_a_decoded_file():
     whole = simplify(channels_last(load(DEMO).graph))
     pictures = calibration(DEMO_SAMPLES, "shapes", whole, {}, PreprocessingOptions(std=(255,)), limit=12)

@@ -47,6 +47,7 @@ def test_a_models_error_is_traced_to_its_layer(model, pixels):
     assert 0 < second.own <= 1.05 * second.accumulated < 0.05
 
 
+@pytest.mark.slow
 def test_an_overflow_names_the_peak_and_a_size_that_fits(tmp_path):
     model = save_convolutions(tmp_path / "big.onnx", (640, 640), (16,), stride=2)
     options = {"target": "himax-we2", "calib": save_pixels(tmp_path / "p.npy", (640, 640), 2), "std": 255}
@@ -59,6 +60,7 @@ def test_an_overflow_names_the_peak_and_a_size_that_fits(tmp_path):
     assert edgeport.convert(model, input_size=size, **options | {"calib": "synthetic"}).npu["fits"]
 
 
+@pytest.mark.slow
 def test_a_leaner_schedule_is_tried_before_giving_up(tmp_path):
     model = save_convolutions(tmp_path / "wide.onnx", (64, 64), (48, 48, 4))
     options = {"target": "ethos-u55-128", "calib": save_pixels(tmp_path / "p.npy", (64, 64), 4), "outputs": "raw"}
@@ -68,6 +70,7 @@ def test_a_leaner_schedule_is_tried_before_giving_up(tmp_path):
     assert "compiled-for-size" in [finding.code for finding in build.findings]
 
 
+@pytest.mark.slow
 def test_a_flash_budget_is_met_by_the_real_file(tmp_path, pixels):
     model = save_convolutions(tmp_path / "heavy.onnx", widths=(64, 96, 64))
     budget = int(edgeport.convert(model, calib=pixels).compiled.flash_bytes * 0.75)

@@ -72,6 +72,7 @@ def test_tflite_runtime_2_14_runs_the_int8_file(demo_build, tmp_path):
         np.testing.assert_array_equal(theirs, expected)
 
 
+@pytest.mark.slow
 def test_velas_legacy_core_leaves_nothing_on_the_cpu(demo_build):
     assert compile_graph(demo_build.graph, demo_build.target, fuse=False, legacy_core=True).cpu_ops == 0
 
@@ -88,6 +89,7 @@ def test_the_command_gives_the_same_bytes_from_another_folder(demo_build, tmp_pa
         assert said in done.stdout
 
 
+@pytest.mark.slow
 def test_another_size_with_the_sources_own_outputs():
     build = edgeport.convert(DEMO, calib=DEMO_SAMPLES, input_size="96x160", outputs="original", effort="fast")
     anchors = sum(96 // stride * (160 // stride) for stride in (8, 16, 32))

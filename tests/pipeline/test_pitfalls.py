@@ -52,6 +52,7 @@ def test_outputs_of_one_shape_keep_their_order_and_names(tmp_path):
     assert build.verification.status == "bit-exact"
 
 
+@pytest.mark.slow
 def test_no_process_of_a_conversion_touches_the_network(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"

@@ -15,6 +15,8 @@ from edgeport.simulate import run_command_stream
 from tests.firmware.harness import BOOT, require, run
 from tests.release import record
 
+pytestmark = pytest.mark.xdist_group("release")  # One worker, so that the fixtures are built once.
+
 RELEASE = json.loads((record.RECORDED / "release.json").read_text())
 
 

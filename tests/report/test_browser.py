@@ -19,6 +19,8 @@ from edgeport.hardware import find_target
 from tests.npu.models import Net, q
 from tests.report.harness import HOSTILE, save, table, with_islands, with_many_layers, with_names, write_report
 
+pytestmark = pytest.mark.xdist_group("browser")  # One worker, so that the fixtures are built once.
+
 
 def numbers(cells):
     return [int(cell.replace(",", "")) for cell in cells if cell]

@@ -66,6 +66,7 @@ def test_stateful_layers_get_inputs_and_outputs(saved):
         np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_keras_2_weights_beside_their_architecture(saved, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     source, _ = agrees(saved / "keras2_weights.h5")
@@ -84,11 +85,13 @@ def test_custom_layer_needs_consent(saved):
     assert {tensor.dtype for op in source.graph.ops for tensor in op.outputs} == {"float32"}
 
 
+@pytest.mark.slow
 def test_an_open_batch_leaves_no_shape_arithmetic(saved):
     source, _ = agrees(saved / "reshape.keras")
     assert [op.type for op in source.graph.ops] == ["RESHAPE", "CONV_2D"]
 
 
+@pytest.mark.slow
 def test_suppression_arrives_opaque(saved):
     source = load(saved / "detector")
     kinds = {op.kind for op in source.graph.ops if op.type == OPAQUE}
@@ -110,5 +113,6 @@ np.testing.assert_allclose(Runner(load(model).graph)(x)[0], model(x), atol=1e-5)
 """
 
 
+@pytest.mark.slow
 def test_live_model_with_a_lambda():
     assert subprocess.run([sys.executable, "-c", LIVE], check=True, stdout=subprocess.PIPE).stdout == b""
