@@ -246,9 +246,11 @@ def _cost_of_plain_vela(subject: VelaSubject, fused: Compiled) -> str:
 def _head(graph: Graph) -> Head | None:
     metadata = ModelMetadata.from_metadata(graph.metadata)
     try:
-        return head_from_json(metadata.head) if metadata and metadata.head else recognise_outputs(graph, {})
+        head = head_from_json(metadata.head) if metadata and metadata.head else recognise_outputs(graph, {})
     except ModelError:
         return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
+    # The firmware layouts are for boxes, so none of the advice about them holds for a grid of centres.
+    return None if isinstance(head, Detector) and head.centres_only else head
 
 
 def _detector_mismatch(graph: Graph, head: Detector, layout: str) -> str | None:

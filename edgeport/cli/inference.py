@@ -71,7 +71,7 @@ def eval_command(
 def _print_classes(screen: "Console", result: "Evaluation") -> None:
     from edgeport.cli.terminal import print_table
 
-    measure = "AP50-95" if result.confusion is None else "right %"
+    measure = "AP50-95" if "map" in result.metrics else "centre AP" if result.confusion is None else "right %"
     rows = [["class", "labels", *(["float", "this model", "difference"] if result.float_scores else [measure])]]
     for row in result.table():
         float_column = [] if row.float_score is None else [f"{row.float_score:.1f}"]

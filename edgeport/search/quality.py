@@ -88,6 +88,8 @@ class Quality:
         spec = InputSpec(network.graph, network.source_metadata, job.options, network.family)
         if not isinstance(self._head, Detector | Classifier) or not spec.takes_pictures:
             return []
+        if isinstance(self._head, Detector) and self._head.centres_only:
+            return []  # Boxes of one cell do not overlap from one size to another.
         unscreened = replace(job.options, keep_samples=True)
         samples = calibration(
             job.options.calib, job.name, spec.graph, network.source_metadata, unscreened, network.family, 1

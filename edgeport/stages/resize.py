@@ -46,7 +46,7 @@ def _at_size(graph: Graph, size: tuple[int, int], model: Model) -> Graph:
 def _with_layout(model: Model, job: Job) -> Model:
     """From raw outputs to the layout that the user chose, or else to the one that the stock firmware reads."""
     graph, head, layout, findings = model.graph, model.head, job.layout, []
-    if layout is None and isinstance(head, Detector) and job.stock.layout:
+    if layout is None and isinstance(head, Detector) and not head.centres_only and job.stock.layout:
         reason = heads.misfit(head, job.stock.layout)
         findings += rules.layout_not_used(job.target.name, reason)
         layout = None if reason else job.stock.layout

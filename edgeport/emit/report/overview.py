@@ -132,7 +132,7 @@ def _size_tile(title: str, size: int, limit: int | None, exceeded: bool, note: s
 
 def _accuracy(build: Build) -> Tile:
     if scores := build.evaluation:
-        figure = f"{scores.headline:.2f} {'mAP' if 'map' in scores.metrics else 'top-1'}"
+        figure = f"{scores.headline:.2f} {'top-1' if 'top1' in scores.metrics else 'mAP'}"
         note = f"On {count(scores.samples, 'labelled sample')}"
         if float_scores := scores.float_scores:
             note = f"{scores.headline - float_scores.headline:+.2f} against float's {float_scores.headline:.2f}. {note}"
