@@ -88,7 +88,7 @@ class Build:
 
     @property
     def front_end_file(self) -> str | None:
-        return self.front_end and f"{self.name}_front_end.tflite"
+        return f"{self.name}_front_end.tflite" if self.front_end else None
 
     @property
     def frame(self) -> FrameTime | None:

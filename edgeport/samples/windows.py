@@ -175,7 +175,8 @@ def _from_sound(
 def _from_logs(
     files: Sequence[Path], graph: Graph, tensor: Tensor, windowing: Windowing, columns_are_given: bool
 ) -> Windows:
-    recordings, intervals, filled, gaps, too_short = [], {}, 0, [], []
+    recordings, intervals, filled, too_short = [], {}, 0, []
+    gaps: list[str] = []
     names, length = windowing.columns, 1
     for path in files:
         table = tables.read_table(path)

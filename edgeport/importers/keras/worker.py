@@ -159,11 +159,11 @@ def _fake_quantized(keras: Any) -> Any:
         def __init__(self, layer: Any, ranges: dict[str, Any], activation: Any = None, **keywords: Any) -> None:
             super().__init__(layer, **keywords)
             self.activate = keras.activations.get(activation)
-            self.round = lambda name, x: _fake_quantize(x, *ranges[name]) if name in ranges else x
+            self.round: Any = lambda name, x: _fake_quantize(x, *ranges[name]) if name in ranges else x
             self.rounded_weights = tuple(name for name in ranges if not name.endswith(("_activation", "output")))
 
         def call(self, inputs: Any, **keywords: Any) -> Any:
-            attributes = vars(self.layer)  # Plain assignment would make Keras forget the variables.
+            attributes: Any = vars(self.layer)  # Plain assignment would make Keras forget the variables.
             variables = {name: attributes[name] for name in self.rounded_weights}
             attributes.update({name: self.round(name, variable) for name, variable in variables.items()})
             try:
