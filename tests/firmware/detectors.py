@@ -8,7 +8,7 @@ from edgeport.graph import Quant, Tensor
 from edgeport.heads import Detector, arrange
 from edgeport.heads.record import Boxes, Extra, Level, NmsConfig, Scores, View
 from edgeport.runtime import Runner
-from tests.heads import test_nanodet, zoo
+from tests.heads import test_fomo, test_nanodet, zoo
 
 
 def from_zoo(model, layout="raw"):
@@ -62,6 +62,7 @@ DETECTORS = {
     "ssd": (from_zoo(lambda: zoo.ssd(jitter=0.02)), "int8"),
     "nanodet": (from_zoo(lambda: test_nanodet.detector("table", bins=11)), "int8"),
     "picodet": (from_zoo(lambda: test_nanodet.detector("decoded", aligned=True)), "int8"),
+    "fomo": (from_zoo(test_fomo.fomo), "int8"),
     "faces": (faces, "int8"),
     "after nms": (after_nms, "float32"),
 }
