@@ -365,15 +365,21 @@ def flags_of(arguments: Mapping[str, Any]) -> list[str]:
             spellings = (declared.flags or (f"{flag}/--no-{flag[2:]}",))[0].split("/")
             words.append(spellings[not value])
         elif declared.repeated:
-            pairs = isinstance(value, Mapping) and [f"{key}={_text(item, 'x')}" for key, item in value.items()]
-            words += [word for item in pairs or _items(value) for word in (flag, item)]
+            words += [word for text in repeated_texts(value) for word in (flag, text)]
         else:
-            words += [flag, _text(value, declared.separator)]
+            words += [flag, flag_text(value, declared.separator)]
     return words
 
 
-def _text(value: Any, separator: str) -> str:
+def flag_text(value: Any, separator: str) -> str:
+    """A value from Python or `edgeport.toml` as its flag's text."""
     return separator.join(map(str, _items(value)))
+
+
+def repeated_texts(value: Any) -> list[Any]:
+    """The same for an option that is given once for each item. A mapping gives NAME=VALUE."""
+    pairs = isinstance(value, Mapping) and [f"{name}={flag_text(item, 'x')}" for name, item in value.items()]
+    return pairs or list(_items(value))
 
 
 def flag_of(name: str) -> str:

@@ -29,3 +29,8 @@ def short(name: str) -> str:
     """A layer's own name. TensorFlow's converter appends, after semicolons, those of all that it folded into it."""
     first = name.split(";")[0]
     return first if len(first) <= 80 else f"...{first[-77:]}"
+
+
+def size_text(size: tuple[int, int]) -> str:
+    """A height and width as `--input-size` takes them."""
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"

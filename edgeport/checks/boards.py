@@ -14,7 +14,7 @@ from edgeport.heads import LAYOUTS, Classifier, Detector, Head, head_from_json, 
 from edgeport.heads.record import Level, View
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Compiled, all_ops
-from edgeport.text import count, kib, listed, short
+from edgeport.text import count, kib, listed, short, size_text
 
 _OWN_FIRMWARE = "build your own firmware with --firmware"
 
@@ -365,4 +365,4 @@ def _size_that_fits(subject: Subject, share: float) -> str | None:
     sides = [int(side * math.sqrt(share)) for side in (image.height, image.width)]
     step = 32 if min(sides) >= 32 else 8
     height, width = (side // step * step for side in sides)
-    return None if not height or not width else str(height) if height == width else f"{height}x{width}"
+    return size_text((height, width)) if height and width else None

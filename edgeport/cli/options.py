@@ -10,7 +10,18 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Context, Option
 
 from edgeport.errors import UsageError
-from edgeport.options import DECLARATIONS, TYPES, Command, Options, choices_of, flag_of, names_a_path, options_of
+from edgeport.options import (
+    DECLARATIONS,
+    TYPES,
+    Command,
+    Options,
+    choices_of,
+    flag_of,
+    flag_text,
+    names_a_path,
+    options_of,
+    repeated_texts,
+)
 
 Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every finding, layer and log line.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -75,15 +86,8 @@ def _as_flag(key: str, value: Any, folder: Path) -> Any:
         return str(folder / str(value))
     declared = DECLARATIONS.get(key)
     if declared and declared.repeated:
-        pairs = (
-            [f"{name}={_text(setting, 'x')}" for name, setting in value.items()] if isinstance(value, dict) else None
-        )
-        return pairs or (value if isinstance(value, list) else [value])
-    return value if isinstance(value, bool) else _text(value, declared.separator if declared else "x")
-
-
-def _text(value: Any, separator: str) -> str:
-    return separator.join(map(str, value)) if isinstance(value, list) else str(value)
+        return repeated_texts(value)
+    return value if isinstance(value, bool) else flag_text(value, declared.separator if declared else "x")
 
 
 Config = Annotated[

@@ -14,7 +14,7 @@ from edgeport.emit.report import frame
 from edgeport.emit.report.text import placement
 from edgeport.graph import Tensor
 from edgeport.heads import Detector
-from edgeport.text import kib
+from edgeport.text import count, kib
 
 _OUTPUTS_SHOWN = 3
 
@@ -42,7 +42,7 @@ def _results(build: Build) -> Iterator[tuple[str, str]]:
     yield "SRAM", f"{kib(compiled.sram_bytes)}; tensor arena {arena}"
     yield "flash", size_and_limit(compiled.flash_bytes, target.flash_limit, ", fits")
     if saved := build.compression:
-        layers = f"{saved.layers} layer{'s' * (saved.layers > 1)}"
+        layers = count(saved.layers, "layer")
         finest = f"{saved.finest_cycles:,} cycles and {kib(saved.finest_flash_bytes)}"
         way_back = " (--compress off)" * (build.settings["flash_budget"] is None)
         share = f"{max(1 - compiled.cycles / max(saved.finest_cycles, 1), 0):.0%} of the cycles"

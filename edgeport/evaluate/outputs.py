@@ -13,6 +13,7 @@ from edgeport.graph import Array, Op, Tensor
 from edgeport.graph.ops import moving, op_types
 from edgeport.heads import Classifier, Detector
 from edgeport.heads.decode import apply
+from edgeport.heads.nms import box_iou
 
 # Probabilities are compared as log-odds within these bounds, beyond which int8 resolves nothing.
 _LEAST_PROBABILITY = 1 / 128
@@ -220,7 +221,7 @@ class DetectionComparison:
         reference, candidate = (
             head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, actual)
         )
-        overlaps = _iou(reference.boxes[:, None], candidate.boxes)
+        overlaps = box_iou(reference.boxes[:, None], candidate.boxes)
         # A centre that moves to a neighbouring cell is the same detection.
         near = overlaps > 0 if head.centres_only else overlaps >= _MATCH_IOU
         same = near & (reference.classes[:, None] == candidate.classes)
@@ -233,7 +234,7 @@ class DetectionComparison:
         self._scores.add(float_rows.scores, quantized_rows.scores)
         best = np.argsort(-float_rows.scores.max(axis=1), kind="stable")[:_BEST_ANCHORS]
         best = best[(float_rows.boxes[best, 2:] - float_rows.boxes[best, :2]).min(axis=1) >= 2]
-        self._ious += _iou(float_rows.boxes[best], quantized_rows.boxes[best]).tolist()
+        self._ious += box_iou(float_rows.boxes[best], quantized_rows.boxes[best]).tolist()
 
     @property
     def figure(self) -> Figure:
@@ -246,11 +247,3 @@ class DetectionComparison:
         if self._ious and np.median(self._ious) < _MATCH_IOU:
             return "its boxes no longer lie where the float model's do"
         return ""
-
-
-def _iou(first: Array, second: Array) -> Array:
-    """Intersection over union of boxes along the last axis."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    intersection = np.maximum(sides, 0).prod(axis=-1)
-    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (first, second))
-    return np.asarray(intersection / np.maximum(areas - intersection, 1e-9))

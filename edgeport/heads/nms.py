@@ -19,9 +19,11 @@ def nms(boxes: Array, classes: Array, angles: Array | None, iou: float, limit: i
     return np.array(kept, np.int64)
 
 
-def box_iou(box: Array, others: Array) -> Array:
-    intersection = np.maximum(np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2]), 0).prod(axis=1)
-    areas = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1)
+def box_iou(first: Array, second: Array) -> Array:
+    """Intersection over union of boxes along the last axis. The other axes broadcast."""
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    intersection = np.maximum(sides, 0).prod(axis=-1)
+    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(axis=-1) for boxes in (first, second))
     return np.asarray(intersection / np.maximum(areas - intersection, 1e-9))
 
 

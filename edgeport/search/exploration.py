@@ -19,7 +19,8 @@ from edgeport.search.best import best_build
 from edgeport.search.evaluate import Calibrations, Evaluator
 from edgeport.search.frame_rate import Trial, best_trial, trial_of
 from edgeport.search.quality import Quality
-from edgeport.search.sizes import Size, area, input_sizes, is_usable, size_text, source_size, takes_pictures
+from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size, takes_pictures
+from edgeport.text import size_text
 
 _FEW_BOARDS = 3
 _AREA_STEPS = {"few boards": (5, 0.66), "many boards": (2, 0.45)}

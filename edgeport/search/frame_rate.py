@@ -17,7 +17,8 @@ from edgeport.search.best import best_build
 from edgeport.search.compression import DEFAULT_ERROR_SHARE
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.quality import Quality
-from edgeport.search.sizes import Size, area, input_sizes, is_usable, size_text, source_size
+from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size
+from edgeport.text import size_text
 
 _MOST_SIZES = 5
 _STRONGER_COMPRESSION = (4, 16)

@@ -12,8 +12,7 @@ from edgeport.search.best import best_build
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.plan import Plan
 from edgeport.search.schedule import best_schedule, overflows_arena
-from edgeport.search.sizes import size_text
-from edgeport.text import kib
+from edgeport.text import kib, size_text
 
 _MOST_SIZES = 6
 

@@ -66,10 +66,5 @@ def area(size: Size) -> int:
     return size[0] * size[1]
 
 
-def size_text(size: Size) -> str:
-    """As `--input-size` takes it."""
-    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
-
-
 def _nearest(length: float, step: int) -> int:
     return max(int(length / step + 0.5), 1) * step
