@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from edgeport.evaluate.confidence import COUNTED_ITEMS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
 from edgeport.evaluate.outputs import DetectionComparison, OutputComparison
+from edgeport.evaluate.over_time import ErrorOverTime, error_over_time
 from edgeport.graph import Array, Graph
 from edgeport.graph.layout import image_shape
 from edgeport.graph.states import state_pairs
@@ -55,6 +56,8 @@ class Agreement:
     """How many of `samples` calibration had seen."""
     sequences: int = 0
     """For a streaming model: how many sequences `samples` are the steps of. Each model fed back its own state."""
+    over_time: ErrorOverTime | None = field(default=None, repr=False, compare=False)
+    """For a streaming model: the error along those sequences, for the report to plot."""
 
     @property
     def collapsed(self) -> bool:
@@ -197,7 +200,8 @@ class _Comparison:
         self._float_graph, self._int8_graph = float_graph, int8_graph
         self._run_float, self._run_int8 = Runner(float_graph), Runner(int8_graph)
         self._kept: list[tuple[list[Array], list[Array]]] = []
-        self._count = self._sequences = 0
+        self._count = 0
+        self._lengths: list[int] = []
 
     def add(self, samples: Sequence[Sample], progress: Progress, keep: bool = True) -> None:
         results = ((self._run_float.real(*sample), self._run_int8.real(*sample)) for sample in samples)
@@ -209,7 +213,7 @@ class _Comparison:
             expected = real_outputs(self._float_graph, self._run_float, recording)
             actual = real_outputs(self._int8_graph, self._run_int8, recording)
             self._compare(zip(expected, actual, strict=True), total, progress, keep=True)
-            self._sequences += 1
+            self._lengths.append(len(recording.steps))
 
     def _compare(
         self, results: Iterable[tuple[list[Array], list[Array]]], total: int, progress: Progress, keep: bool
@@ -253,7 +257,8 @@ class _Comparison:
         snr = {each.name: each.snr.value for each in self._all}
         counts = self._count, figure.agreed, figure.total
         result = Agreement(figure.measure, *counts, snr, self._ruin(), measured, self._kept, output, figure.interval)
-        return replace(result, sequences=self._sequences)
+        over_time = error_over_time({each.name: each.energies for each in self.outputs}, output, self._lengths)
+        return replace(result, sequences=len(self._lengths), over_time=over_time)
 
     def judged(self, held_out: int) -> Agreement:
         """The result, with no figure if the samples are too few. The first `held_out` were kept out of calibration."""

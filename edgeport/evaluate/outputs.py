@@ -122,7 +122,8 @@ class OutputComparison:
         self._cuts = np.cumsum([part.shape[self._axis] for part in parts[:-1]], dtype=int)
         step = quantized.quant.scale if quantized.quant else 0.0
         self._signals = [Signal(step, _is_probability(part, producers)) for part in parts]
-        self._energies: list[tuple[float, float]] = []
+        self.energies: list[tuple[float, float]] = []
+        """For each sample, the sums of squares of the float values and of the error."""
         self._decisions: Decisions | None = None
         self._logarithms = False
         self.finite = True
@@ -134,9 +135,9 @@ class OutputComparison:
         )
         self.finite &= bool(np.isfinite(expected).all() and np.isfinite(actual).all())
         expected, actual = (np.nan_to_num(values, posinf=0, neginf=0) for values in (expected, actual))
-        if not self._energies:
+        if not self.energies:
             self._decisions = self._choose_decisions(expected)
-        self._energies.append((float((expected**2).sum()), float(((actual - expected) ** 2).sum())))
+        self.energies.append((float((expected**2).sum()), float(((actual - expected) ** 2).sum())))
         pairs = zip(*(np.split(values, self._cuts, self._axis) for values in (expected, actual)), strict=True)
         for signal, pair in zip(self._signals, pairs, strict=True):
             signal.add(*pair)
@@ -147,7 +148,7 @@ class OutputComparison:
 
     @property
     def snr(self) -> Figure:
-        return signal_to_noise(self._energies, self._size, self._streamed)
+        return signal_to_noise(self.energies, self._size, self._streamed)
 
     @property
     def figure(self) -> Figure:
