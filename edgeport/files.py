@@ -19,10 +19,11 @@ def write_files(folder: Path, files: Mapping[str, bytes], inputs: Iterable[Path]
     check_destination(folder, paths, inputs)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _lock(folder), tempfile.TemporaryDirectory(prefix=".edgeport-", dir=folder) as staging:
+        with tempfile.TemporaryDirectory(prefix=".edgeport-", dir=folder) as staging:
             for index, content in enumerate(files.values()):
                 Path(staging, f"new{index}").write_bytes(content)
-            _swap_in(paths, Path(staging))
+            with _lock():
+                _swap_in(paths, Path(staging))
     except OSError as error:
         raise UsageError(
             f"Cannot write to {folder}: {error.strerror or error}.",
@@ -60,11 +61,14 @@ def scratch_folder() -> Iterator[Path]:
         ) from error
 
 
-def _lock(folder: Path) -> AbstractContextManager[object]:
-    """A lock against two runs mixing their files. It is kept elsewhere, so that the folder holds only results."""
+def _lock() -> AbstractContextManager[object]:
+    """A lock against two runs mixing their files. It is held only for the renames, so one serves all a user's folders.
+
+    Its file stays: deleting it would let a run that is waiting for it and a new one both go ahead.
+    """
     from filelock import FileLock
 
-    key = hashlib.sha256(bytes(Path.home()) + bytes(folder.resolve())).hexdigest()[:16]
+    key = hashlib.sha256(bytes(Path.home())).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir(), f"edgeport-{key}.lock"))
 
 

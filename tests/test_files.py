@@ -1,5 +1,6 @@
 import errno
 import os
+import tempfile
 import threading
 from pathlib import Path
 
@@ -60,6 +61,13 @@ def test_two_writers_never_mix_their_files(tmp_path):
     for thread in threads:
         thread.join()
     assert contents(tmp_path) in sets
+
+
+def test_lock_files_do_not_pile_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    for name in "abc":
+        write_files(tmp_path / name, OLD)
+    assert len(list(tmp_path.glob("*.lock"))) <= 1
 
 
 def test_an_input_is_never_overwritten(tmp_path):
