@@ -55,7 +55,7 @@ class BadSamples(UsageError):
     """The samples or their labels are missing, unreadable, or of a shape that the model does not take.
 
     Give a folder of images, an Ultralytics `data.yaml`, or a `.npy` or `.npz` file whose first axis counts samples
-    and whose other axes are the source model's input.
+    and whose other axes are the source model's input. A model of sound or sensor data may have WAV, FLAC or CSV files.
     """
 
 

@@ -25,7 +25,6 @@ _CONVERT: tuple[Command, ...] = ("convert",)
 _BUILD: tuple[Command, ...] = ("convert", "compile")
 _TARGETED: tuple[Command, ...] = ("convert", "compile", "check")
 _READING: tuple[Command, ...] = ("convert", "eval", "run")
-_WINDOWING: tuple[Command, ...] = ("convert", "run")
 
 
 @dataclass(frozen=True)
@@ -295,7 +294,7 @@ class PreprocessingOptions:
     keep_samples: bool = _option(False, _CONVERT, "Calibrate on every sample, even blank pictures and wild readings.")
     hop: int | None = _option(
         None,
-        _WINDOWING,
+        _READING,
         "Samples of sound, or rows of a CSV file, from one window to the next; by default a whole window.",
         "N",
         parse=_hop,
@@ -303,14 +302,14 @@ class PreprocessingOptions:
     )
     sample_rate: float | None = _option(
         None,
-        _WINDOWING,
+        _READING,
         "The model's sample rate. Recordings at another are refused.",
         "HZ",
         parse=_rate,
         example="16000",
     )
     columns: tuple[str, ...] = _option(
-        (), _WINDOWING, "The CSV columns that the model takes, in its order.", "A,B", parse=_names, separator=","
+        (), _READING, "The CSV columns that the model takes, in its order.", "A,B", parse=_names, separator=","
     )
 
     def __post_init__(self) -> None:

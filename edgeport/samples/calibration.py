@@ -11,7 +11,7 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph
-from edgeport.graph.states import signal_inputs
+from edgeport.graph.states import signal_inputs, state_pairs
 from edgeport.options import PreprocessingOptions
 from edgeport.samples import arrays, checks, data_yaml, pictures, screening, sequences, synthetic, windows
 from edgeport.samples.files import find_files, readable_pictures, require_exists
@@ -64,7 +64,7 @@ def calibration(
         if not input_spec.takes_pictures:
             could_be = " If it does take pictures, say so with --input-kind picture." if input_spec.shape else ""
             fix = f"Give about 100 real inputs with --calib FILE.npy, or put that file in {DEFAULT_FOLDER / name}."
-            if len(signal_inputs(graph)) < len(graph.inputs):
+            if state_pairs(graph):
                 fix = "Give --calib a folder with a file for each recording: WAV, FLAC, CSV, or .npy with its steps "
                 fix += "along the first axis. Leave the state out."
             raise BadSamples(
@@ -120,21 +120,22 @@ def _generate(input_spec: InputSpec, limit: int | None) -> Calibration:
 def _read(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
     if files[0].suffix.lower() in windows.SUFFIXES:
         return _read_windows(origin, files, input_spec, limit)
+    metadata = windows.Windowing.of(input_spec).to_metadata()  # `--data` and `run` may be given recordings.
     if files[0].suffix.lower() in arrays.SUFFIXES:
         if recordings := sequences.read_sequences(files, input_spec.graph):
-            return _from_sequences(origin, recordings, input_spec)
+            return replace(_from_sequences(origin, recordings, input_spec), metadata=metadata)
         sample_set = _screened(origin, *arrays.read_named_samples(files, input_spec.graph.inputs), input_spec, limit)
     else:
         sample_set = _read_pictures(spread(files, limit), input_spec)
     findings = [*sample_set.findings, *_too_few(sample_set.samples)]
-    return Calibration(sample_set.samples, sample_set.preprocessing, findings, origin)
+    return Calibration(sample_set.samples, sample_set.preprocessing, findings, origin, metadata=metadata)
 
 
 def _read_windows(origin: Path, files: Sequence[Path], input_spec: InputSpec, limit: int | None) -> Calibration:
     cut, graph = windows.read_windows(spread(files, limit), input_spec, _MOST_STEP_VALUES), input_spec.graph
     input_spec = copy(input_spec)
     input_spec.shape = None  # Windows are never pictures, whatever their shape.
-    if len(signal_inputs(graph)) < len(graph.inputs):
+    if state_pairs(graph):
         result = _from_sequences(origin, cut.recordings, input_spec)
     else:
         places = [(recording, index) for recording in cut.recordings for index in range(len(recording.steps))]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgeport.errors import BadSamples
 from edgeport.graph import Array, Graph, Tensor
-from edgeport.graph.states import initial_states, signal_inputs
+from edgeport.graph.states import initial_states, signal_inputs, state_pairs
 from edgeport.samples import arrays
 from edgeport.samples.lazy import Lazy, Sample, spread
 
@@ -51,10 +51,9 @@ def read_sequences(paths: Sequence[Path], graph: Graph) -> list[Recording]:
 
     They do if the model has no state, or if they give every state for every sample.
     """
-    signals = signal_inputs(graph)
-    if len(signals) == len(graph.inputs):
+    if not state_pairs(graph):
         return []
-    files = [arrays.list_arrays(path) for path in paths]
+    signals, files = signal_inputs(graph), [arrays.list_arrays(path) for path in paths]
     merged = {name: stored for file in files for name, stored in file.items()}
     one_array_each = all(len(file) == 1 for file in files) and len(merged) == len(files) > 1
     if one_array_each and all(arrays.named_for(tensor, merged) for tensor in signals):

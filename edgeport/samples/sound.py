@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.graph import Array, Tensor
+from edgeport.graph import Array, Graph, Tensor
+from edgeport.graph.ops import CONVERSIONS, CONVOLUTIONS, COPIES
 
 SUFFIXES = (".wav", ".flac")
 _SHORTEST_WAVEFORM = 64
@@ -16,15 +17,33 @@ def waveform_layout(tensor: Tensor) -> tuple[int, int, bool]:
     """A sound input's number of samples and of channels, and whether its channels come first."""
     sizes = [size for size in tensor.shape if size != 1]
     length, channels = max(sizes, default=1), min(sizes) if len(sizes) > 1 else 1
+    return length, channels, channels > 1 and sizes[0] == channels
+
+
+def require_waveform(graph: Graph, tensor: Tensor) -> None:
+    """Refuse an input that plainly takes features."""
+    length, channels, _ = waveform_layout(tensor)
     # An FFT of 2^k samples gives 2^k / 2 + 1 bins.
     is_spectrum = (length - 1).bit_count() == 1
-    if len(sizes) > 2 or channels > _MOST_CHANNELS or length < _SHORTEST_WAVEFORM or is_spectrum:
+    is_table = length * channels != tensor.size or channels > _MOST_CHANNELS or _is_convolved_as_table(graph, tensor)
+    if is_table or is_spectrum or length < _SHORTEST_WAVEFORM:
         raise BadSamples(
-            f"The samples are sound files, but the input `{tensor.name}` {list(tensor.shape)} has the shape of "
-            "features, such as a spectrum or MFCCs, and not of a waveform.",
+            f"The samples are sound files, but the input `{tensor.name}` {list(tensor.shape)} takes "
+            "features, such as a spectrum or MFCCs, and not a waveform.",
             "Compute the features as the firmware will, and save each recording's as a .npy file.",
         )
-    return length, channels, channels > 1 and sizes[0] == channels
+
+
+def _is_convolved_as_table(graph: Graph, tensor: Tensor) -> bool:
+    """Whether the input is only reshaped before a kernel slides along two long axes, as over time and frequency."""
+    copies = {tensor}
+    for op in graph.ops:
+        if op.inputs and op.inputs[0] in copies:
+            if op.type in COPIES | CONVERSIONS:
+                copies.update(op.outputs)
+            elif op.type in CONVOLUTIONS and min(op.inputs[1].shape[1:3]) > 1:
+                return min(op.inputs[0].shape[1:3]) > _MOST_CHANNELS
+    return False
 
 
 def read_sound(path: Path, tensor: Tensor, most_frames: int) -> tuple[Array, int]:

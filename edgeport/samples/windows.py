@@ -1,6 +1,6 @@
 """Cut sound files and sensor logs into the windows that a model takes, one every `--hop` samples or rows.
 
-A converted model records how its calibration samples were cut, so that `run` cuts alike and knows the sample rate.
+A converted model records how its calibration samples were cut, so that `run` and `eval` cut theirs alike.
 """
 
 import json
@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from edgeport.errors import BadSamples, UnreadableModel
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Array, Graph, Tensor
-from edgeport.graph.states import keeps_own_state, signal_inputs
+from edgeport.graph.states import keeps_own_state, signal_inputs, state_pairs
 from edgeport.samples import sound, tables
 from edgeport.samples.files import find_files
 from edgeport.samples.input_spec import InputSpec
@@ -23,8 +23,9 @@ from edgeport.samples.sequences import Recording
 from edgeport.text import count, first_few, listed
 
 SUFFIXES = (*sound.SUFFIXES, *tables.SUFFIXES)
-_METADATA_KEY = "edgeport_windows"
+METADATA_KEY = "edgeport_windows"
 _USUAL_SOUND_RATE = 16_000
+_SHORTEST_USUAL_CLIP = 0.25
 _FEWEST_FLAT_ROWS = 16
 """A flat input is taken for a window of rows only if it holds this many. Otherwise the column count is likely wrong."""
 _RATE_TOLERANCE = 0.15
@@ -43,7 +44,7 @@ class Windowing:
         """From the options, or else from the model's record."""
         options = input_spec.options
         try:
-            record = json.loads(input_spec.graph.metadata.get(_METADATA_KEY, b"{}"))
+            record = json.loads(input_spec.graph.metadata.get(METADATA_KEY, b"{}"))
             return cls(
                 options.hop or record.get("hop"),
                 options.sample_rate or record.get("sample_rate"),
@@ -53,13 +54,16 @@ class Windowing:
             raise UnreadableModel("The model's record of its windows is damaged.", "Convert it again.") from error
 
     def to_metadata(self) -> dict[str, bytes]:
-        return {_METADATA_KEY: json.dumps(asdict(self), separators=(",", ":")).encode()}
+        """Empty where there is nothing to record."""
+        return {} if self == Windowing() else {METADATA_KEY: json.dumps(asdict(self), separators=(",", ":")).encode()}
 
 
 @dataclass(frozen=True)
 class Windows:
     recordings: list[Recording]
     """One for each file, or for each part of a log between gaps."""
+    files: list[Path]
+    """The file of each recording."""
     windowing: Windowing
     findings: list[Finding]
 
@@ -74,7 +78,7 @@ def signal_files(path: Path, input_spec: InputSpec, recursive: bool = True) -> l
 
 
 def has_state(graph: Graph) -> bool:
-    return len(signal_inputs(graph)) < len(graph.inputs) or keeps_own_state(graph)
+    return bool(state_pairs(graph)) or keeps_own_state(graph)
 
 
 def read_windows(files: Sequence[Path], input_spec: InputSpec, most_values: int | None = None) -> Windows:
@@ -102,6 +106,22 @@ def assumed_sample_rate(rate: float) -> Iterator[Observation]:
         yield Observation(
             f"The sound files are at {rate:g} Hz, and most small models take {_USUAL_SOUND_RATE} Hz.",
             f"If the model was trained at {rate:g} Hz, add --sample-rate {rate:g}. Otherwise resample the files.",
+        )
+
+
+@rule("warning")
+def assumed_waveform(tensor: Tensor, seconds: float) -> Iterator[Observation]:
+    """Sound was fed as it is to an input that may take features.
+
+    The input holds under a quarter of a second of sound, and the model has no state. Keyword spotters with such an
+    input take a flattened table of MFCCs or of a spectrogram, and a waveform gives them wrong ranges and results.
+    edgeport computes no features. If the model does take a short waveform, `--hop` confirms that.
+    """
+    if seconds < _SHORTEST_USUAL_CLIP:
+        yield Observation(
+            f"The input `{tensor.name}` {list(tensor.shape)} was fed the waveform, of which it holds only "
+            f"{1000 * seconds:.0f} ms. Most inputs of that size take features, such as MFCCs.",
+            "Save the features as .npy files or, if it does take the waveform, confirm that with --hop N.",
         )
 
 
@@ -153,6 +173,7 @@ def gaps_in_samples(filled: int, gaps: Sequence[str], too_short: Sequence[str]) 
 def _from_sound(
     files: Sequence[Path], graph: Graph, tensor: Tensor, windowing: Windowing, most_values: int | None
 ) -> Windows:
+    sound.require_waveform(graph, tensor)
     length, _, channels_first = sound.waveform_layout(tensor)
     hop, rate, recordings = windowing.hop or length, windowing.sample_rate, []
     for path in files:
@@ -169,13 +190,14 @@ def _from_sound(
         recordings.append(Recording.of(path.name, graph, {tensor: _cut(frames, tensor, hop, channels_first)}))
     findings = assumed_sample_rate(rate) if rate and not windowing.sample_rate else []
     findings += assumed_hop(length) if has_state(graph) and not windowing.hop else []
-    return Windows(recordings, Windowing(hop, rate), findings)
+    findings += assumed_waveform(tensor, length / rate) if rate and not (has_state(graph) or windowing.hop) else []
+    return Windows(recordings, list(files), Windowing(hop, rate), findings)
 
 
 def _from_logs(
     files: Sequence[Path], graph: Graph, tensor: Tensor, windowing: Windowing, columns_are_given: bool
 ) -> Windows:
-    recordings, intervals, filled, too_short = [], {}, 0, []
+    recordings, origins, intervals, filled, too_short = [], [], {}, 0, []
     gaps: list[str] = []
     names, length = windowing.columns, 1
     for path in files:
@@ -191,8 +213,10 @@ def _from_logs(
             intervals[path] = log.interval
         parts = [part for part in log.stretches if len(part) >= length]
         too_short += [] if parts else [path.name]
+        origins += [path] * len(parts)
+        channels_first = _sizes(tensor) == [len(columns), length] and length != len(columns)
         for number, part in enumerate(parts, 1):
-            steps = _cut(part, tensor, windowing.hop or length, _sizes(tensor)[1:] == [length] != [len(columns)])
+            steps = _cut(part, tensor, windowing.hop or length, channels_first)
             name = f"part {number} of {path.name}" if len(parts) > 1 else path.name
             recordings.append(Recording.of(name, graph, {tensor: steps}))
     if not recordings:
@@ -206,7 +230,7 @@ def _from_logs(
     if _is_flat(tensor) and 1 < length < tensor.size and not windowing.columns:
         findings += assumed_columns(tensor, length)
     findings += assumed_hop(length) if has_state(graph) and not windowing.hop else []
-    return Windows(recordings, replace(windowing, hop=windowing.hop or length, columns=names), findings)
+    return Windows(recordings, origins, replace(windowing, hop=windowing.hop or length, columns=names), findings)
 
 
 def _columns(table: tables.Table, tensor: Tensor, names: Sequence[str], are_given: bool) -> list[int]:

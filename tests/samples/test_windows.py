@@ -65,8 +65,8 @@ def test_a_stream_starts_from_silence(tmp_path):
 
 def test_wrong_sound_is_named(tmp_path):
     usual, fast = write_wav(tmp_path / "a.wav", PCM), write_wav(tmp_path / "b.wav", PCM, 44100)
-    assert cut(model(1, 400), fast)[1] == ["assumed-sample-rate"]
-    assert cut(model(1, 400), fast, sample_rate=44100)[1] == []
+    assert cut(model(1, 16000), fast)[1] == ["assumed-sample-rate"]
+    assert cut(model(1, 16000), fast, sample_rate=44100)[1] == []
     with pytest.raises(BadSamples, match=r"44100 Hz, and a\.wav has 16000 Hz"):
         cut(model(1, 400), usual, fast)
     for shape in ((1, 1, 257), (1, 3, 40), (1, 49, 10, 1)):
@@ -74,6 +74,30 @@ def test_wrong_sound_is_named(tmp_path):
             cut(model(*shape), usual)
     with pytest.raises(BadSamples, match="cannot be read as sound"):
         cut(model(1, 400), write_log(tmp_path / "c.wav", ["text"]))
+
+
+def convolving(*shape, kernel):
+    b = Builder()
+    x = b.input("x", (1, int(np.prod(shape))))
+    return b.graph(b.conv(b.reshape(x, (1, *shape, 1)), np.ones((4, *kernel, 1), np.float32)))
+
+
+def test_flattened_features_are_not_taken_for_a_waveform(tmp_path):
+    path = write_wav(tmp_path / "a.wav", PCM)
+    with pytest.raises(BadSamples, match="takes features"):
+        cut(convolving(49, 40, kernel=(10, 8)), path, hop=320)
+    assert cut(model(1, 250), path)[1] == ["assumed-waveform"]
+    assert cut(convolving(1, 8000, kernel=(1, 80)), path)[1] == []
+    assert cut(convolving(50, 160, kernel=(1, 160)), path)[1] == []
+
+
+def test_the_windowing_is_recorded_when_arrays_calibrate(tmp_path):
+    np.save(tmp_path / "calib.npy", ROWS.reshape(10, 4, 3))
+    graph = model(1, 4, 3)
+    assert not calibration(tmp_path, "m", graph, {}, PreprocessingOptions()).metadata
+    graph.metadata |= calibration(tmp_path, "m", graph, {}, PreprocessingOptions(columns=("z", "y", "x"))).metadata
+    log = write_log(tmp_path / "a.csv", ["x,y,z", *(f"{x},{y},{z}" for x, y, z in ROWS)])
+    np.testing.assert_array_equal(cut(graph, log)[0], ROWS[:, ::-1].reshape(10, 4, 3))
 
 
 @pytest.mark.parametrize(
