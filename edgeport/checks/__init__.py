@@ -8,11 +8,20 @@ from edgeport.checks.checker import (
     check_compiled,
     check_file,
     check_graph,
+    check_source,
     check_vendor_build,
     require_no_errors,
 )
 
-__all__ = ["CheckResult", "check_compiled", "check_file", "check_graph", "check_vendor_build", "require_no_errors"]
+__all__ = [
+    "CheckResult",
+    "check_compiled",
+    "check_file",
+    "check_graph",
+    "check_source",
+    "check_vendor_build",
+    "require_no_errors",
+]
 
 for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_module.name)  # Registers its rules.

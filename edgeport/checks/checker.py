@@ -92,6 +92,11 @@ def check_file(path: Path, options: TargetOptions, strict: bool = False) -> Chec
     return CheckResult(target, _by_severity(_promote_warnings(findings) if strict else findings), graph, footprint)
 
 
+def check_source(graph: Graph, target: Target) -> list[Finding]:
+    """Run the rules about how the user's model was saved, on its graph before edgeport changes its numbers."""
+    return per_tensor_weights(graph)
+
+
 def check_graph(graph: Graph, target: Target, path: str = "MODEL") -> list[Finding]:
     """Run the rules that need no Vela. `path` stands for the model in the commands that the fixes suggest."""
     return _by_severity(_run(BEFORE_VELA, Subject(graph, target, path)))

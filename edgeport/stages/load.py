@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edgeport import checks, heads, importers
-from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import ModelError
 from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
@@ -32,7 +31,7 @@ def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
         graph = with_explicit_state(graph)
     checks.require_no_errors(checks.check_graph(graph, job.target, str(path)))
     metadata = read_metadata(path, graph)
-    findings = per_tensor_weights(graph)
+    findings = checks.check_source(graph, job.target)
     if not to_change:
         return Model(graph, _own_head(graph, metadata), findings=findings, source_metadata=metadata, as_given=True)
     model = cut_network(import_tflite(path, ImportOptions(state=job.options.state)))
