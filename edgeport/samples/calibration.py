@@ -10,7 +10,7 @@ import numpy as np
 
 from edgeport.errors import BadSamples
 from edgeport.findings import Finding, Observation, rule
-from edgeport.graph import Graph
+from edgeport.graph import Array, Graph
 from edgeport.graph.states import signal_inputs, state_pairs
 from edgeport.options import PreprocessingOptions
 from edgeport.samples import arrays, checks, data_yaml, pictures, screening, sequences, synthetic, windows
@@ -196,8 +196,8 @@ def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
         dark = checks.dark_pictures(narrow := pictures.narrow_bit_depths(readable))
         if 2 * len(narrow) > len(names):
             raise BadSamples(dark[0].message, dark[0].fix, details=dark[0].details)
-        blank, faint = screening.blank_pictures(loaded, names)
-        loaded, findings = _without(loaded, blank), findings + dark + faint + _left_out(blank, names)
+        loaded, screened = _screened_pictures(loaded, names)
+        findings += dark + screened
     sample_set = from_pictures(loaded, input_spec)
     return replace(sample_set, findings=findings + sample_set.findings)
 
@@ -218,9 +218,30 @@ def _screened(
     if (pixels := as_pictures(sample_set, input_spec)) is None:
         screening.require_not_truncated(stored, inputs, names)
         return replace(sample_set, findings=findings + sample_set.findings)
-    blank, faint = screening.blank_pictures(pixels, names)
-    findings += faint + _left_out(blank, names) + sample_set.findings
-    return SampleSet(_without(sample_set.samples, blank), sample_set.preprocessing, findings)
+    if sample_set.preprocessing:
+        pixels, screened = _screened_pictures(pixels, names)
+        samples = Lazy(pixels, lambda picture: [picture[None]])
+        return SampleSet(samples, sample_set.preprocessing, findings + screened + sample_set.findings)
+    blank, contrast = screening.blank_pictures(pixels, names)
+    if checks.faint_samples(contrast):
+        raise BadSamples(
+            f"The samples in {origin} are either very faint pictures or other data: they show no scaling of pixels.",
+            "Give the --mean and --std that made them, or save them as uint8. For other data, add --input-kind data.",
+        )
+    findings += _left_out(blank, names) + sample_set.findings
+    return SampleSet(_without(sample_set.samples, blank), None, findings)
+
+
+def _screened_pictures(given: Sequence[Array], names: Sequence[str]) -> tuple[Sequence[Array], list[Finding]]:
+    """Leave blank pictures out. If all are faint, stretch half of them, so that the ranges hold ordinary ones too."""
+    blank, contrast = screening.blank_pictures(given, names)
+    kept, faint = _without(given, blank), checks.faint_samples(contrast)
+    findings = faint + _left_out(blank, names)
+    if not faint:
+        return kept, findings
+    # Not every second one, since samples are also held out at even steps.
+    stretched = np.random.default_rng(0).permutation(len(kept)) % 2 == 0
+    return Lazy(range(len(kept)), lambda i: pictures.with_full_contrast(kept[i]) if stretched[i] else kept[i]), findings
 
 
 def _require_not_all_zero(origin: Path, stored: Sequence[Sample]) -> None:

@@ -159,15 +159,15 @@ def unusable_samples(names: Sequence[str], total: int, fault: str) -> Iterator[O
 def faint_samples(contrast: float) -> Iterator[Observation]:
     """Every calibration picture is dark or has little contrast.
 
-    Ranges are set from the samples, so the model suits such pictures and clips ordinary ones. Agreement is measured on
-    the same kind of picture, and does not show that. If the camera never gives more, as at night or in a thermal
-    image, the samples are right, and `--keep-samples` says so.
+    Ranges that are set from such pictures alone would clip ordinary ones, and agreement would not show that. So half
+    of them are stretched to full contrast, which gives a model for both kinds. If the camera never gives more, as at
+    night or in a thermal image, `--keep-samples` calibrates on them as they are, and the ranges are finer.
     """
     if contrast < _ENOUGH_CONTRAST:
         yield Observation(
-            f"No calibration picture has more than about {contrast:.0f} of 255 levels of contrast, so the model will "
-            "clip pictures that have more.",
-            "Add well-lit pictures or, if the device sees only such faint ones, confirm that with --keep-samples.",
+            f"No calibration picture has more than about {contrast:.0f} of 255 levels of contrast. Half of them "
+            "were stretched to full contrast, so that the model does not clip ordinary pictures.",
+            "Add well-lit pictures or, if the device sees only faint ones, calibrate for those with --keep-samples.",
         )
 
 

@@ -112,6 +112,12 @@ def fit(picture: Array, shape: ImageShape, preprocessing: Preprocessing) -> tupl
     return pixels, Placement((width, height), (size[0] / width, size[1] / height), (left, top))
 
 
+def with_full_contrast(picture: Array) -> Array:
+    """Stretch a uint8 picture [height, width, channels] until its most varied channel spans black to white."""
+    shifted = picture - picture.min(axis=(0, 1))
+    return np.asarray(np.rint(shifted * (255 / max(int(shifted.max()), 1))), np.uint8)
+
+
 def input_values(pixels: Array, preprocessing: Preprocessing, tensor: Tensor) -> Array:
     """The real values that an input takes, in its own layout, for RGB or grey NHWC pixels."""
     if preprocessing.built_in:

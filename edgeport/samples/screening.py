@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.findings import Finding
 from edgeport.graph import Array, Tensor
-from edgeport.samples.checks import faint_samples
 from edgeport.samples.lazy import Sample
 from edgeport.text import first_few
 
@@ -19,6 +17,7 @@ _INSIST = "If they are what the device will see, insist with --keep-samples."
 
 _BLACK = 16
 """A set with no brighter pixel than this uses 4 of its 8 bits."""
+_RGB565_WHITE = [31, 63, 31]
 _FLAT = 8
 """The most grey levels that a flat picture spans once its noise is averaged away."""
 _NOISE = 10
@@ -38,14 +37,15 @@ class Unusable(NamedTuple):
     fault: str = ""
 
 
-def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unusable, list[Finding]]:
-    """Black or nearly flat ones among uint8 pictures [height, width, channels], and a warning if all are faint.
+def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unusable, float]:
+    """Black or nearly flat ones among uint8 pictures [height, width, channels], and the greatest contrast of any.
 
     The pictures must not have a letterbox yet, since its border would pass for contrast.
     """
-    levels, contrasts = np.zeros(256, bool), []
+    levels, peaks, contrasts = np.zeros(256, bool), np.zeros(1, np.uint8), []
     for picture in pictures:
         levels |= np.bincount(picture.ravel(), minlength=256) > 0
+        peaks = np.maximum(peaks, picture.max(axis=0).max(axis=0))
         contrasts.append(_contrast(picture))
     used = np.flatnonzero(levels)
     # A cast truncates normalised values to 0, 1 or 2, and wraps the negative ones round to 255 or 254.
@@ -54,6 +54,12 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
             f"The calibration pictures hold only the values {', '.join(map(str, used))}, as 0..1 or normalised data "
             f"does when it is cast to uint8: {first_few(names)}.",
             f"Save 0..255 pixels (multiply 0..1 by 255 before the cast), or save the floats in a .npy file. {_INSIST}",
+        )
+    if peaks.tolist() == _RGB565_WHITE:
+        raise BadSamples(
+            "Red, green and blue end at 31, 63 and 31 in the calibration pictures, as RGB565 does when its fields are "
+            f"saved unshifted: {first_few(names)}.",
+            f"Save 0..255 pixels: shift red and blue left by 3 bits, and green by 2. {_INSIST}",
         )
     if used[-1] <= _BLACK:
         raise BadSamples(
@@ -72,7 +78,7 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
         )
     # In a dim set, the dimmest pictures are not blank.
     blank = np.flatnonzero(np.array(contrasts) <= min(_FLAT, typical / 8))
-    return Unusable(blank.tolist(), "being black or nearly flat"), faint_samples(max(contrasts))
+    return Unusable(blank.tolist(), "being black or nearly flat"), max(contrasts)
 
 
 def _contrast(picture: Array) -> float:

@@ -41,6 +41,7 @@ def drawn(text):
         (rng().normal(128, 3, PIXELS.shape), "nearly flat"),
         (rng().integers(0, 256, (12, 1, 1, 3)) + 0 * PIXELS, "nearly flat"),
         (np.concatenate([0 * PIXELS[:9], PIXELS[9:]]), "9 of 12 .* nearly flat"),
+        (PIXELS >> np.uint8([3, 2, 3]), "RGB565"),
         (PIXELS / 255, "cast to uint8"),
         (np.rint(PIXELS / 255), "cast to uint8"),
         (((PIXELS - 116.0) / 58).astype(int), "cast to uint8"),
@@ -79,9 +80,21 @@ def test_flat_float_pictures_are_refused(tmp_path, told):
 )
 def test_dark_sparse_and_faint_pictures_pass(tmp_path, save, pictures):
     found = calibrate(save(tmp_path, pictures.astype(np.uint8)), std=(255,))
-    np.testing.assert_array_equal(stacked(found), pictures)
-    assert codes(found) == (["faint-samples"] if np.ptp(pictures) < 50 else [])
-    assert not calibrate(tmp_path, std=(255,), keep_samples=True).findings
+    is_faint = np.ptp(pictures) < 50
+    assert codes(found) == ["faint-samples"] * int(is_faint)
+    stretched = stacked(found)[(stacked(found) != pictures).any(axis=(1, 2, 3))]
+    assert [np.ptp(picture) for picture in stretched] == [255] * (6 if is_faint else 0)
+    kept = calibrate(tmp_path, std=(255,), keep_samples=True)
+    np.testing.assert_array_equal(stacked(kept), pictures)
+    assert not kept.findings
+
+
+def test_faint_floats_need_their_scaling_stated(tmp_path):
+    path = as_array(tmp_path, np.float32(PIXELS // 11 / 255))
+    with pytest.raises(BadSamples, match=r"faint pictures or other data.*--input-kind data"):
+        calibrate(path)
+    assert codes(calibrate(path, std=(255,))) == ["faint-samples"]
+    assert not calibrate(path, input_kind="data").findings
 
 
 @pytest.mark.parametrize(("save", "name"), [(as_array, "sample 3 of calib.npy"), (as_files, "03.png")])
