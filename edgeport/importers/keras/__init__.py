@@ -17,7 +17,6 @@ from edgeport.graph.variables import with_explicit_state
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.keras import config
 from edgeport.importers.keras.files import Staged, save_live, stage
-from edgeport.importers.keras.qat import store_quantized_weights
 from edgeport.importers.keras.session import Session, TensorFlowError
 from edgeport.importers.source import Source
 from edgeport.importers.tflite import import_graph
@@ -64,7 +63,7 @@ def import_keras(model: object, options: ImportOptions) -> Source:
         return [values[name] for name in names]
 
     source.reference, source.runtime = reference, "TensorFlow" if staged.loader == "saved_model" else "Keras"
-    if any(op.type == "QUANTIZE" for op in file.ops):
+    if any(op.type == "QUANTIZE" and not op.inputs[0].is_constant for op in file.ops):
         source.tolerance = _FAKE_QUANTIZED_TOLERANCE
     return source
 
@@ -127,7 +126,6 @@ def _convert(path: Path, staged: Staged, session: Session, options: ImportOption
     file = load_tflite(converted)
     outputs = [*model["outputs"], *(f"{name}_out" for name in model["states"])]
     _restore_keras_names(file, list(declared), outputs, model["layers"])
-    store_quantized_weights(file)
     for op in file.ops:
         if "cell_clip" in op.options:
             op.options["cell_clip"] = 0.0  # The converter's own addition: Keras does not clip an LSTM's memory.

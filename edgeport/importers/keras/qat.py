@@ -5,10 +5,8 @@ That package wraps each layer, and stores the trained ranges among the wrapper's
 configuration. TensorFlow's converter turns them into scales.
 """
 
-from dataclasses import replace
 from typing import Any
 
-from edgeport.graph import Graph
 from edgeport.importers.keras.config import Config, objects, settings
 
 _WRAPPERS = ("QuantizeWrapper", "QuantizeWrapperV2")
@@ -51,28 +49,6 @@ def replace_qat_layers(architecture: Config, weights: Any) -> None:
             if activation:
                 inner["activation"] = activation
         item["class_name"], config["ranges"] = "FakeQuantized", ranges
-
-
-def store_quantized_weights(file: Graph) -> None:
-    """Fold the QUANTIZE that the converter leaves on each float weight, so that the import keeps its scales."""
-    readers = file.consumers()
-    for op in [op for op in file.ops if op.type == "QUANTIZE" and op.inputs[0].is_constant]:
-        weights = op.output
-        if weights.quant and weights.dtype == "uint8":  # Symmetric weights have the zero point 128 there.
-            zero_points = tuple(point - 128 for point in weights.quant.zero_points)
-            weights.dtype, weights.quant = "int8", replace(weights.quant, zero_points=zero_points)
-        weights.data, weights.shape = weights.stored(op.inputs[0].value), op.inputs[0].shape
-        file.ops.remove(op)
-        # A transposed convolution's weights change their layout after they are dequantized.
-        dequantize, *others = readers[weights] or [op]
-        after = readers[dequantize.output]
-        if not others and [reader.type for reader in after] == ["TRANSPOSE"] and weights.quant:
-            order = after[0].inputs[1].value.tolist()
-            weights.data = weights.value.transpose(order).copy()
-            weights.shape = weights.data.shape
-            weights.quant = replace(weights.quant, axis=order.index(weights.quant.axis))
-            dequantize.outputs = after[0].outputs
-            file.ops.remove(after[0])
 
 
 def _is_default(item: Config) -> bool:

@@ -13,6 +13,7 @@ from edgeport.graph.variables import with_explicit_state
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.source import Source
 from edgeport.importers.tflite.dtypes import dequantize, is_integer, unwrap
+from edgeport.importers.tflite.fake_quantization import store_quantized_weights
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.importers.tflite.opaque import computable, litert_runs
 from edgeport.importers.tflite.translate import make_static
@@ -50,6 +51,7 @@ def import_graph(graph: Graph, options: ImportOptions, *, other_reference: bool 
             "Convert the file that Vela was given. `edgeport check` says which NPU this one is for.",
         )
     file = _repaired(graph)
+    store_quantized_weights(file)
     open_shapes = {tensor.name: tensor.signature or tensor.shape for tensor in file.inputs}
     for tensor, shape in zip(file.inputs, static_shapes(open_shapes, options), strict=True):
         tensor.shape, tensor.signature = shape, None

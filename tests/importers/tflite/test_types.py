@@ -40,6 +40,18 @@ def test_weights_only_file_is_checked_tightly_and_keeps_its_scales():
     np.testing.assert_array_equal(weights.quant.quantize(weights.value), stored)
 
 
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", 0), ("uint8", 128)])
+@pytest.mark.parametrize("order", [None, (3, 1, 2, 0)])
+def test_fake_quantized_weights_keep_their_trained_scales(dtype, zero_point, order):
+    trained = Quant.of(1.5 * np.abs(WEIGHTS).max() / 127)
+    b, x = start(1, 8, 8, 3)
+    real = b.constant(WEIGHTS.transpose(order) if order else WEIGHTS)
+    stored = b.op("QUANTIZE", real, dtype=dtype, quant=Quant.of(trained.scale, zero_point))
+    weights = b.op("DEQUANTIZE", stored, dtype="float32")
+    (op,) = agrees(b.graph(b.conv(x, b.transpose(weights, order) if order else weights))).graph.ops
+    assert (op.inputs[1].quant.scales, op.inputs[1].quant.zero_points) == (trained.scales, (0,))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_sparse_weights_are_made_dense(dtype):
     rows, columns = schema.DimensionMetadataT(), schema.DimensionMetadataT()
