@@ -8,6 +8,7 @@ import pytest
 from typer.main import get_command
 
 from edgeport.cli import app
+from edgeport.hardware import find_target
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES, ROOT, edgeport_command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +24,12 @@ def commands(page):
         shlex.split(line.removeprefix("$ "), comments=True) for line in lines if re.match(r"(\$ )?edgeport ", line)
     )
     return [line[1 : line.index(">") if ">" in line else None] for line in words]
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture
@@ -54,8 +61,18 @@ def test_flags_exist_and_links_lead_somewhere(page):
     for verb, *arguments in commands(page):
         known = {flag for parameter in verbs[verb].params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert {word.split("=")[0] for word in arguments if re.match(r"--?[a-z]", word)} <= known
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    assert [file for file, _ in links if not (page.parent / file).exists()] == []
+    sections = [(page.parent / file if file else page, anchor) for file, anchor in links if anchor]
+    assert [(file.name, anchor) for file, anchor in sections if anchor not in anchors(file)] == []
+
+
+def test_the_example_presets_are_valid(tmp_path):
+    arenas = []
+    for text in blocks(ROOT / "docs" / "boards.md", "toml"):
+        (tmp_path / "board.toml").write_text(text)
+        arenas.append(find_target(str(tmp_path / "board.toml")).arena_limit)
+    assert arenas == [768 * 1024, 1400 * 1024]
 
 
 def test_every_verb_is_a_function():

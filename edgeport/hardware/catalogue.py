@@ -37,19 +37,27 @@ def find_target(name: str) -> Target:
 
 
 def _names() -> list[str]:
-    return [*_NPUS, *sorted(path.stem for path in _BOARDS.glob("*.toml"))]
+    return [*_NPUS, *sorted(_board_files())]
+
+
+def _board_files() -> dict[str, Path]:
+    return {_normalised(path.stem): path for path in _BOARDS.glob("*.toml")}
+
+
+def _normalised(spelling: str) -> str:
+    return spelling.strip().lower().replace("_", "-")
 
 
 def target_named(spelling: str) -> Target:
-    name, names = spelling.strip().lower().replace("_", "-"), _names()
+    name, names = _normalised(spelling), _names()
     if name not in names:
         guess = "".join(f"Did you mean {close}? " for close in difflib.get_close_matches(name, names, 1))
         raise UsageError(
             f"There is no target named {spelling!r}.",
             f"{guess}Give a preset's .toml file, or choose one of: {', '.join(names)}.",
         )
-    target = _NPUS.get(name) or _preset(_BOARDS / f"{name}.toml")
-    return replace(target, options=() if name == DEFAULT_TARGET else ("--target", name))
+    target = _NPUS.get(name) or _preset(_board_files()[name])
+    return replace(target, name=name, options=() if name == DEFAULT_TARGET else ("--target", name))
 
 
 def _preset(path: Path) -> Target:

@@ -54,6 +54,13 @@ def test_presets_may_name_every_layout():
     assert set(LAYOUT_NAMES) == LAYOUTS.keys()
 
 
+def test_a_new_boards_file_may_have_any_spelling(tmp_path, monkeypatch):
+    (tmp_path / "Acme_EVK.toml").write_text('base = "ethos-u55-128"\narena_limit = "512KiB"')
+    monkeypatch.setattr("edgeport.hardware.catalogue._BOARDS", tmp_path)
+    board = all_targets()[-1]
+    assert (board.name, board.arena_limit) == ("acme-evk", 512 * 1024) and "no size limit" not in board.description
+
+
 def test_names():
     assert find_target(" Himax_WE2").arena_limit == 1053 * 1024
     with pytest.raises(UsageError, match="Did you mean himax-we2"):
