@@ -9,7 +9,7 @@ from typing import Any, Literal, ParamSpec
 Severity = Literal["error", "warning", "info"]
 Phase = Literal[
     "structure", "parameters", "tensors", "target", "operators", "scales", "types", "scores", "history",
-    "tflm", "memory", "board", "placement", "vela", "vendor",
+    "source", "tflm", "memory", "board", "placement", "vela", "vendor",
 ]  # fmt: skip
 """When a rule about a model runs. `checks/checker.py` describes each phase."""
 P = ParamSpec("P")
