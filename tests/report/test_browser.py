@@ -17,6 +17,7 @@ from edgeport.emit.report.subject import Reported
 from edgeport.findings import Finding
 from edgeport.hardware import find_target
 from tests.npu.models import Net, q
+from tests.pipeline.test_streaming import recurrence, save_model, streamed
 from tests.report.harness import HOSTILE, save, table, with_islands, with_many_layers, with_names, write_report
 
 pytestmark = pytest.mark.xdist_group("browser")  # One worker, so that the fixtures are built once.
@@ -317,6 +318,34 @@ def test_the_plots_work_by_keyboard(browser, demo):
         assert browser.one("#tip").text.startswith(f"#{costly[place]} ")
     ActionChains(browser, 0).send_keys(Keys.ENTER).perform()
     assert browser.switch_to.active_element.get_attribute("id") == f"layer-{costly[1]}"
+
+
+def test_a_streams_error_over_time(browser):
+    """The state is a sum that never decays, so its rounding error grows. One of the sequences ends early."""
+    Path("calib").mkdir()
+    rng = np.random.default_rng(1)
+    sequences = [np.float32(rng.normal(0, 0.3, (steps, 6))) for steps in (128, 128, 65)]
+    for number, sequence in enumerate(sequences):
+        np.save(f"calib/{number}.npy", sequence)
+    build = edgeport.convert(save_model(decay=1), calib="calib", effort="fast", verify=False)
+    expected = [recurrence(sequence, decay=1)[1] for sequence in sequences]
+    signal = np.square(np.concatenate(expected)).mean()
+    errors = [np.square(streamed(build.graph, x) - y) / signal for x, y in zip(sequences, expected, strict=True)]
+
+    browser.open(build.files[3], width=375)
+    browser.execute_script("document.querySelector('#plot-error .plot').focus()")
+    shown = []
+    for keys, start, reaching in ((Keys.TAB, 0, 3), (Keys.RIGHT, 2, 3), (Keys.END + Keys.ENTER, 126, 2)):
+        ActionChains(browser, 0).send_keys(keys).perform()
+        pattern = rf"Steps {start + 1} to {start + 2}\nerror (.+)% in {reaching} sequences, (.+)% in the worst"
+        shown.append(list(map(float, re.fullmatch(pattern, browser.one("#tip").text).groups())))
+        means = [error[start : start + 2].mean() for error in errors[:reaching]]
+        assert shown[-1] == pytest.approx(100 * np.sqrt([np.mean(means), max(means)]), abs=0.06)
+    assert shown[-1][0] > 3 * shown[0][0]
+    note = browser.one("#plot-stream .note").text
+    assert f"{10 ** (-build.accuracy.agreement.value / 20):.1%} over all the 321 steps" in note
+    assert "Only 2 of the 3 sequences run to the end" in note
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
 
 
 def test_a_phone_shows_the_cycles_beside_the_name(browser, demo):

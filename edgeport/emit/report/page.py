@@ -22,6 +22,7 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         from edgeport.emit.report.pictures import side_by_side  # `check` need not wait for Pillow.
 
         results = list(side_by_side(reported.build))
+    accuracy = reported.build.accuracy if reported.build else None
     table, script = to_csv(rows), static_file("table.js") + static_file("plots.js")
     page = render(
         "page.html.jinja",
@@ -40,6 +41,7 @@ def report_files(reported: Reported) -> dict[str, bytes]:
         by_type=plots.cycles_by_type(rows) if reported.itemised else [],
         sram=plots.sram_over_time(rows, reported.target),
         error=plots.error_by_depth(rows),
+        stream=accuracy and plots.error_over_time(accuracy.agreement),
         results=results,
         table=table,
         style=static_file("page.css") + static_file("plots.css") + static_file("table.css"),

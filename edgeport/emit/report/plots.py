@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from edgeport.emit.report import text
 from edgeport.emit.report.layers import Row
+from edgeport.evaluate import Agreement
+from edgeport.evaluate.over_time import Window
 from edgeport.hardware import Target
-from edgeport.text import kib
+from edgeport.text import count, kib
 
 WIDTH, HEIGHT = 1000, 100
 _TYPES_SHOWN = 8
@@ -50,9 +52,15 @@ class Plot:
     """The labels at the left and right ends of the x axis."""
     ticks: list[Mark]
     series: list[Series]
-    spans: list[tuple[float, int, str]]
-    """For tooltips: the x at which each layer ends, its row in the table, and its text."""
+    spans: Sequence[tuple[float, int | None, str]]
+    """For tooltips: the x at which each span ends, its row in the table if it is a layer, and its text."""
     marks: list[Mark] = field(default_factory=list)
+    note: str = ""
+    """How to read the plot."""
+
+    @property
+    def has_layers(self) -> bool:
+        return self.spans[0][1] is not None
 
 
 def cycles_by_layer(rows: Sequence[Row]) -> Plot | None:
@@ -111,7 +119,7 @@ def error_by_depth(rows: Sequence[Row]) -> Plot | None:
     pairs = [(row.own_error or 0, row.accumulated_error or 0) for row in shown]
     if not (largest := max(map(max, pairs), default=0)):
         return None
-    top, ticks = _scale(min(largest, 1), lambda share: f"{100 * share:g}%")
+    top, ticks = _scale(min(largest, 1), _percent_tick)
     edges = _edges([1] * len(shown))
     series = [
         Series("own", "the layer's own", _bars(edges, [own / top for own, _ in pairs])),
@@ -120,6 +128,40 @@ def error_by_depth(rows: Sequence[Row]) -> Plot | None:
     figures = [f"own error {text.percent(own)}, accumulated {text.percent(total)}" for own, total in pairs]
     axis = ("first layer", "last layer")
     return Plot("error", "Quantization error by depth", axis, ticks, series, _spans(edges, shown, figures))
+
+
+def error_over_time(agreement: Agreement) -> Plot | None:
+    over_time = agreement.over_time
+    if not (over_time and agreement.measured and over_time.overall_error):
+        return None
+    windows, sequences = over_time.windows, agreement.sequences
+    top, ticks = _scale(max(window.worst_error for window in windows), _percent_tick)
+    edges = _edges([window.stop - window.start for window in windows])
+    pooled, worst = [window.error / top for window in windows], [window.worst_error / top for window in windows]
+    series = [Series("own", f"all {sequences} sequences" * (sequences > 1), _bars(edges, pooled))]
+    series += [Series("line", "the worst at that time", _steps(edges, worst))] * (sequences > 1)
+    spans = [(end, None, _window_text(window)) for end, window in zip(edges[1:], windows, strict=True)]
+    note = (
+        f"The error of `{over_time.output}` against float, as each model feeds back its own state. It is the RMS "
+        f"error as a share of that output's RMS, and is {text.percent(over_time.overall_error)} over all the "
+        f"{count(agreement.samples, 'step')} that agreement was measured on. Brief peaks come from the input. "
+        "A lasting rise suggests that error builds up in the state."
+    )
+    if (longest := windows[-1].sequences) < sequences:
+        note += f" Only {longest} of the {sequences} sequences {'runs' if longest == 1 else 'run'} to the end."
+    return Plot("stream", "Error over time", ("step 1", f"step {windows[-1].stop:,}"), ticks, series, spans, note=note)
+
+
+def _window_text(window: Window) -> str:
+    steps = (
+        f"Steps {window.start + 1:,} to {window.stop:,}" if window.stop > window.start + 1 else f"Step {window.stop}"
+    )
+    worst = f", {text.percent(window.worst_error)} in the worst" * (window.sequences > 1)
+    return f"{steps}\nerror {text.percent(window.error)} in {count(window.sequences, 'sequence')}{worst}"
+
+
+def _percent_tick(share: float) -> str:
+    return f"{100 * share:,g}%"
 
 
 def _scale(largest: float, label: Callable[[float], str]) -> tuple[float, list[Mark]]:

@@ -1,7 +1,7 @@
 
 const tip = document.getElementById("tip");
 
-// Pointing at a plot, or the arrow keys, name a layer. A click, or Enter, finds it in the table.
+// Pointing at a plot, or the arrow keys, name a span: a layer, or steps of a stream. A click, or Enter, finds a layer's row.
 for (const plot of document.querySelectorAll(".plot")) {
   const spans = JSON.parse(plot.dataset.spans);
   const width = plot.querySelector("svg").viewBox.baseVal.width;
@@ -21,18 +21,19 @@ for (const plot of document.querySelectorAll(".plot")) {
     current = at;
     const [end, row, figure] = spans[at];
     const start = at ? spans[at - 1][0] : 0;
-    const [index, layer, type] = layers.rows[row].cells;
+    const [index, layer, type] = layers.rows[row]?.cells ?? [];
     const box = plot.getBoundingClientRect();
     const x = pointer?.clientX ?? box.left + (box.width * start) / width;
     cursor.style.left = `${(100 * start) / width}%`;
     cursor.style.width = `${(100 * (end - start)) / width}%`;
     tip.hidden = false;
-    tip.textContent = `#${index.textContent} ${layer.firstChild.textContent}\n${type.textContent}: ${figure}`;
+    tip.textContent = row === null ? figure : `#${index.textContent} ${layer.firstChild.textContent}\n${type.textContent}: ${figure}`;
     tip.style.left = "0";
     tip.style.left = `${Math.max(0, Math.min(x + 12, document.documentElement.clientWidth - tip.offsetWidth - 8))}px`;
     tip.style.top = `${Math.min((pointer?.clientY ?? box.bottom) + 16, innerHeight - tip.offsetHeight)}px`;
   };
   const choose = (at) => {
+    if (spans[at][1] === null) return pointAt(at);
     tip.hidden = true;
     showLayer(layers.rows[spans[at][1]]);
   };
