@@ -25,7 +25,7 @@ from edgeport.options import Options
 from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
 from edgeport.samples.files import require_exists
-from edgeport.search import Candidate, Evaluator, Plan
+from edgeport.search import Candidate, Evaluator
 from edgeport.search.exploration import target_names
 from edgeport.stages.predictor import load_predictor, load_source_of
 
@@ -41,10 +41,10 @@ def convert(model: object, *, example_inputs: object = None, progress: Progress 
     job = search.within_flash_limit(network, job) if job.options.fps else job
     # For any plan, the evaluator runs the next stages: resize, lower, calibrate, quantize, rewrite and compile.
     evaluate = Evaluator(network, job)
+    evaluate.check_labels()
     if job.options.fps:
         best, findings = search.build_for_frame_rate(evaluate)
     else:
-        evaluate.float_scores(Plan.of(job.options))  # Before the long part: labels that cannot be used show here.
         best, findings = search.best_build(evaluate, job.options), []
     findings = search.with_size_advice(_findings(evaluate, best), evaluate, best) + findings
     return write_build(_verified_build(evaluate, best, findings, job.settings("convert")), network.remainder, job)

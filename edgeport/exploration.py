@@ -1,6 +1,7 @@
 """What `explore` returns: one row for each build that it made."""
 
 from dataclasses import asdict, dataclass, field
+from math import prod
 from pathlib import Path
 
 from edgeport.findings import Finding
@@ -27,6 +28,14 @@ class Row:
     """From 0 to 100; None where nothing could measure it."""
     command: str
     """The `edgeport convert` command that gives this build."""
+
+    def beats(self, other: "Row") -> bool:
+        """Whether this build fits, and is both faster and better. Unmeasured, the larger input counts as better."""
+        if self.quality is None or other.quality is None:
+            better = prod(self.input_size or ()) > prod(other.input_size or ())
+        else:
+            better = self.quality > other.quality
+        return self.fits and better and self.total_ms <= other.total_ms
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ def chosen_for_frame_rate(
 ) -> Iterator[Observation]:
     """`--fps` chose the input size and the weights.
 
-    Of the builds that meet the frame time, the arena and the flash, this one has the best quality. That is mAP or top-1
-    on `--data`. Without labels, the float source labels the calibration pictures itself, so 100 means the same results
-    as the source, however good those are. `edgeport explore` shows what other frame rates and boards would give.
+    Of the builds that were tried and meet the frame time, the arena and the flash, this one has the best quality. That
+    is mAP or top-1 on `--data`. Without labels, the float source labels the calibration pictures itself, so 100 means
+    the same results as the source, however good those are. `edgeport explore` shows what other frame rates and boards
+    would give.
     """
     chosen = f"the input is {size}, and " if size else ""
     figure = "Its quality is not measured." if quality is None else f"It scores {quality:.1f}, as {measure}."
@@ -30,8 +31,10 @@ def chosen_for_frame_rate(
 def frame_rate_not_met(fps: float, size: str | None, total_ms: float, fits: bool) -> Iterator[Observation]:
     """No build of the model reaches the frame rate of `--fps`.
 
-    edgeport tried coarser weights and, unless `--input-size` was given, smaller inputs. A size at which the model no
-    longer finds what its source finds does not count. The message names the build that comes closest.
+    edgeport tried smaller inputs, unless `--input-size` was given or the model or its samples have only one size. A
+    size at which the model no longer finds what its source finds does not count. It then tried coarser weights on the
+    fastest build, as far as they still agree with float. Weights are not coarsened for speed with `--compress off`,
+    `--effort fast`, generated samples or a quantized source. The message names the build that comes closest.
 
     Ask for that build's rate, use a narrower model, or choose a faster board with `edgeport explore`.
     """

@@ -49,9 +49,9 @@ def _reads_up_to(last_field: str) -> Callable[[Callable[["Evaluator", Plan], T]]
         @wraps(stage)
         def memoised(evaluator: "Evaluator", plan: Plan) -> T:
             key = (stage, Plan(**{name: getattr(plan, name) for name in names}))
-            if key not in evaluator.memo:
-                evaluator.memo[key] = stage(evaluator, key[1])
-            result: T = evaluator.memo[key]
+            if key not in evaluator._memo:
+                evaluator._memo[key] = stage(evaluator, key[1])
+            result: T = evaluator._memo[key]
             return result
 
         return memoised
@@ -65,15 +65,21 @@ class Evaluator:
     def __init__(self, network: Model, job: Job, calibrations: Calibrations | None = None) -> None:
         """Evaluators of one network for different boards may share their `calibrations`."""
         self.network, self.job, self._calibrations = network, job, calibrations
-        self.memo: dict[tuple[object, Plan], Any] = {}
+        self._memo: dict[tuple[object, Plan], Any] = {}
         self._compiled: dict[Plan, Candidate | VelaFailed | FusionFailed] = {}
 
     def __call__(self, plan: Plan) -> Candidate:
         return self.all([plan])[0]
 
-    def forget(self) -> None:
-        """Free the memory of all results so far."""
-        self.memo.clear()
+    def check_labels(self) -> None:
+        """Score the float model before anything is built, so that unusable `--data` fails at once."""
+        if self.job.options.data:
+            self.float_scores(Plan.of(self.job.options))
+
+    def forget_builds(self) -> None:
+        """Free the memory of the input sizes that were built. A size that was only lowered may be built next."""
+        built = {plan.input_size for plan in self._compiled}
+        self._memo = {key: result for key, result in self._memo.items() if key[1].input_size not in built}
         self._compiled.clear()
 
     def all(self, plans: Sequence[Plan]) -> list[Candidate]:

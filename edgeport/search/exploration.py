@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from edgeport import stages
+from edgeport.checks import require_no_errors
+from edgeport.checks.conversion import Remedy, collapsed_accuracy
 from edgeport.checks.frame_rate import reachable_rate
 from edgeport.errors import ModelError
 from edgeport.exploration import Exploration, Row
@@ -16,7 +18,7 @@ from edgeport.model import Model
 from edgeport.options import flags_of
 from edgeport.progress import Progress, silent
 from edgeport.search.best import best_build
-from edgeport.search.evaluate import Calibrations, Evaluator
+from edgeport.search.evaluate import Calibrations, Candidate, Evaluator
 from edgeport.search.frame_rate import Trial, best_trial, trial_of
 from edgeport.search.quality import Quality
 from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size, takes_pictures
@@ -39,11 +41,13 @@ def target_names(target: str | Sequence[object] | None) -> list[object]:
 def survey(network: Model, jobs: Sequence[Job], arguments: Mapping[str, Any], progress: Progress) -> Exploration:
     """Each job is one board, and `arguments` are the options as the user gave them, for the rows' commands.
 
-    Boards for which the model is lowered alike share its calibration.
+    Boards for which the model is lowered to the same graph share its calibration.
     """
     shared: Calibrations = {}
     evaluators = [Evaluator(network, replace(job, progress=silent), shared) for job in jobs]
     options, quality = jobs[0].options, Quality(evaluators[0])
+    progress("Building for each board", 0, 1)
+    evaluators[0].check_labels()
     if options.fps and not options.input_size:
         quality.grow_teacher()  # Before the first row, since all rows must have the same teacher.
     size_count, ratio = _AREA_STEPS["few boards" if len(jobs) <= _FEW_BOARDS else "many boards"]
@@ -56,17 +60,19 @@ def survey(network: Model, jobs: Sequence[Job], arguments: Mapping[str, Any], pr
             done = sum(map(len, rows.values()))
             progress("Building for each board", done, max((1 if options.fps else size_count) * len(jobs), done + 1))
             try:
-                rows[evaluate].append(_row(evaluate, next(trials), arguments))
+                rows[evaluate].append(_row(evaluate, next(trials), quality, arguments))
             except StopIteration:
                 del searches[evaluate]
             except ModelError as error:
-                failures[evaluate.job.target.name] = error
+                if not rows[evaluate]:
+                    failures[evaluate.job.target.name] = error
                 del searches[evaluate]
-            evaluate.forget()
+            evaluate.forget_builds()
     if not any(rows.values()):
         raise next(iter(failures.values()))
+    offered = [row for board in rows.values() for row in board if not any(other.beats(row) for other in board)]
     findings = {board: error.findings for board, error in failures.items()}
-    return Exploration(jobs[0].source_name, [*chain(*rows.values())], quality.measure, options.fps, findings)
+    return Exploration(jobs[0].source_name, offered, quality.measure, options.fps, findings)
 
 
 def _trials(evaluate: Evaluator, quality: Quality, size_count: int, ratio: float) -> Iterator[Trial]:
@@ -74,8 +80,7 @@ def _trials(evaluate: Evaluator, quality: Quality, size_count: int, ratio: float
     options = evaluate.job.options
 
     def trial_at(size: Size | None) -> Trial:
-        candidate = best_build(evaluate, replace(options, input_size=size))
-        return replace(trial_of(evaluate, candidate), quality=quality(evaluate, candidate))
+        return trial_of(evaluate, best_build(evaluate, replace(options, input_size=size)))
 
     if options.fps:
         yield best_trial(evaluate, quality)
@@ -89,11 +94,24 @@ def _trials(evaluate: Evaluator, quality: Quality, size_count: int, ratio: float
             size_count -= trial.fits
             sizes = [smaller for smaller in sizes if area(smaller) <= ratio * area(size)]
             yield trial
-            del trial  # This generator waits while the other boards are built.
+            del trial  # Frees its memory while the other boards are built.
 
 
-def _row(evaluate: Evaluator, trial: Trial, arguments: Mapping[str, Any]) -> Row:
+def _require_convertible(evaluate: Evaluator, candidate: Candidate) -> None:
+    """Raise Rejected where `convert` would refuse a build that fits, so that no row offers a command that fails."""
+    job, accuracy = evaluate.job, evaluate.accuracy(candidate.plan)
+    findings = candidate.model.findings + stages.check_build(candidate.model, candidate.compiled, job)
+    if accuracy and accuracy.agreement.collapsed:
+        remedy = Remedy("Run `edgeport convert` for this board: it tries the options that could help.")
+        findings += collapsed_accuracy(accuracy.agreement.ruin, accuracy.worst_layers(), remedy)
+    require_no_errors(findings, job.options.strict)
+
+
+def _row(evaluate: Evaluator, trial: Trial, quality: Quality, arguments: Mapping[str, Any]) -> Row:
     job, compiled, size = evaluate.job, trial.candidate.compiled, trial.candidate.plan.input_size
+    if trial.fits:
+        _require_convertible(evaluate, trial.candidate)
+    score = quality(evaluate, trial.candidate)
     chosen: dict[str, object] = {
         "input_size": size and size_text(size),
         "flash_budget": arguments.get("flash_budget") or job.options.flash_budget,
@@ -111,7 +129,7 @@ def _row(evaluate: Evaluator, trial: Trial, arguments: Mapping[str, Any]) -> Row
         cpu_ops=compiled.cpu_ops,
         fits=trial.fits,
         meets_fps=trial.in_time,
-        quality=None if trial.quality is None else round(trial.quality, 2),
+        quality=None if score is None else round(score, 2),
         command=shlex.join(
             ["edgeport", "convert", str(job.source or "MODEL"), *flags_of({"target": target, **arguments, **chosen})]
         ),

@@ -4,7 +4,9 @@ Quality grows with the input's size, so the search looks for the largest size th
 between the builds that it has made, then tries whether coarser weights bring the next size up within them too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -25,12 +27,12 @@ _STRONGER_COMPRESSION = (4, 16)
 """Multiples of the error that `--compress auto` spends."""
 _ROOM_TO_GROW = 0.9
 _WITHIN_REACH = 1.5
-"""Coarser weights are not tried on a build that takes more than this many times the frame time."""
+"""Coarser weights will not bring a build within the limits if its `load` is higher than this."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One build, held against the limits."""
+    """One build, compared with the limits."""
 
     candidate: Candidate
     total_ms: float
@@ -38,7 +40,6 @@ class Trial:
     """The larger of its time and its arena, each as a share of the limit."""
     fits: bool
     in_time: bool
-    quality: float | None = None
 
     @property
     def meets(self) -> bool:
@@ -72,34 +73,54 @@ def build_for_frame_rate(evaluate: Evaluator) -> tuple[Candidate, list[Finding]]
     size = plan.input_size and size_text(plan.input_size)
     if not best.in_time:
         raise Rejected(frame_rate_not_met(fps, size, best.total_ms, best.fits))
-    findings = chosen_for_frame_rate(fps, size, best.total_ms, best.quality, quality.measure, compiled.cpu_ops)
-    return best.candidate, findings if best.fits else []
+    if not best.fits:
+        return best.candidate, []  # The checks on the build name the limit that it exceeds.
+    score = quality(evaluate, best.candidate)
+    return best.candidate, chosen_for_frame_rate(fps, size, best.total_ms, score, quality.measure, compiled.cpu_ops)
 
 
 def best_trial(evaluate: Evaluator, quality: Quality) -> Trial:
     """The build of the best quality that meets every limit; else the one that comes closest."""
-    trials = _at_sizes(evaluate, quality)
-    meeting = [trial for trial in trials if trial.meets]
-    largest_meeting = max(map(_area, meeting), default=-1)
-    if next_up := min((trial for trial in trials if _area(trial) > largest_meeting), key=_area, default=None):
-        trials += _with_coarser_weights(evaluate, next_up)
-    # Only the two largest that meet the limits, and the source's own size, can be the best.
-    meeting = sorted((trial for trial in trials if trial.meets), key=_area, reverse=True)
-    own = source_size(evaluate)
-    contenders = meeting[:2] + [trial for trial in meeting[2:] if own and _area(trial) <= area(own)][:1]
-    contenders = [replace(trial, quality=quality(evaluate, trial.candidate)) for trial in contenders]
-    if useful := [trial for trial in contenders if not quality.is_useless(trial.quality) or len(trials) == 1]:
-        return max(useful, key=lambda trial: trial.quality or 0)
-    closest = min(
-        (trial for trial in trials if not trial.meets), key=lambda trial: (not trial.fits, trial.load), default=None
-    )
-    return replace(closest, quality=quality(evaluate, closest.candidate)) if closest else contenders[0]
-
-
-def _at_sizes(evaluate: Evaluator, quality: Quality) -> list[Trial]:
     sizes = input_sizes(evaluate)
-    if not sizes:
-        return [_build(evaluate, evaluate.job.options.input_size)]
+    trials = _at_sizes(evaluate, quality, sizes) if sizes else [_build(evaluate, evaluate.job.options.input_size)]
+    largest_meeting = max((_area(trial) for trial in trials if trial.meets), default=-1)
+    next_up = min((trial for trial in trials if _area(trial) > largest_meeting), key=_area, default=None)
+    if next_up and next_up.load < _WITHIN_REACH:
+        trials += _with_coarser_weights(evaluate, next_up)
+
+    def is_useful(trial: Trial) -> bool:
+        """Only a size that the search chose can be too small. The user's own is kept."""
+        return not (sizes and quality.is_useless(evaluate, trial.candidate))
+
+    contenders = filter(is_useful, _contenders(trials, source_size(evaluate)))
+    best = max(contenders, key=lambda trial: quality(evaluate, trial.candidate) or 0, default=None)
+    return best or _closest(evaluate, sizes, trials, is_useful)
+
+
+def _contenders(trials: list[Trial], own: Size | None) -> list[Trial]:
+    """Of the builds that meet the limits, the two largest, and the next that is no larger than the source."""
+    meeting = sorted((trial for trial in trials if trial.meets), key=_area, reverse=True)
+    return meeting[:2] + [trial for trial in meeting[2:] if own and _area(trial) <= area(own)][:1]
+
+
+def _closest(evaluate: Evaluator, sizes: list[Size], trials: list[Trial], is_useful: Callable[[Trial], bool]) -> Trial:
+    """The useful build that exceeds the limits least, once the smallest useful size and coarser weights are tried."""
+    if not (useful := list(filter(is_useful, trials))):
+        return max(trials, key=_area)
+    from_smallest = (_build(evaluate, size) for size in sizes if is_usable(evaluate, size))
+    nearest = min([*useful, *islice(filter(is_useful, from_smallest), 1)], key=_distance)
+    if nearest.meets:
+        return nearest
+    return min([nearest, *filter(is_useful, _with_coarser_weights(evaluate, nearest))], key=_distance)
+
+
+def _distance(trial: Trial) -> tuple[bool, float]:
+    """A build that fits and is slow can at least be used, so it is closer than any that does not fit."""
+    return not trial.fits, trial.load
+
+
+def _at_sizes(evaluate: Evaluator, quality: Quality, sizes: list[Size]) -> list[Trial]:
+    """Builds that close in on the largest size that meets the limits."""
     trials = [_build(evaluate, sizes[-1])]
     if trials[0].meets and trials[0].load < _ROOM_TO_GROW:
         sizes = input_sizes(evaluate, quality.grow_teacher())
@@ -117,7 +138,7 @@ def _at_sizes(evaluate: Evaluator, quality: Quality) -> list[Trial]:
 
 
 def _area_at_the_limit(trials: list[Trial]) -> float:
-    """Load is about linear in the area, from a floor that reading the weights sets."""
+    """The input area at which the load would be 1. Load is about linear in area, plus a constant for the weights."""
     nearest, *others = sorted(trials, key=lambda trial: abs(trial.load - 1))
     slope = nearest.load / _area(nearest)
     if others and (secant := (nearest.load - others[0].load) / (_area(nearest) - _area(others[0]))) > 0:
@@ -128,9 +149,7 @@ def _area_at_the_limit(trials: list[Trial]) -> float:
 def _with_coarser_weights(evaluate: Evaluator, failing: Trial) -> list[Trial]:
     """Stronger compression, step by step, until the build meets the limits or gets no faster."""
     trials = [failing]
-    if evaluate.job.options.compress == "auto" and (
-        failing.load < _WITHIN_REACH or failing.candidate.plan.input_size is None
-    ):
+    if evaluate.job.options.compress == "auto":
         for factor in _STRONGER_COMPRESSION:
             trials.append(_build(evaluate, failing.candidate.plan.input_size, factor * DEFAULT_ERROR_SHARE))
             if trials[-1].meets or trials[-1].total_ms > 0.99 * trials[-2].total_ms:

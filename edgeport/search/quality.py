@@ -35,6 +35,7 @@ class Quality:
         self._labelled = job.options.data is not None
         self._teacher_size: tuple[int, int] | None = None
         self._teachers: dict[tuple[int, int] | None, Predictions] = {}
+        self._scores: dict[tuple[Evaluator, Plan], float | None] = {}
 
     @property
     def measure(self) -> str:
@@ -49,18 +50,13 @@ class Quality:
 
     def __call__(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
         """None where nothing can measure it, as with generated samples."""
-        if scores := evaluate.scores(candidate.plan):
-            return scores.headline
-        if not self._pictures:
-            return self._agreement(evaluate, candidate)
-        predictions, teacher = self._predict(candidate.model), self._teacher(self._teacher_size)
-        if isinstance(self._head, Detector):
-            return predictions.average_precision(teacher)
-        return predictions.same_class(teacher)
+        if (key := (evaluate, candidate.plan)) not in self._scores:
+            self._scores[key] = self._score(evaluate, candidate)
+        return self._scores[key]
 
-    def is_useless(self, quality: float | None) -> bool:
-        """Whether a model of this quality has next to nothing in common with its source."""
-        if quality is None or self._labelled or not self._pictures:
+    def is_useless(self, evaluate: Evaluator, candidate: Candidate) -> bool:
+        """Whether the build's results have almost nothing in common with the source's. Labels do not show that."""
+        if self._labelled or not self._pictures or (quality := self(evaluate, candidate)) is None:
             return False
         return quality < _USELESS["detector" if isinstance(self._head, Detector) else "classifier"]
 
@@ -98,6 +94,16 @@ class Quality:
         return list(
             readable_pictures(spread([file for file in files if file.suffix.lower() in SUFFIXES], _PICTURES))[0]
         )
+
+    def _score(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
+        if scores := evaluate.scores(candidate.plan):
+            return scores.headline
+        if not self._pictures:
+            return self._agreement(evaluate, candidate)
+        predictions, teacher = self._predict(candidate.model), self._teacher(self._teacher_size)
+        if isinstance(self._head, Detector):
+            return predictions.average_precision(teacher)
+        return predictions.same_class(teacher)
 
     def _teacher(self, size: tuple[int, int] | None) -> Predictions:
         if size not in self._teachers:

@@ -6,6 +6,7 @@ from functools import partial
 
 from edgeport.checks import conversion as rules
 from edgeport.checks.conversion import Remedy
+from edgeport.checks.frame_rate import reachable_rate
 from edgeport.errors import ModelError, Rejected
 from edgeport.findings import Finding
 from edgeport.hardware import Target
@@ -13,10 +14,11 @@ from edgeport.npu import Compiled
 from edgeport.options import Options
 from edgeport.search.compression import compressed
 from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.frame_rate import trial_of
 from edgeport.search.mixed import mixed_findings
 from edgeport.search.placement import finest_build, placed_build
 from edgeport.stages.features import unequal_features
-from edgeport.text import kib
+from edgeport.text import kib, size_text
 
 _PER_FEATURE = ("--input-scaling", "per-feature")
 
@@ -47,7 +49,10 @@ def _loss_findings(evaluate: Evaluator, candidate: Candidate) -> list[Finding]:
 def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequal: bool) -> Remedy:
     """The cheapest change that clears the finding; else one that ends a collapse; else what was tried in vain."""
     job, failed, second_best = evaluate.job, [], None
-    for flags, options in _changes(job.options, faulty, unequal):
+    # With --fps the search chose the input size, and the advice holds for that size only.
+    size = faulty.plan.input_size
+    same_size = ("--input-size", size_text(size)) if size and not job.options.input_size else ()
+    for flags, options in _changes(replace(job.options, input_size=size), faulty, unequal):
         job.progress(f"Trying {' '.join(flags) or 'finer weights'}", 0, 1)
         # Scaling the features changes the lowered graph, so no stage can be shared.
         trial = Evaluator(evaluate.network, replace(job, options=options)) if _PER_FEATURE[0] in flags else evaluate
@@ -68,6 +73,9 @@ def _find_remedy(evaluate: Evaluator, faulty: Candidate, collapsed: bool, unequa
             continue
         if "flash budget" in finest.compiled.violations(job.constraints):
             flags += ("--flash-budget", f"{-(-finest.compiled.flash_bytes // 1024)}KiB")
+        flags += same_size
+        if not (timed := trial_of(trial, candidate)).in_time:
+            flags += ("--fps", f"{reachable_rate(timed.total_ms):g}")
         outcome = "does not collapse" if collapsed else "clears this"
         outcome += ", though it agrees poorly" * agreed.poor
         outcome += _cost(faulty.compiled, compiled, job.target, "--activations" in flags)
@@ -89,7 +97,7 @@ def _is_no_cure(evaluate: Evaluator, options: Options, collapsed: bool) -> bool:
 
 def _changes(options: Options, faulty: Candidate, unequal: bool) -> Iterator[tuple[tuple[str, ...], Options]]:
     """Flags, and the options that they give. Each is tried without the flash budget, which is then raised to suit."""
-    if faulty.plan.weight_steps:
+    if faulty.plan.weight_steps and options.flash_budget:
         yield (), options
     if options.effort == "fast":
         yield ("--effort", "default"), replace(options, effort="default")

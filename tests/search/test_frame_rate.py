@@ -3,15 +3,17 @@
 import json
 import shlex
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import edgeport
 from edgeport.evaluate.teacher import Predictions
+from edgeport.exploration import Row
 from edgeport.heads import Detections
 from edgeport.options import flags_of
-from tests.pipeline.harness import DEMO, DEMO_SAMPLES, edgeport_command
+from tests.pipeline.harness import DEMO, DEMO_SAMPLES, edgeport_command, save_convolutions, save_pixels
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +60,36 @@ def test_an_explicit_size_is_kept_and_the_closest_rate_can_be_had(quick, tmp_pat
     fps = float(error.value.findings[0].rerun[1])
     build = edgeport.convert(DEMO, fps=fps, **options)
     assert build.graph.inputs[0].shape[1:3] == (64, 64) and fps <= build.frame.fps < 1.5 * fps
+
+
+@pytest.mark.slow
+def test_the_closest_build_has_coarser_weights_however_far_the_rate_is(tmp_path):
+    model = save_convolutions(tmp_path / "m.onnx", size=(8, 8), widths=(64, 96, 8), stride=2)
+    options = {"calib": save_pixels(tmp_path / "x.npy", (8, 8), 32), "input_size": 8, "target": "himax-we2"}
+    options |= {"verify": False, "output": tmp_path / "out"}
+    plain = edgeport.convert(model, **options)
+    with pytest.raises(edgeport.ModelError) as error:
+        edgeport.convert(model, fps=10 * plain.frame.fps, **options)
+    fps = float(error.value.findings[0].rerun[1])
+    assert 1.05 * plain.frame.fps < fps <= edgeport.convert(model, fps=fps, **options).frame.fps
+
+
+@pytest.mark.parametrize("verb", [edgeport.convert, edgeport.explore])
+def test_unusable_labels_fail_before_anything_is_built(verb, quick, tmp_path):
+    steps = []
+    with pytest.raises(edgeport.UsageError, match="label"):
+        verb(DEMO, fps=30, data=quick["calib"], output=tmp_path, progress=lambda *step: steps.append(step), **quick)
+    assert not any(
+        title == "Compiling with Vela" or (title.startswith("Building") and total > 1) for title, _, total in steps
+    )
+
+
+def test_only_a_row_that_fits_and_is_faster_and_better_beats_another():
+    large = Row("board", (96, 128), 3.7, 3.6, 1, 1, 0, fits=True, meets_fps=True, quality=56.0, command="")
+    small = replace(large, input_size=(64, 64), total_ms=5.5, quality=31.0)
+    assert large.beats(small) and replace(large, quality=None).beats(replace(small, quality=None))
+    assert not (small.beats(large) or large.beats(large) or replace(large, fits=False).beats(small))
+    assert not large.beats(replace(small, total_ms=2.0))
 
 
 def test_average_precision_against_a_teacher():
