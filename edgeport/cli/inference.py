@@ -100,7 +100,9 @@ def _print_classes(screen: "Console", result: "Evaluation") -> None:
 @with_options("run")
 def run_command(
     model: AnyModel,
-    input: Annotated[Path, Argument(help="A picture, a folder of them, or an .npy or .npz file.", readable=False)],
+    input: Annotated[
+        Path, Argument(help="A picture, an .npy, .npz, WAV, FLAC or CSV file, or a folder.", readable=False)
+    ],
     output: _Output = Path("output"),
     score: Annotated[float | None, Option(min=0, max=1, help="The least score to report.")] = None,
     iou: Annotated[float | None, Option(min=0, max=1, help="Boxes that overlap more are one object.")] = None,

@@ -21,6 +21,7 @@ from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
 from edgeport.samples.labels import match_classes, read_examples
 from edgeport.samples.labels.classification import Examples
+from edgeport.samples.labels.recordings import read_labelled_recordings
 from edgeport.samples.labels.sequences import read_labelled_sequences
 from edgeport.samples.streaming import real_outputs
 
@@ -70,11 +71,12 @@ def score_graph(
 def score_model(model: Predictor, data: Path, limit: int | None, progress: Progress) -> Scores:
     if isinstance(model.head, Detector):
         return score_detector(model, model.head, data, limit, progress)
-    streamed = read_labelled_sequences(data, model.input_spec, limit)
-    states = [state_out for _, state_out in state_pairs(model.graph)] if streamed else []
+    examples = read_labelled_recordings(data, model.input_spec, limit)
+    examples = examples or read_labelled_sequences(data, model.input_spec, limit)
+    states = [state_out for _, state_out in state_pairs(model.graph)] if examples else []
     result = next((tensor for tensor in model.graph.outputs if tensor not in states), model.graph.outputs[0])
     names = model.head.names if model.head else _class_numbers(model.graph, result)
-    return score_classifier(model, names, streamed or read_examples(data, model.input_spec, limit), result, progress)
+    return score_classifier(model, names, examples or read_examples(data, model.input_spec, limit), result, progress)
 
 
 def _class_numbers(graph: Graph, output: Tensor) -> list[str]:

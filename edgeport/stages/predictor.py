@@ -19,6 +19,7 @@ from edgeport.manifest import ModelMetadata
 from edgeport.options import EXPLICIT_STATE, Options
 from edgeport.rewrites import resize
 from edgeport.runtime import Kernels
+from edgeport.samples import windows
 from edgeport.stages.cut import cut_network, with_classes
 
 
@@ -47,14 +48,12 @@ def load_source_of(model: Predictor, path: Path, options: Options) -> Predictor:
     size = model.size if model.input_spec.shape else None
     state = (EXPLICIT_STATE,) if METADATA_KEY in model.graph.metadata and not keeps_own_state(model.graph) else ()
     source = load_predictor(path, replace(options, input_size=size, state=state), model.kernels)
-    if METADATA_KEY in model.graph.metadata:
-        metadata = source.graph.metadata | {METADATA_KEY: model.graph.metadata[METADATA_KEY]}
-        return _with_graph(source, replace(source.graph, metadata=metadata))
-    return source
+    records = {key: value for key, value in model.graph.metadata.items() if key in (METADATA_KEY, windows.METADATA_KEY)}
+    return _with_graph(source, replace(source.graph, metadata=source.graph.metadata | records))
 
 
 def _with_graph(model: Predictor, graph: Graph) -> Predictor:
-    """The model with a graph that differs only in its record of state pairs."""
+    """The model with a graph that differs only in its records of state pairs and windows."""
     input_spec = copy(model.input_spec)
     input_spec.graph = graph
     return replace(model, graph=graph, input_spec=input_spec)

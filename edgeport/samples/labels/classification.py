@@ -9,7 +9,7 @@ import numpy as np
 from edgeport.errors import BadSamples
 from edgeport.graph import Array
 from edgeport.samples import arrays, checks, pictures
-from edgeport.samples.calibration import sample_files
+from edgeport.samples.calibration import input_files, sample_files
 from edgeport.samples.files import readable_pictures, require_exists
 from edgeport.samples.input_spec import InputSpec
 from edgeport.samples.labels.scenes import Numbering
@@ -60,7 +60,7 @@ def labelled(samples: SampleSet, labels: Array, every_label: Array, origin: str)
 def split_folder(root: Path, input_spec: InputSpec) -> Path:
     """A data set's `val/` or `train/`, which hold classes' folders. A class that is called "train" holds samples."""
     splits = (root / split for split in _SPLITS)
-    return next((split for split in splits if split.is_dir() and not sample_files(split, input_spec, False)), root)
+    return next((split for split in splits if split.is_dir() and not input_files(split, input_spec, False)), root)
 
 
 def _read_folders(root: Path, input_spec: InputSpec, limit: int | None) -> Examples:
