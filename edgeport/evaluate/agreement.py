@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from math import ceil, floor
 
 from edgeport.evaluate.confidence import COUNTED_ITEMS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
 from edgeport.evaluate.outputs import DetectionComparison, OutputComparison
@@ -90,7 +91,8 @@ class Agreement:
             return ""
         held_out = self.samples - self.calibration_samples
         origin = "held out" if held_out == self.samples else f"{held_out} held out" if held_out else "not held out"
-        return f"{origin}; {self.interval[0]:.0f} to {self.interval[1]:.0f}{self.unit} at 95% confidence"
+        low, high = floor(round(self.interval[0], 6)), ceil(round(self.interval[1], 6))
+        return f"{origin}; {low} to {high}{self.unit} at 95% confidence"
 
     def __str__(self) -> str:
         samples = "1 sample" if self.samples == 1 else f"{self.samples} samples"
@@ -182,7 +184,7 @@ class _Comparison:
     def __init__(self, float_graph: Graph, int8_graph: Graph, head: Head | None, streamed: bool) -> None:
         producers = float_graph.producers()
         # Where a detector sees nothing, its boxes can be far outside the range that they are given.
-        clipped = any(tensor.logit_range for tensor in float_graph.outputs)
+        clipped = isinstance(head, Detector) or any(tensor.logit_range for tensor in float_graph.outputs)
         classifier = head if isinstance(head, Classifier) else None
         pairs = zip(float_graph.outputs, int8_graph.outputs, strict=True)
         self._all = [OutputComparison(*pair, producers, clipped, classifier, streamed) for pair in pairs]

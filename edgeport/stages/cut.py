@@ -8,8 +8,8 @@ from typing import get_args
 
 import numpy as np
 
+from edgeport.checks import check_source
 from edgeport.checks.conversion import assumed_decoding
-from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
 from edgeport.graph.compare import same_result
@@ -43,7 +43,7 @@ _PERTURBATIONS = 3
 def cut(source: Source, job: Job) -> Model:
     options = job.options
     network = cut_network(source, options.cut_at, keep_outputs=job.layout == "original")
-    network = network.with_findings(per_tensor_weights(network.graph))
+    network = network.with_findings(check_source(network.graph, job.target))
     return replace(network, head=with_classes(network.graph, network.head, source.metadata, options))
 
 
