@@ -187,11 +187,13 @@ def memory_overflow(subject: CompiledSubject) -> Iterator[Observation]:
     footprint = subject.footprint
     limit, total = subject.target.total_limit, footprint.arena_bytes + footprint.flash_bytes
     if limit is not None and "total" in footprint.violations(subject.target.constraints):
+        weights_in_sram = subject.target.ports[0] == 0
+        in_flash = ", or leave the weights in flash with --memory-mode Shared_Sram"
         yield Observation(
             f"The model does not fit: its arena of {kib(footprint.arena_bytes)} and its file of "
             f"{kib(footprint.flash_bytes)} share one memory on {subject.target.name}, which has {kib(limit)}.",
-            f"Save {kib(total - limit)} with a smaller --input-size or with --flash-budget, or leave the weights in "
-            "flash with --memory-mode Shared_Sram.",
+            f"Save {kib(total - limit)} with a smaller --input-size or with --flash-budget"
+            f"{in_flash * weights_in_sram}.",
         )
 
 

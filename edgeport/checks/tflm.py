@@ -106,7 +106,8 @@ def tflm_needs_npu(subject: VelaSubject) -> Iterator[Observation]:
     Examples are a CONCATENATION of tensors with different scales, and GELU. The compiled file works. The uncompiled one
     does not run in TensorFlow Lite Micro, so it cannot serve as a reference on the board, or on a part with no NPU.
 
-    `edgeport convert` gives each concatenation one scale when it quantizes a float model.
+    `edgeport convert` gives each concatenation one scale when it quantizes a float model. Some kernels take int8 and
+    not int16, such as RESIZE_BILINEAR's.
     """
     if subject.target.linux:
         return
@@ -116,13 +117,27 @@ def tflm_needs_npu(subject: VelaSubject) -> Iterator[Observation]:
     # `convert --activations int16` writes these itself, and there is no other form to advise.
     on_npu = [op for op in on_npu if not op.is_a("EXP", "LOG") or op.output.dtype != "int16"]
     for problem, ops in _by_problem(on_npu).items():
-        # Quantizing again corrects a scale, but cannot supply a kernel.
-        remedy = "convert it from its float source" if all(map(_quantization_problem, ops)) else "replace the layer"
         yield about(
             ops,
             f"Vela accepts {kinds(ops)}, but TensorFlow Lite Micro {problem}. Only the compiled file will run there.",
-            f"Flash the compiled file. To run the model without the NPU too, {remedy}.",
+            f"Flash the compiled file. To run the model without the NPU too, {_way_onto_cpu(subject, ops)}.",
         )
+
+
+def _way_onto_cpu(subject: Subject, ops: list[Op]) -> str:
+    if all(_has_only_int8_kernel(op) for op in ops):
+        return "convert its float source with --activations int8"
+    # Quantizing again corrects a scale, but cannot supply a kernel.
+    quantized_by_edgeport = subject.built and not subject.is_tflite
+    if all(map(_quantization_problem, ops)) and not quantized_by_edgeport:
+        return "convert it from its float source"
+    return "replace the layer"
+
+
+def _has_only_int8_kernel(op: Op) -> bool:
+    """Whether the operator is int16, and TFLM's kernel takes int8 but not that."""
+    types = operator_of(op).tflm or ()
+    return "int8" in types and "int16" not in types and data_input(op).dtype == "int16"
 
 
 @rule("warning", phase="tflm")

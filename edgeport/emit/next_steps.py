@@ -30,7 +30,7 @@ def steps_for_files(build: Build, int8: str, vela: str, sources: str | None) -> 
 def _without_sources(build: Build, int8: str, vela: str) -> str:
     target = build.target
     if not stock_firmware_reads(build.findings):
-        return "Run the same command with --firmware: the board's stock firmware cannot read these outputs."
+        return "Run the same command with --firmware: this model does not suit the board's stock firmware."
     if build.unfused and not build.unfused.fits(target) and not target.takes_compiled_file:
         return "Run the same command with --firmware: as the vendor's tools compile it, the model does not fit."
     figures = {"arena": build.compiled.arena_bytes}

@@ -8,7 +8,7 @@ import pytest
 from edgeport.api import check
 from edgeport.checks import check_compiled
 from edgeport.errors import EdgeportError
-from edgeport.graph import Quant, write_tflite
+from edgeport.graph import Builder, Quant, write_tflite
 from edgeport.graph.schema import MEMORY_PLAN
 from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
@@ -98,6 +98,13 @@ def test_what_tflm_rejects_is_a_warning_on_the_npu_and_an_error_on_the_cpu(check
     assert (on_npu.ok, codes(on_npu.findings)) == (True, ["tflm-needs-npu"])
     on_cpu = check(split_by(lambda n, x: n.op("REDUCE_PROD", x, n.indices([1]), keep_dims=True)))
     assert (on_cpu.ok, find(on_cpu, "tflm-cannot-run").ops) == (False, {"REDUCE_PROD": 1})
+
+
+def test_a_missing_int16_kernel_is_avoided_by_int8():
+    b, quant = Builder(), Quant.of(0.01)
+    graph = b.graph(b.op("RESIZE_BILINEAR", b.input("x", (1, 4, 4, 8), "int16", quant), b.indices([8, 8]), quant=quant))
+    (finding,) = (f for f in check_compiled(graph, compile_graph(graph, U55), U55) if f.severity != "info")
+    assert finding.code == "tflm-needs-npu" and "--activations int8" in finding.fix
 
 
 def test_a_table_that_plain_vela_loads_out_of_bounds(check):
