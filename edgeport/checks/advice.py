@@ -7,6 +7,7 @@ from dataclasses import replace
 from edgeport.checks.subject import HEAVY_LAYERS, Subject
 from edgeport.findings import Observation
 from edgeport.graph import Graph, Op
+from edgeport.graph.ops import DETECTION_POSTPROCESS
 from edgeport.npu import is_npu_op
 
 
@@ -20,7 +21,7 @@ def with_best_fix(original: Observation, subject: Subject, ops: Sequence[Op]) ->
     if any(map(is_npu_op, subject.ops)):
         fix = "This file is compiled already. Run `edgeport check` on the int8 file that it was made from."
         return replace(original, fix=fix)
-    if all(op.custom_code == "TFLite_Detection_PostProcess" for op in ops):
+    if all(op.custom_code == DETECTION_POSTPROCESS for op in ops):
         command = subject.command("convert", "--outputs", "raw")
         return replace(original, fix=f"Move the box decoding and NMS into the C that --firmware writes: {command}")
     options = [word for name in _cut_before(subject.graph, ops, subject.is_tflite) for word in ("--cut-at", name)]

@@ -8,15 +8,9 @@ from edgeport.checks.scales import changes_scale, overriding_scale
 from edgeport.checks.subject import HEAVY_LAYERS, CompiledSubject, Subject, VelaSubject, about, kinds, operands
 from edgeport.findings import Observation, rule
 from edgeport.graph import Op, Tensor, data_input
-from edgeport.graph.ops import ELEMENTWISE, operator_of
+from edgeport.graph.ops import DETECTION_POSTPROCESS, ELEMENTWISE, TFLM_CUSTOM_OPERATORS, operator_of
 from edgeport.npu import has_one_type, is_npu_op
 
-CUSTOM_KERNELS = frozenset({
-    "CIRCULAR_BUFFER", "TFLM_DECODE", "TFLite_Detection_PostProcess", "SignalDelay", "SignalEnergy",
-    "SignalFftAutoScale", "SignalFilterBank", "SignalFilterBankLog", "SignalFilterBankSpectralSubtraction",
-    "SignalFilterBankSquareRoot", "SignalFramer", "SignalIrfft", "SignalOverlapAdd", "SignalPCAN", "SignalRfft",
-    "SignalStacker", "SignalWindow",
-})  # fmt: skip
 _CHECKED_TYPES = ("float32", "float16", "int8", "int16", "int32", "uint8")
 """The types that `Operator.tflm` covers. A test compares those records with the `tflite-micro` package."""
 _MOST_CONCATENATED = 10
@@ -161,7 +155,7 @@ def per_channel_dense_on_cpu(subject: CompiledSubject) -> Iterator[Observation]:
 
 def tflm_problem(op: Op) -> str | None:
     """Why TFLM cannot run an operator, as the rest of a sentence. Unknown custom operators have their own rule."""
-    if op.custom_code == "TFLite_Detection_PostProcess" and not all(tensor.is_float for tensor in op.inputs):
+    if op.custom_code == DETECTION_POSTPROCESS and not all(tensor.is_float for tensor in op.inputs):
         return "takes only float32 inputs for it"
     if op.type == "CUSTOM":
         return None
@@ -218,4 +212,4 @@ def _by_problem(ops: Iterable[Op]) -> dict[str, list[Op]]:
 
 
 def is_unknown_custom(op: Op) -> bool:
-    return op.type == "CUSTOM" and not is_npu_op(op) and op.custom_code not in CUSTOM_KERNELS
+    return op.type == "CUSTOM" and not is_npu_op(op) and op.custom_code not in TFLM_CUSTOM_OPERATORS

@@ -50,7 +50,7 @@ def _first_learned(ops: list[Op]) -> Op | None:
     layers = WEIGHTED | of_family("recurrent")
     steps = [op for op in ops if op.type in layers or op.is_a("LOG") or op.kind == "Log"]
     for op, following in zip(steps, [*steps[1:], None], strict=False):
-        is_filter_bank = op.is_a("FULLY_CONNECTED", "BATCH_MATMUL") and following and following.type not in layers
+        is_filter_bank = op.is_a("FULLY_CONNECTED") and following and following.type not in layers
         if op.type in layers and not is_filter_bank:
             return op
     return None

@@ -85,6 +85,11 @@ class Tensor:
         return prod(self.shape)
 
     @property
+    def plain_name(self) -> str:
+        """The name in the source model: TensorFlow's converter turns "audio" into "serving_default_audio:0"."""
+        return self.name.removeprefix("serving_default_").partition(":")[0]
+
+    @property
     def is_constant(self) -> bool:
         return self.data is not None
 

@@ -208,6 +208,14 @@ OPERATORS: dict[OpType, Operator] = {
 }
 _UNKNOWN = Operator()
 
+DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+TFLM_CUSTOM_OPERATORS = (
+    "CIRCULAR_BUFFER", "TFLM_DECODE", DETECTION_POSTPROCESS, "SignalDelay", "SignalEnergy", "SignalFftAutoScale",
+    "SignalFilterBank", "SignalFilterBankLog", "SignalFilterBankSpectralSubtraction", "SignalFilterBankSquareRoot",
+    "SignalFramer", "SignalIrfft", "SignalOverlapAdd", "SignalPCAN", "SignalRfft", "SignalStacker", "SignalWindow",
+)  # fmt: skip
+"""The custom operators for which TensorFlow Lite Micro has kernels."""
+
 
 def operator_of(op: Op) -> Operator:
     """The record of an operator. One without a record has no known properties."""

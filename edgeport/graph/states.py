@@ -5,7 +5,7 @@ them. A file without that record is paired by shape.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -13,15 +13,18 @@ import numpy as np
 
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.layout import image_shape
-from edgeport.graph.model import Array, Graph, Tensor
+from edgeport.graph.model import Array, Graph, Op, Tensor
 from edgeport.options import EXPLICIT_STATE
 
 METADATA_KEY = "edgeport_states"
+_DAMAGED = "The model's record of its state is damaged.", "Convert the model again."
 _VARIABLES_KEY = "edgeport_variables"
 """The pairs that were variables, by name, so that they outlast a cut. `with_states` moves them into the main record."""
 
 Pair = tuple[Tensor, Tensor]
 """A state's input and its output."""
+VariableKey = tuple[object, object]
+"""A resource variable's container and name, which identify it in every subgraph."""
 
 
 def state_pairs(graph: Graph) -> list[Pair]:
@@ -48,6 +51,15 @@ def keeps_own_state(graph: Graph) -> bool:
     return any(op.type == "VAR_HANDLE" for op in graph.ops)
 
 
+def variable_keys(ops: Iterable[Op]) -> dict[Tensor, VariableKey]:
+    """The resource variable that each handle stands for."""
+    return {
+        op.output: (op.options.get("container") or b"", op.options.get("shared_name"))
+        for op in ops
+        if op.type == "VAR_HANDLE"
+    }
+
+
 def initial_states(graph: Graph) -> dict[Tensor, Array]:
     """Each state input's real values at the start of a sequence."""
     given = nonzero_initial_states(graph)
@@ -63,7 +75,7 @@ def nonzero_initial_states(graph: Graph) -> dict[Tensor, Array]:
         by_input = {graph.inputs[int(index)]: values for index, values in initial.items()}
         return {tensor: np.array(values, np.float32).reshape(tensor.shape) for tensor, values in by_input.items()}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UnreadableModel("The model's record of its state is damaged.", "Convert the model again.") from error
+        raise UnreadableModel(*_DAMAGED) from error
 
 
 def carried(state_in: Tensor, state_out: Tensor, values: Array) -> Array:
@@ -175,7 +187,7 @@ def _recorded(graph: Graph) -> tuple[list[Pair], bool] | None:
         pairs = [(graph.inputs[source], graph.outputs[result]) for source, result in record["pairs"]]
         return (pairs, bool(record["guessed"])) if all(_can_copy(*pair) for pair in pairs) else None
     except (LookupError, TypeError, ValueError) as error:
-        raise UnreadableModel("The model's record of its state is damaged.", "Convert the model again.") from error
+        raise UnreadableModel(*_DAMAGED) from error
 
 
 def _can_copy(state_in: Tensor, state_out: Tensor) -> bool:
@@ -215,8 +227,7 @@ def _named_pairs(graph: Graph, state_options: Sequence[str]) -> list[Pair]:
 
 def _named(tensors: Sequence[Tensor], name: str, kind: str) -> Tensor:
     exact = [tensor for tensor in tensors if tensor.name == name]
-    # TensorFlow's converter turns "state" into "serving_default_state:0".
-    short = [tensor for tensor in tensors if tensor.name.removeprefix("serving_default_").partition(":")[0] == name]
+    short = [tensor for tensor in tensors if tensor.plain_name == name]
     if exact or len(short) == 1:
         return (exact or short)[0]
     known = ", ".join(f"`{tensor.name}` {list(tensor.shape)}" for tensor in tensors)

@@ -13,12 +13,9 @@ import numpy as np
 
 from edgeport.errors import UnsupportedOperator
 from edgeport.graph.model import Array, Graph, Op, Tensor
-from edgeport.graph.states import keeps_own_state, record_variables
+from edgeport.graph.states import VariableKey, keeps_own_state, record_variables, variable_keys
 
 _FIX = "Export the model with its state as inputs and outputs, or leave out --state explicit."
-
-_Key = tuple[object, object]
-"""A variable's container and name, which identify it in every subgraph."""
 
 
 @dataclass
@@ -45,18 +42,10 @@ def with_explicit_state(source: Graph) -> Graph:
     return record_variables(graph, [(state.before, state.after, _real_initial(state)) for state in states])
 
 
-def _handles(graph: Graph) -> dict[Tensor, _Key]:
-    return {
-        op.output: (op.options.get("container") or b"", op.options.get("shared_name"))
-        for op in graph.ops
-        if op.type == "VAR_HANDLE"
-    }
-
-
-def _remove_initialisers(graph: Graph) -> dict[_Key, Array]:
+def _remove_initialisers(graph: Graph) -> dict[VariableKey, Array]:
     """Remove CALL_ONCE and its subgraph, and return the values that it gives the variables."""
     numbers = {op.options["init_subgraph_index"] for op in graph.ops if op.type == "CALL_ONCE"}
-    values: dict[_Key, Array] = {}
+    values: dict[VariableKey, Array] = {}
     for number, subgraph in enumerate(graph.subgraphs, 1):
         if number in numbers:
             values |= dict(_assigned_constants(subgraph))
@@ -73,8 +62,8 @@ def _remove_initialisers(graph: Graph) -> dict[_Key, Array]:
     return values
 
 
-def _assigned_constants(initialiser: Graph) -> Iterator[tuple[_Key, Array]]:
-    handles = _handles(initialiser)
+def _assigned_constants(initialiser: Graph) -> Iterator[tuple[VariableKey, Array]]:
+    handles = variable_keys(initialiser.ops)
     constants = {tensor: tensor.value for tensor in initialiser.tensors() if tensor.is_constant}
     for op in initialiser.ops:
         if op.type == "DEQUANTIZE" and op.inputs[0] in constants:
@@ -87,11 +76,11 @@ def _assigned_constants(initialiser: Graph) -> Iterator[tuple[_Key, Array]]:
             raise UnsupportedOperator(f"The model's initialisation runs {op.kind}, and not only sets constants.", _FIX)
 
 
-def _remove_variable_ops(graph: Graph, initial_values: dict[_Key, Array]) -> list[_State]:
+def _remove_variable_ops(graph: Graph, initial_values: dict[VariableKey, Array]) -> list[_State]:
     """Connect each read to the value last assigned. A read before any assignment is the last call's state."""
-    handles = _handles(graph)
-    at_start: dict[_Key, Tensor] = {}
-    current: dict[_Key, Tensor] = {}
+    handles = variable_keys(graph.ops)
+    at_start: dict[VariableKey, Tensor] = {}
+    current: dict[VariableKey, Tensor] = {}
     aliases: dict[Tensor, Tensor] = {}
     ops = []
     for op in graph.ops:
@@ -118,7 +107,7 @@ def _remove_variable_ops(graph: Graph, initial_values: dict[_Key, Array]) -> lis
     ]
 
 
-def _port_stem(key: _Key) -> str:
+def _port_stem(key: VariableKey) -> str:
     name = key[1].decode(errors="replace") if isinstance(key[1], bytes) else str(key[1] or "")
     return re.sub(r"\W+", "_", name).strip("_") or "state"
 

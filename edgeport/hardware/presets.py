@@ -10,6 +10,7 @@ from typing import Any
 
 from edgeport.errors import UsageError
 from edgeport.graph import schema
+from edgeport.graph.ops import TFLM_CUSTOM_OPERATORS
 from edgeport.hardware.catalogue import resolve, target_named, with_clock
 from edgeport.hardware.ini import MEMORY, SYSTEM, check_settings, vela_key
 from edgeport.hardware.target import CPUS, Target
@@ -39,13 +40,6 @@ _WORDS: dict[type | tuple[type, ...], str] = {
     (int, str): 'a size: "2MiB"',
     (int, float): "a number, such as 400e6",
 }
-_SIGNAL_OPERATORS = [
-    f"Signal{name}"
-    for name in (
-        *("Delay", "Energy", "FftAutoScale", "FilterBank", "FilterBankLog", "FilterBankSpectralSubtraction"),
-        *("FilterBankSquareRoot", "Framer", "Irfft", "OverlapAdd", "PCAN", "Rfft", "Stacker", "Window"),
-    )
-]
 LAYOUT_NAMES = ("himax", "seeed", "openmv", "nuvoton")
 """The keys of `heads.LAYOUTS`, which lies in a layer above this one."""
 
@@ -124,7 +118,7 @@ def _section(kind: str, name: str, values: object) -> dict[str, str]:
 def _stock(record: dict[str, Any]) -> dict[str, Any]:
     _check_keys(record, _STOCK_KEYS)
     choices: dict[str, Collection[str]] = {
-        "operators": [*schema.OPERATOR_CODES, "TFLite_Detection_PostProcess", "CIRCULAR_BUFFER", *_SIGNAL_OPERATORS],
+        "operators": [*schema.OPERATOR_CODES, *TFLM_CUSTOM_OPERATORS],
         "types": ("int8", "uint8", "int16", "int32", "float32"),
         "layout": LAYOUT_NAMES,
         "resize": ("letterbox", "stretch"),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -28,6 +29,11 @@ def static_shapes(declared: Mapping[str, Shape | None], options: ImportOptions) 
 
 def require_file_size(path: Path, fix: str = "Check that it is the model.") -> None:
     limits.require_within(f"The size of {path.name} in bytes", path.stat().st_size, limits.MODEL_BYTES, fix)
+
+
+def require_unpacked_size(archive: ZipFile, path: Path) -> None:
+    size = sum(entry.file_size for entry in archive.infolist())
+    limits.require_within(f"The unpacked size of {path.name}", size, limits.MODEL_BYTES, "Check that it is the model.")
 
 
 def require_tensor_size(name: str, shape: Sequence[int], fix: str = "Use a smaller input.") -> None:

@@ -13,7 +13,7 @@ from edgeport.graph.schema import OPERATOR_CODES
 from edgeport.heads.match.tail import body
 from edgeport.importers.source import Source
 from edgeport.importers.verify import after_opaque
-from edgeport.text import first_few
+from edgeport.text import count, first_few
 
 _CAUSES: dict[OpType, str] = {"CONCATENATION": "a concatenation of very different ranges", "EXP": "Exp box decoding"}
 
@@ -77,7 +77,7 @@ def require_supported(graph: Graph, outputs: Sequence[Tensor]) -> None:
         nodes.setdefault((op.kind, op.options["reason"]), []).append(op.label)
     listed = "; ".join(f"{kind} at {first_few(labels)} ({reason})" for (kind, reason), labels in nodes.items())
     raise UnsupportedOperator(
-        f"The model has {len(causes)} operator{'s' * (len(causes) > 1)} that edgeport cannot convert: {listed}.",
+        f"The model has {count(len(causes), 'operator')} that edgeport cannot convert: {listed}.",
         f"{_cut_advice(needed, opaque)} replace them in the model or, for ONNX, try --frontend onnx2tf.",
         ops=Counter(op.kind for op in causes),
         layers=[op.label for op in causes],

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from edgeport.graph import Array, Graph
 
+QUANTIZED_TOLERANCE = 0.1
+"""For a source that rounds its activations to 8 bits, since runtimes break ties differently and the errors add up."""
+
 Reference = Callable[[Sequence[Array], Sequence[str]], list[Array]]
 """Runs the source model in its own runtime: real values for the graph's inputs, names of tensors -> their values."""
 

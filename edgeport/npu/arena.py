@@ -3,7 +3,8 @@
 import numpy as np
 
 from edgeport.graph import Graph, Op, Tensor, schema
-from edgeport.graph.ops import WEIGHTED
+from edgeport.graph.ops import DETECTION_POSTPROCESS, WEIGHTED
+from edgeport.graph.states import variable_keys
 from edgeport.npu.payload import all_ops, is_npu_op
 
 _ALIGNMENT = 16
@@ -40,9 +41,7 @@ def arena_bytes(compiled: Graph, pointer_bytes: int = 4) -> int:
 
 def _variable_bytes(ops: list[Op]) -> int:
     """TFLM keeps each resource variable in a buffer of its own, outside the plan."""
-    names = {
-        op.output: (op.options.get("container"), op.options.get("shared_name")) for op in ops if op.type == "VAR_HANDLE"
-    }
+    names = variable_keys(ops)
     sizes = {names.get(op.inputs[0]): _bytes(op.inputs[1]) for op in ops if op.type == "ASSIGN_VARIABLE"}
     return sum(sizes.values())
 
@@ -68,7 +67,7 @@ def _scratch_bytes(op: Op) -> int:
     if op.type == "BATCH_MATMUL":
         # Transposed copies of its operands.
         return sum(map(_bytes, op.inputs))
-    if op.custom_code == "TFLite_Detection_PostProcess":
+    if op.custom_code == DETECTION_POSTPROCESS:
         # Decoded boxes, scores and index lists, all of 32 bits.
         return 16 * sum(tensor.size for tensor in op.inputs[:1]) + 4 * sum(tensor.size for tensor in op.inputs[1:2])
     return 0

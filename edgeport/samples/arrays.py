@@ -117,8 +117,7 @@ def _samples_of(path: Path, arrays: Mapping[str, Stored], inputs: Sequence[Tenso
 
 def named_for(tensor: Tensor, arrays: Mapping[str, Stored]) -> Stored | None:
     """The array that has the input's name."""
-    # TensorFlow's converter turns "audio" into "serving_default_audio:0".
-    return arrays.get(tensor.name) or arrays.get(tensor.name.removeprefix("serving_default_").partition(":")[0])
+    return arrays.get(tensor.name) or arrays.get(tensor.plain_name)
 
 
 def fits(stored: Stored, tensor: Tensor) -> bool:

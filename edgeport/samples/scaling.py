@@ -45,7 +45,7 @@ class Scaling:
 
     @property
     def options(self) -> str:
-        return f"--mean {listed(self.mean)} --std {listed(self.std)}"
+        return f"--mean {_as_typed(self.mean)} --std {_as_typed(self.std)}"
 
     def __str__(self) -> str:
         return "{:.3g}..{:.3g}".format(*self.bounds)
@@ -62,7 +62,7 @@ _FIRST_LAYERS = WEIGHTED - op_types("TRANSPOSE_CONV")
 _RAW_DEVIATION = 5.0
 
 
-def listed(numbers: Sequence[float]) -> str:
+def _as_typed(numbers: Sequence[float]) -> str:
     """As --mean and --std take them."""
     return ",".join(f"{number:g}" for number in numbers)
 
@@ -193,4 +193,4 @@ def _in_pixel_units(mean: Numbers | None, std: Numbers | None) -> tuple[Numbers 
 
 
 def _options(mean: Numbers | None, std: Numbers | None) -> str:
-    return " ".join(f"{flag} {listed(numbers)}" for flag, numbers in (("--mean", mean), ("--std", std)) if numbers)
+    return " ".join(f"{flag} {_as_typed(numbers)}" for flag, numbers in (("--mean", mean), ("--std", std)) if numbers)

@@ -6,6 +6,7 @@ from contextlib import closing, suppress
 import numpy as np
 
 from edgeport.graph import Array, Graph, Op, Tensor
+from edgeport.graph.states import variable_keys
 from edgeport.runtime import Runner
 from edgeport.simulate.hardware.activation import first_stale_lookup
 from edgeport.simulate.hardware.commands import has_port_regions, read_commands
@@ -135,12 +136,7 @@ class Program:
         self._machines = {op: Machine(op.inputs[0].value.tobytes(), self._weights) for op in npu_ops(graphs)}
         self._runners: dict[Op, Runner] = {}
         self._states = [tensor for tensor in graph.tensors() if tensor.extra.get("isVariable") and tensor.data is None]
-        self._handles = {
-            op.output: (op.options.get("container"), op.options.get("shared_name"))
-            for each in graphs
-            for op in each.ops
-            if op.type == "VAR_HANDLE"
-        }
+        self._handles = variable_keys(op for each in graphs for op in each.ops)
 
     def run(self, arena: Arena, inputs: Sequence[Array]) -> list[Array]:
         """Inputs and outputs have a leading axis of samples."""

@@ -6,23 +6,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
-from edgeport.errors import EdgeportError, MissingExtra, ModelError, UnreadableModel, UnsupportedOperator, UsageError
+from edgeport.errors import EdgeportError, ModelError, UnreadableModel, UnsupportedOperator, UsageError
 from edgeport.graph import Array, Graph
 from edgeport.graph.read import load_tflite
 from edgeport.graph.states import record_variables
 from edgeport.graph.variables import with_explicit_state
+from edgeport.importers.extras import require_extra
 from edgeport.importers.inputs import static_shapes, with_fixed_inputs
 from edgeport.importers.keras import config
 from edgeport.importers.keras.files import Staged, save_live, stage
 from edgeport.importers.keras.session import Session, TensorFlowError
-from edgeport.importers.source import Source
+from edgeport.importers.source import QUANTIZED_TOLERANCE, Source
 from edgeport.importers.tflite import import_graph
 from edgeport.options import ImportOptions
 
-_FAKE_QUANTIZED_TOLERANCE = 0.1
 _EXPORT = 'export a SavedModel with model.export("folder"), which needs no code'
 _MARK = re.compile(r"layer\.(\d+)\.[_\d]*/")
 """The scope that worker.py puts around each layer."""
@@ -31,13 +30,13 @@ _CALL = re.compile(r"(Stateful)?PartitionedCall|Identity")
 
 def import_keras(model: object, options: ImportOptions) -> Source:
     """`model` is the path of a .keras or .h5 file or of a SavedModel folder, or a live `keras.Model`."""
-    _require("tensorflow", "h5py")
+    require_extra("keras", "tensorflow", "h5py")
     session = Session()
     try:
         path = Path(model) if isinstance(model, str | os.PathLike) else save_live(model, session.folder)
         staged = stage(path, session.folder)
         if staged.loader != "saved_model":
-            _require(staged.loader)
+            require_extra("keras", staged.loader)
             if not options.explicit_state:
                 _refuse_state(staged)
             _check_custom_code(path, staged, session, options.allow_code)
@@ -64,15 +63,8 @@ def import_keras(model: object, options: ImportOptions) -> Source:
 
     source.reference, source.runtime = reference, "TensorFlow" if staged.loader == "saved_model" else "Keras"
     if any(op.type == "QUANTIZE" and not op.inputs[0].is_constant for op in file.ops):
-        source.tolerance = _FAKE_QUANTIZED_TOLERANCE
+        source.tolerance = QUANTIZED_TOLERANCE
     return source
-
-
-def _require(*modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
-        raise MissingExtra(
-            f"Reading this model needs {missing[0]}, which is not installed.", 'Run: pip install "edgeport[keras]"'
-        )
 
 
 def _refuse_state(staged: Staged) -> None:

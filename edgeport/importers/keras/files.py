@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.inputs import require_file_size
+from edgeport.importers.inputs import require_file_size, require_unpacked_size
 from edgeport.importers.keras.config import Config, for_inference, mark_operations
 from edgeport.importers.keras.qat import replace_qat_layers
 
@@ -68,10 +67,7 @@ def _from_folder(path: Path, folder: Path) -> Staged:
 
 def _from_archive(path: Path, folder: Path) -> Staged:
     with zipfile.ZipFile(path) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
-        limits.require_within(
-            f"The unpacked size of {path.name}", size, limits.MODEL_BYTES, "Check that it is the model."
-        )
+        require_unpacked_size(archive, path)
         if "config.json" not in archive.namelist():
             raise UnreadableModel(f"{path.name} is a zip archive, not a Keras model.", "Unpack it first.")
         return _as_archive({name: archive.read(name) for name in archive.namelist()}, folder)

@@ -6,9 +6,7 @@ from typing import Any
 from flatbuffers import flexbuffers
 
 from edgeport.graph import OPAQUE, Graph, Op, Shape, Tensor
-from edgeport.graph.ops import op_types
-
-DETECTION_POSTPROCESS = "TFLite_Detection_PostProcess"
+from edgeport.graph.ops import DETECTION_POSTPROCESS, op_types
 
 RANDOM = op_types("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM", "MULTINOMIAL")
 _REASONS = dict.fromkeys(

@@ -5,11 +5,11 @@ Only `program.py` and `compare.py` import PyTorch, so a bad file or a missing ex
 
 import io
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
-from edgeport.errors import MissingExtra, UnsupportedOperator
+from edgeport.errors import UnsupportedOperator
 from edgeport.files import scratch_folder
+from edgeport.importers.extras import require_extra
 from edgeport.importers.onnx import import_onnx
 from edgeport.importers.source import Source
 from edgeport.importers.torch.archive import StoredCode, without_code
@@ -20,10 +20,7 @@ def import_torch(model: object, options: ImportOptions, example_inputs: object =
     """`model` is the path of a .pt2 file, a `torch.export.ExportedProgram`, or a module with its `example_inputs`."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     archive = _archive(path, options.allow_code) if path else None
-    if missing := [module for module in ("torch", "onnxscript") if find_spec(module) is None]:
-        raise MissingExtra(
-            f"Reading this model needs {missing[0]}, which is not installed.", 'Run: pip install "edgeport[torch]"'
-        )
+    require_extra("torch", "torch", "onnxscript")
     from edgeport.importers.torch import compare, program
 
     name = path.name if path else type(model).__name__

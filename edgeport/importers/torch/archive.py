@@ -15,10 +15,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from edgeport import limits
 from edgeport.errors import UnreadableModel
 from edgeport.graph.sniff import not_a_model
-from edgeport.importers.inputs import require_file_size
+from edgeport.importers.inputs import require_file_size, require_unpacked_size
 
 SAVE_AGAIN = 'Save it with torch.export.save(torch.export.export(module.eval(), example_inputs), "model.pt2").'
 
@@ -69,8 +68,7 @@ def without_code(path: Path) -> io.BytesIO:
 
 
 def _checked_members(archive: zipfile.ZipFile, path: Path) -> dict[str, bytes | str]:
-    size = sum(entry.file_size for entry in archive.infolist())
-    limits.require_within(f"The unpacked size of {path.name}", size, limits.MODEL_BYTES, "Check that it is the model.")
+    require_unpacked_size(archive, path)
     entries = {name.partition("/")[2]: name for name in archive.namelist()}  # All are in one folder.
     if "serialized_exported_program.json" in archive.namelist() or "data/weights/model.pt" in entries:
         raise StoredCode("its weights, which PyTorch pickled before version 2.9")

@@ -10,14 +10,13 @@ from torch.utils import _pytree as pytree
 from edgeport.errors import ImportMismatch, ModelError
 from edgeport.graph import Array
 from edgeport.graph.compare import rms, same_result
-from edgeport.importers.source import Source
+from edgeport.importers.source import QUANTIZED_TOLERANCE, Source
 from edgeport.importers.torch.program import failing_as
 from edgeport.options import ImportOptions
 
 _SELECTIONS = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 """Rounding can change what these ONNX operators pick, and each runtime breaks ties in its own way."""
 _HALF_TOLERANCE = 0.03
-_QUANTIZED_TOLERANCE = 0.1
 
 
 def require_same_results(
@@ -102,6 +101,6 @@ def _before_selection(onnx_program: Any, source: Source) -> list[str]:
 
 def _tolerance(program: Any, graph: Any, source: Source) -> float:
     if any(node.op_type == "QuantizeLinear" for node in graph):
-        return _QUANTIZED_TOLERANCE
+        return QUANTIZED_TOLERANCE
     types = {getattr(node.meta.get("val"), "dtype", None) for node in program.graph.nodes}
     return _HALF_TOLERANCE if types & {torch.float16, torch.bfloat16} else source.tolerance

@@ -105,6 +105,6 @@ def test_an_object_that_is_no_model():
 
 
 def test_missing_extra(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgeport.importers.keras.find_spec", lambda name: None)
+    monkeypatch.setattr("edgeport.importers.extras.find_spec", lambda name: None)
     with pytest.raises(MissingExtra, match=r"pip install .edgeport\[keras\]"):
         load(write_hdf5(tmp_path / "model.h5", sequential()))
