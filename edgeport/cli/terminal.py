@@ -74,7 +74,7 @@ def print_findings(console: Console, findings: Sequence[Finding], verbose: bool 
             for line in (*(f"layer: {layer}" for layer in finding.layers), *finding.details):
                 console.print(Text(f"    {printable(line)}", style="dim"), soft_wrap=True)
         elif any(layer.split(";")[0] not in finding.message for layer in finding.layers):
-            _line(console, "layers", _first_layers(finding.layers))
+            _line(console, "layers", _first_layers(list(dict.fromkeys(finding.layers))))
         _line(console, "fix", finding.fix)
         if finding.rerun:
             _line(console, "run", f"`{rerun_command(sys.argv[1:], finding.rerun)}`")
