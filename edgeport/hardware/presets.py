@@ -75,7 +75,8 @@ def _target(path: Path, record: dict[str, Any]) -> Target:
     check_settings(target.sections, target.system_config, target.memory_mode)
     target = with_clock(target, base)
     inherited = {key: source for key, source in target.sources.items() if key not in record}
-    changes = {"description": f"A board based on {base.name}"} | {key: record[key] for key in _PLAIN if key in record}
+    changes: dict[str, Any] = {"description": f"A board based on {base.name}"}
+    changes |= {key: record[key] for key in _PLAIN if key in record}
     changes |= {key: None if record[key] == "none" else parse_size(record[key]) for key in _LIMITS if key in record}
     return replace(
         target,

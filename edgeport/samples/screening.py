@@ -42,7 +42,8 @@ def blank_pictures(pictures: Sequence[Array], names: Sequence[str]) -> tuple[Unu
 
     The pictures must not have a letterbox yet, since its border would pass for contrast.
     """
-    levels, peaks, contrasts = np.zeros(256, bool), np.zeros(1, np.uint8), []
+    levels, contrasts = np.zeros(256, bool), []
+    peaks: Array = np.zeros(1, np.uint8)
     for picture in pictures:
         levels |= np.bincount(picture.ravel(), minlength=256) > 0
         peaks = np.maximum(peaks, picture.max(axis=0).max(axis=0))
