@@ -42,7 +42,7 @@ def frame_rate_not_met(fps: float, size: str | None, total_ms: float, fits: bool
     closest = f"The closest has an input of {size}, and takes" if size else "The closest takes"
     yield Observation(
         f"No usable build reaches {fps:g} frames per second, which allows {1000 / fps:,.1f} ms. {closest} an estimated "
-        f"{total_ms:,.2f} ms{'' if fits else ', but does not fit the memory'}.",
+        f"{total_ms:,.2f} ms{'' if fits else ', but does not fit the board'}.",
         f"Ask for --fps {reachable:g}, use a narrower model, or compare boards with `edgeport explore`."
         if fits
         else "Use a narrower model, or compare boards with `edgeport explore`.",
