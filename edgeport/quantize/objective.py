@@ -12,6 +12,9 @@ from edgeport.quantize.operators import has_weights, only_moves
 
 _SCORE_EXPONENT = 1.5
 """An error in a logit costs the sigmoid's slope to this power. At 2, weak detections would count for nothing."""
+_SHARE_OF_ALL_SCORES = 0.2
+"""Every score also costs this share of its level's mean. A detector suppresses duplicates with a few very large
+activations, and their scores are then so low that, by the slope alone, clipping those activations would look free."""
 
 
 def last_layers(graph: Graph) -> list[Tensor]:
@@ -32,8 +35,8 @@ def last_layers(graph: Graph) -> list[Tensor]:
 def error_costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Array]:
     """The weight of a squared error in each value of `tensors`, given their float results for a batch of samples.
 
-    A detector's scores count where they are uncertain, and its other outputs where it detects something. Any other
-    output counts relative to its own variance.
+    A detector's scores count most where they are uncertain, and its other outputs where it detects something. Any
+    other output counts relative to its own variance.
     """
     pairs = list(zip(tensors, results, strict=True))
     scores = {tensor: 1 / (1 + np.exp(-np.maximum(values, -30))) for tensor, values in pairs if tensor.is_score}
@@ -44,7 +47,8 @@ def error_costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Arr
     costs = []
     for tensor, values in pairs:
         if tensor in scores:
-            costs.append((scores[tensor] * (1 - scores[tensor])) ** _SCORE_EXPONENT)
+            cost = (scores[tensor] * (1 - scores[tensor])) ** _SCORE_EXPONENT
+            costs.append(cost + _SHARE_OF_ALL_SCORES * cost.mean(axis=tuple(range(1, cost.ndim)), keepdims=True))
         elif values.shape[:-1] in best_scores:
             costs.append(best_scores[values.shape[:-1]] ** _SCORE_EXPONENT / values.shape[-1])
         else:

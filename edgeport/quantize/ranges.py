@@ -36,7 +36,11 @@ class RangeConstraint:
     @property
     def bounds(self) -> tuple[float, float]:
         low, high = self.distribution.low, self.distribution.high
-        return (low, high) if self.logit_range is None else (self.logit_range[0], max(high, self.logit_range[1]))
+        if self.logit_range is None:
+            return low, high
+        # A sigmoid is symmetric: above minus the floor, it is as close to 1 as it is to 0 below the floor.
+        floor, least_top = self.logit_range
+        return floor, max(min(high, -floor), least_top)
 
 
 def widest(constraints: Sequence[RangeConstraint]) -> tuple[float, float]:

@@ -85,6 +85,19 @@ def test_large_values_that_nothing_depends_on_are_clipped():
     assert decibels(graph, weighed, samples) > decibels(graph, alike, samples) + 10
 
 
+def test_a_large_activation_that_suppresses_a_score_is_not_clipped():
+    """As in a detector that needs no NMS: channel 0 finds an object, and channel 1 outweighs it at a duplicate."""
+    b, rng = Builder(), np.random.default_rng(0)
+    features = b.conv(b.input("x", (1, 8, 8, 2)), np.float32([[[[1.01, 0]]], [[[0, 1.01]]]]))
+    scores = b.conv(features, np.float32([[[[1.01, -0.2]]]]))
+    scores.logit_range = (-10, 4)
+    samples = [[normal(rng, 1, 8, 8, 2)] for _ in range(16)]
+    for (x,) in samples:
+        x[0, 3, 3] = 3, 150
+    integer = quantize(b.graph(scores), samples, Recipe(equalise=False))
+    assert Runner(integer).real(*samples[0])[0][0, 3, 3, 0] < -9
+
+
 def test_the_few_samples_with_an_object_set_the_range_of_boxes():
     """Channel 0 says whether there is an object. Elsewhere the boxes are a hundred times too large."""
     b, rng = Builder(), np.random.default_rng(0)

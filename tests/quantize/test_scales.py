@@ -46,6 +46,8 @@ def test_a_rare_high_logit_survives_and_a_span_sets_the_floor():
     np.testing.assert_allclose(range_of(quantize(b.graph(logits), samples).outputs[0]), (-10, 4), atol=0.05)
     samples[3][0][0, 0, 0, 0] = 0.9
     np.testing.assert_allclose(range_of(quantize(b.graph(logits), samples).outputs[0]), (-10, 9), atol=0.05)
+    samples[3][0][0, 0, 0, 0] = 9
+    np.testing.assert_allclose(range_of(quantize(b.graph(logits), samples).outputs[0]), (-10, 10), atol=0.05)
 
 
 def test_a_state_goes_out_as_it_comes_in():
