@@ -3,7 +3,7 @@
     conv -> SiLU -> depthwise -> SiLU -> conv
         ==>    concat(the first four for the weak channels, the first four for the others) -> conv
 
-A gain does not pass through a SiLU. But a depthwise layer keeps channels apart, so they can be computed in two groups
+A gain does not pass through a SiLU. But a depthwise layer keeps channels apart, so they can be computed in groups
 up to its result, where they are alike again. The float result does not change. It costs cycles, so it is done only
 where rounding would otherwise drown the layer's signal.
 """
@@ -19,7 +19,7 @@ from edgeport.graph.ops import ELEMENTWISE
 from edgeport.quantize.calibration import Samples, spaced_samples
 from edgeport.quantize.operators import has_weights
 from edgeport.quantize.weights import bias_of
-from edgeport.rewrites.weights import output_axis, take
+from edgeport.rewrites.weights import output_axis, take, with_data
 from edgeport.rewrites.windows import BRICK
 from edgeport.runtime import Runner
 
@@ -28,8 +28,10 @@ _TOLERABLE_NOISE = 0.15
 """Rounding noise in the depthwise layer's result, as a share of that result's deviation."""
 _NOISE_IN_BRICKS = 0.045
 """The same where a group fills whole 16-channel bricks of the NPU, so that splitting costs few cycles."""
+_LEAST_WIDTH = 8
+"""The NPU computes this many channels at once, and Vela fuses no lookup table onto a narrower convolution."""
 _LEAST_NOISE_RATIO = 4.0
-"""Two groups must divide the noise power by at least this."""
+"""A split must divide the noise power by at least this."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,11 @@ def split_channels(graph: Graph, samples: Samples) -> None:
     # From the last, since a block's convolution may be the reader whose weights the one before it reorders.
     for block, peak, variance in reversed(list(zip(blocks, peaks, variances, strict=True))):
         if groups := _groups(block.depthwise, np.max(peak, axis=0), float(np.mean(variance))):
+            groups, is_original = _padded(groups)
             copies = (copy for reader in block.readers for copy in replacements.get(reader, [reader]))
             for reader in (copy for copy in copies if copy.type == "CONV_2D"):
-                reader.inputs[1] = take(reader.inputs[1], np.concatenate(groups), 3)
+                weights = take(reader.inputs[1], np.concatenate(groups), 3)
+                reader.inputs[1] = with_data(weights, weights.value * is_original)
             replacements |= {op: [] for op in block.ops} | {block.ops[0]: _in_groups(block, groups)}
     graph.ops = [copy for op in graph.ops for copy in replacements.get(op, [op])]
 
@@ -94,20 +98,39 @@ def _blocks(graph: Graph) -> Iterator[_Block]:
 
 
 def _groups(depthwise: Op, ranges: Array, variance: float) -> list[Array]:
-    """The channels of the two groups that leave the least noise; none if one scale will do."""
-    order = np.argsort(ranges, kind="stable")
+    """The channels of each group, those that fill whole bricks first; none if one scale will do."""
+    gains = np.square(depthwise.inputs[1].value).sum(axis=(0, 1, 2)) / len(ranges) / max(variance, 1e-30)
+    groups = _in_two(np.arange(len(ranges)), ranges, gains, _TOLERABLE_NOISE)
+    if len(groups) == 1:
+        return []
+    # A stem's channels can span two orders of magnitude, and then the strong group needs splitting again.
+    groups = [groups[0], *_in_two(groups[1], ranges, gains, _NOISE_IN_BRICKS)]
+    return sorted(groups, key=lambda group: len(group) % BRICK > 0)
+
+
+def _in_two(channels: Array, ranges: Array, gains: Array, tolerable: float) -> list[Array]:
+    """The weak and the strong group that leave the least noise; or `channels` whole, if that gains too little.
+
+    `gains` is the share of the result's variance that noise of variance 1 in each channel causes.
+    """
+    order = channels[np.argsort(ranges[channels], kind="stable")]
     powers = (ranges[order].astype(np.float64) / 255) ** 2 / 12
-    gains = np.cumsum(np.square(depthwise.inputs[1].value).sum(axis=(0, 1, 2))[order]) / len(order)
+    summed = np.cumsum(gains[order])
     # The noise if the channels up to each one form the weak group. The last entry is that of a single group.
-    noise = powers * gains + powers[-1] * (gains[-1] - gains)
+    noise = powers * summed + powers[-1] * (summed[-1] - summed)
     counts = np.arange(1, len(order) + 1)
     whole_bricks = (counts % BRICK == 0) | ((len(order) - counts) % BRICK == 0)
-    for candidates, tolerable in ((noise, _TOLERABLE_NOISE), (np.where(whole_bricks, noise, np.inf), _NOISE_IN_BRICKS)):
+    for candidates, limit in ((noise, tolerable), (np.where(whole_bricks, noise, np.inf), _NOISE_IN_BRICKS)):
         count = int(np.argmin(candidates)) + 1
-        if noise[-1] > tolerable**2 * variance and noise[-1] > _LEAST_NOISE_RATIO * noise[count - 1]:
-            groups = [np.sort(order[:count]), np.sort(order[count:])]
-            return groups[::-1] if count % BRICK and whole_bricks[count - 1] else groups
-    return []
+        if noise[-1] > limit**2 and noise[-1] > _LEAST_NOISE_RATIO * noise[count - 1]:
+            return [np.sort(order[:count]), np.sort(order[count:])]
+    return [channels]
+
+
+def _padded(groups: list[Array]) -> tuple[list[Array], Array]:
+    """The groups with channels repeated up to the least width, and a mask of those that are no repeats."""
+    padded = [np.resize(group, max(len(group), _LEAST_WIDTH)) for group in groups]
+    return padded, np.concatenate([np.arange(len(p)) < len(group) for p, group in zip(padded, groups, strict=True)])
 
 
 def _in_groups(block: _Block, groups: list[Array]) -> list[Op]:
@@ -125,6 +148,6 @@ def _in_groups(block: _Block, groups: list[Array]) -> list[Op]:
         results.append(build.ops[-1].output)
     end = block.ops[-1].output
     end.name += "/regrouped"
-    build.concat(results)
+    end.shape = build.concat(results).shape
     build.ops[-1].outputs = [end]
     return build.ops

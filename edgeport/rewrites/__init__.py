@@ -54,7 +54,7 @@ VARIANTS: dict[str, Callable[[Graph, Target], Graph]] = {
     "lowered": lower,
     "PRELU as convolutions": prelu_as_convolutions,
     "copies as convolutions": copies.with_faster_copies,
-    "wider first layer": lambda graph, _: run(graph, rewrites=(first_layer.widen_first_layer,)),
+    "wider first layer": lambda graph, _: first_layer.with_wider_first_layer(graph),
     "staged inputs": lambda graph, target: stage_inputs(graph, target.cache_bytes) if target.cache_bytes else graph,
     "staged outputs": lambda graph, target: stage_outputs(graph, target.cache_bytes) if target.cache_bytes else graph,
     "table reloads": lambda graph, _: with_table_reloads(graph),

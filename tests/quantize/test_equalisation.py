@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from edgeport.checks.weights import per_tensor_weights
+from edgeport.checks import check_source
 from edgeport.graph import Builder, Quant
+from edgeport.hardware import all_targets
 from edgeport.quantize import Quantizer, Recipe, quantize
 from edgeport.runtime import Runner
 from tests.quantize.harness import conv, decibels, normal, samples_for
@@ -36,8 +37,17 @@ def test_a_weights_only_source_is_rescued_and_keeps_its_integers(activation):
     x = b.conv(b.input("x", (1, 8, 8, 4)), first)
     x = b.conv(b.silu(x) if activation == "SiLU" else b.op("RELU", x), second, depthwise=True)
     integer = assert_rescued(b.graph(b.conv(x, stored(b, normal(rng, 4, 1, 1, 8)))), by=8)
-    depthwise = np.concatenate([op.inputs[1].value.ravel() for op in integer.ops if op.type == "DEPTHWISE_CONV_2D"])
-    assert sorted(depthwise) == sorted(second.quant.quantize(second.value).ravel())
+    kernels = [op.inputs[1].value.reshape(9, -1).T for op in integer.ops if op.type == "DEPTHWISE_CONV_2D"]
+    given = second.quant.quantize(second.value).reshape(9, -1).T
+    assert set(map(tuple, np.concatenate(kernels))) == set(map(tuple, given))
+
+
+def test_channels_of_three_magnitudes_get_three_groups_that_each_fill_the_npu():
+    b, rng, strengths = Builder(), np.random.default_rng(0), np.float32([0.1, 5, 150] * 3)
+    x = b.silu(b.conv(b.input("x", (1, 8, 8, 4)), normal(rng, 9, 1, 1, 4) * strengths[:, None, None, None]))
+    x = b.conv(x, normal(rng, 1, 3, 3, 9) / strengths, depthwise=True)
+    integer = assert_rescued(b.graph(conv(b, rng, x, 4, 1)), by=12)
+    assert [op.output.shape[3] for op in integer.ops if op.type == "DEPTHWISE_CONV_2D"] == [8, 8, 8]
 
 
 def test_trained_scales_are_kept():
@@ -66,5 +76,5 @@ def test_a_residual_path_takes_one_gain_through_additions_and_channel_padding():
 def test_one_scale_for_uneven_channels_is_reported(per_channel, strengths, found):
     b, rng = Builder(), np.random.default_rng(0)
     weights = stored(b, rng.uniform(-1, 1, (8, 3, 3, 4)) * strengths, per_channel=per_channel)
-    findings = per_tensor_weights(b.graph(b.conv(b.input("x", (1, 8, 8, 4)), weights)))
+    findings = check_source(b.graph(b.conv(b.input("x", (1, 8, 8, 4)), weights)), all_targets()[0])
     assert ["ONNX" in finding.fix for finding in findings] == [True] * found

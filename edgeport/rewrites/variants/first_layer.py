@@ -5,13 +5,19 @@ x [H, W, 3] -> CONV_2D 3x3, stride 2   =>   RESHAPE to [H, W / 2, 6] -> CONV_2D 
 
 import numpy as np
 
-from edgeport.graph import Op, Tensor
+from edgeport.graph import Graph, Op, Tensor
 from edgeport.graph.shapes import window
-from edgeport.rewrites.driver import Editor, rewrite
+from edgeport.rewrites.driver import Editor, rewrite, run
+from edgeport.rewrites.simplifications.redundancy import merge_duplicates
 from edgeport.rewrites.weights import clone_layer, is_grouped, parameters, with_data
 from edgeport.rewrites.windows import pad_or_crop, unpadded
 
 _BLOCK = 8
+
+
+def with_wider_first_layer(graph: Graph) -> Graph:
+    """Layers that read the same input share one RESHAPE, since Vela would copy the input for a second one."""
+    return run(graph, (merge_duplicates,), (widen_first_layer,))
 
 
 @rewrite("CONV_2D")
