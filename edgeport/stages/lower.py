@@ -164,6 +164,7 @@ def _keep_quantization(model: Model, job: Job) -> Model:
     takes_pictures = bool(sample_set.preprocessing) if sample_set else spec.takes_pictures
     preprocessing = _own_preprocessing(spec) if takes_pictures else None
     graph = rewrites.without_bias_clashes(without_memory_plan(model.graph))
+    graph = replace(graph, metadata=graph.metadata | sample_set.metadata) if sample_set else graph
     samples: Samples = sample_set.samples if sample_set else _random_samples(graph)
     if sample_set and preprocessing:
         samples = Lazy(samples, lambda sample: [input_values(sample[0], preprocessing, graph.inputs[0])])
