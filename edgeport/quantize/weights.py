@@ -90,8 +90,8 @@ class WeightLayer:
 
     @property
     def has_trained_scales(self) -> bool:
-        """Whether the source quantized these weights. One that stores them as int8 and computes in float did too."""
-        return self.tensor.quant is not None
+        """Whether the source computes this layer in integers. Weights that are only stored as int8 do not count."""
+        return bool(self.tensor.quant) and any(op.output.quant or data_input(op).quant for op in self.ops)
 
     @cached_property
     def spread(self) -> Array:

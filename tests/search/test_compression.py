@@ -7,14 +7,14 @@ import pytest
 
 import edgeport
 from edgeport import stages
-from edgeport.graph import Builder, write_tflite
+from edgeport.graph import Builder, Quant, write_tflite
 from edgeport.job import Job
 from edgeport.options import Options
 from edgeport.progress import silent
 from edgeport.quantize import Quantizer, Recipe, sensitivities
 from edgeport.runtime import Runner
 from edgeport.search import Evaluator, best_build
-from edgeport.search.compression import compressed
+from edgeport.search.compression import compressed, faster_steps
 from edgeport.search.placement import finest_build
 
 
@@ -61,6 +61,20 @@ def test_more_error_buys_more_cycles_but_never_poor_agreement(slow_flash, monkey
     assert compressed(evaluate, finest, 4).compiled.cycles < compressed(evaluate, finest).compiled.cycles
     monkeypatch.setattr(type(evaluate.accuracy(finest.plan).agreement), "poor", True)
     assert compressed(evaluate, finest, 4) is finest
+
+
+@pytest.mark.parametrize("computes_in_integers", [False, True])
+def test_weights_stored_as_int8_are_coarsened_unless_their_layer_was_quantized(slow_flash, computes_in_integers):
+    *_, evaluate, finest = slow_flash
+    graph = evaluate.lowered(finest.plan).graph.copy()
+    for op in (op for op in graph.ops if op.type == "CONV_2D"):
+        stored = op.inputs[1]
+        stored.quant = Quant.of(np.abs(stored.value).max(axis=(1, 2, 3)) / 127)
+        stored.data = stored.quant.dequantize(stored.quant.quantize(stored.value))
+        op.output.quant = Quant.of(0.03) if computes_in_integers else None
+    quantizer = Quantizer(graph, finest.model.calibration_samples, finest.plan.recipe)
+    steps = faster_steps(replace(finest, model=replace(finest.model, quantizer=quantizer)), 4)
+    assert bool(steps) != computes_in_integers
 
 
 def test_a_model_that_does_not_wait_for_flash_costs_no_further_run_of_vela(tmp_path, monkeypatch):
