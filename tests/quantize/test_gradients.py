@@ -89,13 +89,13 @@ def test_a_large_activation_that_suppresses_a_score_is_not_clipped():
     """As in a detector that needs no NMS: channel 0 finds an object, and channel 1 outweighs it at a duplicate."""
     b, rng = Builder(), np.random.default_rng(0)
     features = b.conv(b.input("x", (1, 8, 8, 2)), np.float32([[[[1.01, 0]]], [[[0, 1.01]]]]))
-    scores = b.conv(features, np.float32([[[[1.01, -0.2]]]]))
+    scores = b.conv(features, np.float32([[[[8.01, -1]]]]))
     scores.logit_range = (-10, 4)
-    samples = [[normal(rng, 1, 8, 8, 2)] for _ in range(16)]
+    samples = [[normal(rng, 1, 8, 8, 2, scale=0.3)] for _ in range(16)]
     for (x,) in samples:
-        x[0, 3, 3] = 3, 150
+        x[0, 3, :, 0], x[0, 3, :, 1] = 3, np.geomspace(40, 150, 8) * rng.uniform(0.8, 1.2)
     integer = quantize(b.graph(scores), samples, Recipe(equalise=False))
-    assert Runner(integer).real(*samples[0])[0][0, 3, 3, 0] < -9
+    assert Runner(integer).real(*samples[0])[0][0, 3, -1, 0] < -9
 
 
 def test_the_few_samples_with_an_object_set_the_range_of_boxes():
