@@ -7,13 +7,15 @@ They are instructions, not cycles.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from math import ceil, gcd
+from functools import singledispatch
+from math import ceil, gcd, prod
 
 import numpy as np
 
 from edgeport.graph import Tensor
 from edgeport.graph.layout import ImageShape
-from edgeport.heads import Classifier, Detector, Head
+from edgeport.graph.resizing import interpolation_spans
+from edgeport.heads import Classifier, Detector, Head, HeatMapPose, Segmenter
 from edgeport.heads.record import Level
 from edgeport.manifest import Preprocessing
 from edgeport.samples import input_values
@@ -24,6 +26,8 @@ Work = Counter[str]
 CANDIDATES = 20
 """The anchors that are taken to pass the score threshold, which is usual for a picture with three objects."""
 CLASSES_SHOWN = 5
+BORDER_LENGTH = 3
+"""The length of the borders in a class map, in sides of the picture, which is usual for two or three objects."""
 
 _STRIP, _LANES, _NARROW = 96, 8, 128
 """EDGEPORT_STRIP, EDGEPORT_LANES under Helium, and EDGEPORT_NARROW, in the C."""
@@ -34,10 +38,14 @@ _BYTES = ("int8", "uint8")
 COSTS: dict[str, tuple[float, float]] = {
     "bin looked up": (20.9, 19.2),
     "block": (6.09, 29.0),
+    "block row": (25.6, 21.1),
     "byte compared": (8.26, 7.95),
     "byte copied": (0.25, 0.795),
     "byte put in a plane": (3.64, 3.87),
     "candidate": (889.0, 1050.0),
+    "cell blended": (72.6, 72.3),
+    "cell classified": (7.82, 7.82),
+    "cell's score compared": (8.76, 8.76),
     "class ranked": (145.0, 128.0),
     "colour byte mapped": (0.441, 5.98),
     "colour pixel, narrow weights": (10.5, 50.6),
@@ -47,14 +55,19 @@ COSTS: dict[str, tuple[float, float]] = {
     "frame": (163.0, 206.0),
     "grey pixel, narrow weights": (15.9, 67.8),
     "grey pixel, wide weights": (18.2, 73.4),
+    "guided keypoint": (1600.0, 1600.0),
+    "heat map value": (8.08, 8.07),
     "int16 compared": (7.2, 7.45),
     "lead": (1.93, 23.9),
     "letterbox row": (14.8, 15.0),
+    "map block": (133.0, 153.0),
     "oriented candidate": (345.0, 309.0),
     "padding run": (32.9, 124.0),
     "padding run mapped": (85.6, 0.0),
+    "pixel blended": (55.0, 56.8),
     "power": (110.0, 106.0),
     "ragged row": (103.0, 17.2),
+    "rival sought": (0.0, 0.0),
     "run": (67.1, 44.4),
     "run of blocks": (25.2, 21.3),
     "search resumed": (101.0, 86.5),
@@ -120,20 +133,54 @@ def _store_unit(picture: ImageShape, tensor: Tensor, preprocessing: Preprocessin
     return "value looked up" if has_table else "byte copied" if picture.channels == 1 else "byte put in a plane"
 
 
+@singledispatch
 def decode_work(head: Head | None, outputs: Sequence[Tensor]) -> Work:
-    """`NAME_decode` where `CANDIDATES` anchors pass the threshold, or `NAME_classify`."""
-    if isinstance(head, Classifier):
-        classes = len(head.names)
-        # Among n values in no order, about k * (1 + ln(n / k)) enter the best k on the way.
-        shown = min(classes, CLASSES_SHOWN)
-        work = _search(outputs[0], 1, classes, 1)
-        work["class ranked"] = round(shown * (1 + np.log(classes / shown)))
-        work["search resumed"] = (work["class ranked"] - shown) * (classes > _BLOCK)
-        work["softmax"] = int(head.function == "softmax")
-        work["exponential"] = {"softmax": classes + shown, "none": 0}.get(head.function, shown)
+    """The head's decoder, on a usual picture. Each kind of head registers its own below."""
+    return Counter()
+
+
+@decode_work.register
+def _classify(head: Classifier, outputs: Sequence[Tensor]) -> Work:
+    """`NAME_classify`."""
+    classes = len(head.names)
+    # Among n values in no order, about k * (1 + ln(n / k)) enter the best k on the way.
+    shown = min(classes, CLASSES_SHOWN)
+    work = _search(outputs[0], 1, classes, 1)
+    work["class ranked"] = round(shown * (1 + np.log(classes / shown)))
+    work["search resumed"] = (work["class ranked"] - shown) * (classes > _BLOCK)
+    work["softmax"] = int(head.function == "softmax")
+    work["exponential"] = {"softmax": classes + shown, "none": 0}.get(head.function, shown)
+    return work
+
+
+@decode_work.register
+def _segment(head: Segmenter, outputs: Sequence[Tensor]) -> Work:
+    """`NAME_segment`, where the borders between classes are `BORDER_LENGTH` times as long as the picture's side."""
+    cells, scores = prod(head.grid), len(head.names) if head.coding == "scores" else 1
+    work = Counter({"cell classified": cells, "cell's score compared": cells * max(scores - 2, 0)})
+    if not head.resizes:
         return work
-    if not isinstance(head, Detector):
-        return Counter()
+    down, across = map(interpolation_spans, head.weights)
+    blocks, taps = len(down.spans) * len(across.spans), down.taps * across.taps
+    on_border = min(BORDER_LENGTH * (down.taps - 1) / blocks**0.5, 1)
+    work["map block"], work["block row"] = blocks, head.size[0] * len(across.spans)
+    work["rival sought"] = round(on_border * blocks * scores * taps)
+    work["cell blended"] = round(on_border * work["block row"] * taps)
+    work["pixel blended"] = round(on_border * prod(head.size))
+    return work
+
+
+@decode_work.register
+def _pose(head: HeatMapPose, outputs: Sequence[Tensor]) -> Work:
+    """`NAME_pose`, with a person in sight."""
+    if head.guide:
+        return Counter({"guided keypoint": head.heat.count + 1})
+    return Counter({"heat map value": head.heat.count * (3 if head.decoded else prod(head.grid))})
+
+
+@decode_work.register
+def _detect(head: Detector, outputs: Sequence[Tensor]) -> Work:
+    """`NAME_decode`, where `CANDIDATES` anchors pass the threshold."""
     work = sum((_scan(head, level, outputs) for level in head.levels), Counter[str]())
     level = head.levels[0]
     candidates, scores = min(CANDIDATES, sum(each.cells * each.anchors for each in head.levels)), level.classes

@@ -124,6 +124,22 @@ def assumed_classifier(head: Head | None) -> Iterator[Observation]:
 
 
 @rule("info", always_shown=True)
+def assumed_head(head: Head | None) -> Iterator[Observation]:
+    """The outputs are taken for a segmenter's or a pose model's, though the graph does not decode them.
+
+    Class scores with no Softmax or ArgMax, a mask, and heat maps are known only by their shapes and last layers, which
+    another kind of model could share. The guess sets `head` in `NAME.json`, the generated decoder, and how agreement is
+    measured. It can also cut off a last enlargement or transpose, which `--outputs original` keeps.
+    """
+    if head and head.assumed:
+        yield Observation(
+            f"The outputs are taken for {head.assumed}.",
+            "Check that on one picture with `edgeport run`. If it is wrong, convert with --outputs original, "
+            "and read the outputs yourself.",
+        )
+
+
+@rule("info", always_shown=True)
 def assumed_state(graph: Graph) -> Iterator[Observation]:
     """An output was taken for state that is fed back as an input, since the two have one shape.
 
@@ -259,11 +275,11 @@ def not_verified(reason: str) -> Iterator[Observation]:
 
 @rule("info")
 def head_not_recognised(reason: str) -> Iterator[Observation]:
-    """The model takes a picture, and its outputs are those of no detector or classifier that edgeport knows.
+    """The model takes a picture, and its outputs are of no kind that edgeport knows.
 
     The message names the check that the outputs failed. The model is still converted, but nothing decodes it:
     `edgeport eval` has no mAP for it, no board layout applies, and `--firmware` writes no `NAME_decode`. For a model
-    that is no detector, such as a segmenter or an upscaler, that is as it should be.
+    such as an upscaler or a depth estimator, that is as it should be.
     """
     if reason:
         yield Observation(

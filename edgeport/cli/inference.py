@@ -32,7 +32,7 @@ def eval_command(
         ),
     ],
     float_model: Annotated[
-        Path | None, Option("--float", metavar="MODEL", help="Its float source, to score beside it.", readable=False)
+        Path | None, Option("--float", metavar="MODEL", help="Its float source, to compare it with.", readable=False)
     ] = None,
     limit: Annotated[int | None, Option(metavar="N", help="Score only N samples, evenly spaced.")] = None,
     kernels: Annotated[
@@ -43,7 +43,7 @@ def eval_command(
     verbose: Verbose = False,
     **options: Any,
 ) -> None:
-    """Score a model on labelled data, by mAP or top-1."""
+    """Score a model on labelled data, by mAP, top-1, mean IoU or OKS."""
     from edgeport.api import evaluate_model
     from edgeport.cli.terminal import console, print_findings, printable, progress_bar
 
@@ -65,14 +65,14 @@ def eval_command(
             if name in float_metrics
             else ""
         )
-        screen.print(f"  {result.TITLES[name]:<18} {value:6.2f}{float_column}")
+        screen.print(f"  {result.TITLES[name]:<21} {value:6.2f}{float_column}")
 
 
 def _print_classes(screen: "Console", result: "Evaluation") -> None:
     from edgeport.cli.terminal import print_table
 
-    measure = "AP50-95" if "map" in result.metrics else "centre AP" if result.confusion is None else "right %"
-    rows = [["class", "labels", *(["float", "this model", "difference"] if result.float_scores else [measure])]]
+    headings = ["float", "this model", "difference"] if result.float_scores else [result.class_measure[0]]
+    rows = [["class", "labels", *headings]]
     for row in result.table():
         float_column = [] if row.float_score is None else [f"{row.float_score:.1f}"]
         difference = [] if row.difference is None else [f"{row.difference:+.1f}"]

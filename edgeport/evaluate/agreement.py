@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from math import ceil, floor
 
 from edgeport.evaluate.confidence import COUNTED_ITEMS, ENOUGH_SAMPLES, LIMITS, Figure, Measure
-from edgeport.evaluate.outputs import DetectionComparison, OutputComparison
+from edgeport.evaluate.outputs import OutputComparison
 from edgeport.evaluate.over_time import ErrorOverTime, error_over_time
+from edgeport.evaluate.tasks import task_of
 from edgeport.graph import Array, Graph
-from edgeport.graph.layout import image_shape
+from edgeport.graph.layout import picture_input
 from edgeport.graph.states import state_pairs
 from edgeport.heads import Classifier, Detector, Head
 from edgeport.manifest import Json
@@ -57,6 +58,8 @@ class Agreement:
     """How many of `samples` calibration had seen."""
     sequences: int = 0
     """For a streaming model: how many sequences `samples` are the steps of. Each model fed back its own state."""
+    mean_iou: float = 0.0
+    """The value for "miou", whose `agreed` and `total` count the pixels outside the commonest class."""
     over_time: ErrorOverTime | None = field(default=None, repr=False, compare=False)
     """For a streaming model: the error along those sequences, for the report to plot."""
 
@@ -71,7 +74,7 @@ class Agreement:
             return None
         if self.measure == "snr":
             return self.snr.get(self.output, min(self.snr.values()))
-        return 100 * self.agreed / self.total
+        return self.mean_iou if self.measure == "miou" else 100 * self.agreed / self.total
 
     @property
     def poor(self) -> bool:
@@ -103,6 +106,8 @@ class Agreement:
         where = f" in `{self.output}`" if self.output and len(self.snr) > 1 else ""
         if self.measure == "snr":
             return f"{self.value:.1f} dB signal to noise{where} ({samples})"
+        if self.measure == "miou":
+            return f"{self.value:.1f}% mean IoU with the float model's class maps ({samples})"
         if self.measure in ("top1", "sequences"):
             answer = "class" if self.measure == "top1" else "sequence of classes"
             counts = f"{self.agreed} of {self.total}" + (f", in {samples}" if self.sequences else " samples")
@@ -194,11 +199,11 @@ class _Comparison:
         self.outputs = results if streamed and results else self._all
         """Those that are judged."""
         self._groups = [[output] for output in self.outputs]
-        self._detections = None
-        if isinstance(head, Detector):
-            shape = image_shape(float_graph.inputs[0].shape)
-            self._detections = DetectionComparison(head, shape[:2] if shape else head.size)
-            self._groups = [[self._all[index] for index in group] for group in _unscored_parts(head) if group]
+        picture, task = picture_input(float_graph), task_of(head) if head else None
+        self._decoded = task.comparison((picture.height, picture.width)) if task and picture else None
+        if task and self._decoded:
+            groups = task.output_groups(len(self._all))
+            self._groups = [[self._all[index] for index in group] for group in groups if group]
         self._float_graph, self._int8_graph = float_graph, int8_graph
         self._run_float, self._run_int8 = Runner(float_graph), Runner(int8_graph)
         self._kept: list[tuple[list[Array], list[Array]]] = []
@@ -226,8 +231,8 @@ class _Comparison:
                     output.add(float_values, quantized_values)
             if keep and len(self._kept) < _OUTPUTS_KEPT:
                 self._kept.append((expected, actual))
-            if self._detections:
-                self._detections.add(expected, actual)
+            if self._decoded:
+                self._decoded.add(expected, actual)
             self._count += 1
             progress("Comparing with float", self._count, total)
 
@@ -238,16 +243,16 @@ class _Comparison:
             return False
         if self._ruin():
             # An output that waits for a rare event is rightly constant until a sample holds one.
-            waiting = not self._detections and any(output.constant for output in self.outputs)
+            waiting = not self._decoded and any(output.constant for output in self.outputs)
             return self._count >= _ENOUGH_TO_REFUSE and not waiting
-        if self._detections:
-            return self._detections.figure.decided
+        if self._decoded:
+            return self._decoded.figure.decided
         return all(output.figure.decided and output.varied for output in self.outputs)
 
     def weakest(self) -> tuple[str, Figure]:
         """The figure to quote, and its output: a poor one if there is one, and a result rather than a state."""
-        if self._detections:
-            return "", self._detections.figure
+        if self._decoded:
+            return "", self._decoded.figure
 
         def rank(entry: tuple[str, Figure]) -> tuple[bool, bool, bool, float]:
             name, figure = entry
@@ -260,6 +265,7 @@ class _Comparison:
         counts = self._count, figure.agreed, figure.total
         result = Agreement(figure.measure, *counts, snr, self._ruin(), measured, self._kept, output, figure.interval)
         over_time = error_over_time({each.name: each.energies for each in self.outputs}, output, self._lengths)
+        result = replace(result, mean_iou=figure.value if figure.measure == "miou" else 0.0)
         return replace(result, sequences=len(self._lengths), over_time=over_time)
 
     def judged(self, held_out: int) -> Agreement:
@@ -269,8 +275,8 @@ class _Comparison:
         return replace(result, lacking=figure.lacking, calibration_samples=result.samples - held_out)
 
     def _ruin(self) -> str:
-        if self._detections and self._detections.ruin:
-            return self._detections.ruin
+        if self._decoded and self._decoded.ruin:
+            return self._decoded.ruin
         for output in self.outputs:
             if not output.finite:
                 return output.ruin
@@ -279,17 +285,3 @@ class _Comparison:
             if constant or all(output.ruin for output in outputs):
                 return (constant or outputs)[0].ruin
         return ""
-
-
-def _unscored_parts(head: Detector) -> list[list[int]]:
-    """The indices of the outputs for boxes, for extras and for prototypes, in groups that collapse only together.
-
-    One level alone may be noise where nothing is detected. Outputs with scores are judged after decoding instead.
-    """
-    scores = {view.output for level in head.levels for view in (level.classes, level.objectness) if view}
-    parts = (
-        [level.box for level in head.levels],
-        [level.extra for level in head.levels],
-        [head.prototypes.view if head.prototypes else None],
-    )
-    return [sorted({view.output for view in views if view} - scores) for views in parts]

@@ -8,7 +8,9 @@ import numpy as np
 
 from edgeport.graph import Array
 
-Measure = Literal["detections", "top1", "positives", "decisions", "positions", "sequences", "values", "snr"]
+Measure = Literal[
+    "detections", "top1", "positives", "decisions", "positions", "sequences", "values", "snr", "miou", "keypoints"
+]
 
 LIMITS: dict[Measure, float] = {
     "detections": 75,
@@ -19,6 +21,8 @@ LIMITS: dict[Measure, float] = {
     "sequences": 90,
     "values": 75,
     "snr": 12,
+    "miou": 70,
+    "keypoints": 75,
 }
 """Below these, agreement is poor. A sequence that differs is misread; a class that differs is often a near tie."""
 ENOUGH_ANSWERS = 20
@@ -28,6 +32,7 @@ _BEST_DECIBELS = 99.0
 _Z = 1.96
 _RESAMPLINGS = 200
 _BLOCKS = 8
+_STRAY_CLASS = 0.01
 
 COUNTED_ITEMS = {
     "detections": "detections",
@@ -38,6 +43,8 @@ COUNTED_ITEMS = {
     "sequences": "samples with a sequence to read",
     "values": "values other than the commonest",
     "snr": "values",
+    "miou": "pixels outside the commonest class",
+    "keypoints": "confident keypoints",
 }
 
 
@@ -85,6 +92,27 @@ def match_rate(measure: Measure, counts: Sequence[tuple[int, int]], streamed: bo
     clearly_good = enough_samples and min(bounds) >= LIMITS[measure]
     lacking = "" if clearly_poor or clearly_good else _why_too_few(measure, total, len(table))
     return Figure(measure, value, (min(bounds), max(bounds)), agreed, total, lacking)
+
+
+def mean_iou(overlaps: Sequence[Array]) -> Figure:
+    """The mean over classes of the IoU of two models' class maps, from each sample's [intersections, unions].
+
+    A class with under 1% of the pixels outside the commonest is left out: a few stray pixels would count as much as
+    the largest class.
+    """
+    table = np.array(overlaps, np.float64)
+    totals = table.sum(axis=0)
+    others = np.arange(totals.shape[1]) != totals[1].argmax()
+    agreed, total = map(int, totals[:, others].sum(axis=1))
+    table = table[..., totals[1] > _STRAY_CLASS * total]
+
+    def mean(sums: Array) -> Array:
+        both, either = sums[..., 0, :], sums[..., 1, :]
+        return np.asarray(100 * (both / np.maximum(either, 1)).sum(axis=-1) / np.maximum((either > 0).sum(axis=-1), 1))
+
+    value, resampled = float(mean(table.sum(axis=0))), mean(_bootstrap_sums(table, streamed=False))
+    bounds = [value, *_percentile_interval(resampled, np.isfinite(resampled))]
+    return Figure("miou", value, (min(bounds), max(bounds)), agreed, total, _why_too_few("miou", total, len(table)))
 
 
 def signal_to_noise(energies: Sequence[tuple[float, float]], size: int, streamed: bool = False) -> Figure:

@@ -15,14 +15,14 @@ from edgeport.evaluate.scores import ClassScore, Scores
 from edgeport.findings import Observation, rule
 from edgeport.graph import Array
 from edgeport.heads import Detections, Detector
+from edgeport.heads.keypoints import COCO_KEYPOINTS
 from edgeport.manifest import Json
 from edgeport.progress import Progress
-from edgeport.samples import Placement, fit, from_pictures, picture_shape, read_picture
+from edgeport.samples import Placement, from_pictures
 from edgeport.samples.labels import Scene, Thing, match_classes, read_scenes
 
 _SCORE, _IOU, _MAX_DETECTIONS = 0.001, 0.7, 300
 _MAX_MASKS = 100
-_COCO_KEYPOINTS = 17
 
 
 @rule("info")
@@ -36,8 +36,7 @@ def boxes_only(task: str) -> Iterator[Observation]:
 
 
 def score_detector(model: Predictor, head: Detector, data: Path, limit: int | None, progress: Progress) -> Scores:
-    shape, empty_set = picture_shape(model.input_spec), from_pictures([], model.input_spec)
-    preprocessing = model.input_spec.preprocessing()
+    empty_set = from_pictures([], model.input_spec)
     extra, first = head.extra, head.levels[0].extra
     points = first.count // extra.dimensions if extra and first and head.task == "pose" else 0
     labelled = read_scenes(data, points, limit)
@@ -57,16 +56,13 @@ def score_detector(model: Predictor, head: Detector, data: Path, limit: int | No
     predictions: list[Json] = []
     decoder = head if with_masks else without_masks(head)
     iou = head.selection.iou if head.centres_only else _IOU
-    for number, scene in enumerate(labelled.scenes):
-        progress("Scoring", number, len(labelled.scenes))
-        pixels, placement = fit(read_picture(scene.path), shape, preprocessing)
-        max_detections = _MAX_MASKS if with_masks else _MAX_DETECTIONS
-        outputs = model.predict([pixels], preprocessing)
+    max_detections = _MAX_MASKS if with_masks else _MAX_DETECTIONS
+    results = model.on_pictures([scene.path for scene in labelled.scenes], progress)
+    for number, (scene, (outputs, placement)) in enumerate(zip(labelled.scenes, results, strict=True)):
         detections = decoder.decode(outputs, model.size, score=_SCORE, iou=iou, limit=max_detections, every_class=True)
         predictions += _coco_predictions(number, detections, placement.for_size(scene.size))
         known = (thing for thing in scene.things if thing.label in classes)
         ground_truth += (_coco_annotation(number, classes[thing.label], thing, points) for thing in known)
-    progress("Scoring", len(labelled.scenes), len(labelled.scenes))
 
     counts = Counter(classes[thing.label] for thing in objects)
     if head.centres_only:
@@ -141,7 +137,7 @@ def _average_precision(
         numbered = [annotation | {"id": number} for number, annotation in enumerate(annotations, 1)]
         return COCO({"images": images, "categories": [{"id": index} for index in classes], "annotations": numbered})
 
-    sigmas = [1 / points] * points if iou_type == "keypoints" and points != _COCO_KEYPOINTS else None
+    sigmas = [1 / points] * points if iou_type == "keypoints" and points != len(COCO_KEYPOINTS) else None
     coco_eval = COCOeval_faster(data_set(ground_truth), data_set(predictions), iou_type, kpt_oks_sigmas=sigmas)
     coco_eval.params.areaRng, coco_eval.params.areaRngLbl = [[0, 1e12]], ["all"]
     coco_eval.params.maxDets = coco_eval.params.maxDets[-1:]

@@ -1,19 +1,17 @@
-"""Compare a float model's results with a quantized model's: tensor by tensor, or as decoded detections."""
+"""Compare a float model's output tensors with a quantized model's."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from zlib import crc32
 
 import numpy as np
 
-from edgeport.evaluate.confidence import Figure, match_rate, signal_to_noise
+from edgeport.evaluate.confidence import Figure, signal_to_noise
 from edgeport.evaluate.decisions import ClassDecisions, IntegerDecisions, ThresholdDecisions, class_axis
-from edgeport.evaluate.pictures import without_masks
 from edgeport.graph import Array, Op, Tensor
 from edgeport.graph.ops import moving, op_types
-from edgeport.heads import Classifier, Detector
+from edgeport.heads import Classifier
 from edgeport.heads.decode import apply
-from edgeport.heads.nms import box_iou
 
 # Probabilities are compared as log-odds within these bounds, beyond which int8 resolves nothing.
 _LEAST_PROBABILITY = 1 / 128
@@ -28,8 +26,6 @@ _KEEP_PROBABILITIES = moving("reshape", "slice", "average") | op_types(
     "TRANSPOSE", "GATHER", "MEAN", "REDUCE_MAX", "MAX_POOL_2D", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE"
 )
 Decisions = ClassDecisions | ThresholdDecisions | IntegerDecisions
-_MATCH_IOU = 0.5
-_BEST_ANCHORS = 10
 
 
 class Signal:
@@ -205,46 +201,3 @@ def _is_probability(tensor: Tensor, producers: Mapping[Tensor, Op]) -> bool:
     if op and op.type == "CONCATENATION":
         return all(_is_probability(part, producers) for part in op.inputs)
     return op is not None and op.is_a("SOFTMAX", "LOGISTIC")
-
-
-class DetectionComparison:
-    """Matches each model's detections with the other's. A score that barely crosses the threshold still matches."""
-
-    def __init__(self, head: Detector, size: tuple[int, int]) -> None:
-        self._head, self._size = without_masks(head), size
-        self._counts: list[tuple[int, int]] = []
-        self._scores = Signal(probabilities=True)
-        self._ious: list[float] = []
-
-    def add(self, expected: Sequence[Array], actual: Sequence[Array]) -> None:
-        head = self._head.resized([output.shape for output in expected], self._size)
-        threshold = max(head.selection.score, 0.25)
-        reference, candidate = (
-            head.decode(outputs, self._size, score=threshold * 0.6) for outputs in (expected, actual)
-        )
-        overlaps = box_iou(reference.boxes[:, None], candidate.boxes)
-        # A centre that moves to a neighbouring cell is the same detection.
-        near = overlaps > 0 if head.centres_only else overlaps >= _MATCH_IOU
-        same = near & (reference.classes[:, None] == candidate.classes)
-        recalled = same.any(axis=1)[reference.scores > threshold]
-        spurious = (candidate.scores > threshold) & ~same.any(axis=0)
-        self._counts.append((int(recalled.sum()), len(recalled) + int(spurious.sum())))
-
-        # Anchor by anchor, there is something to compare even where nothing is detected.
-        float_rows, quantized_rows = head.rows(expected), head.rows(actual)
-        self._scores.add(float_rows.scores, quantized_rows.scores)
-        best = np.argsort(-float_rows.scores.max(axis=1), kind="stable")[:_BEST_ANCHORS]
-        best = best[(float_rows.boxes[best, 2:] - float_rows.boxes[best, :2]).min(axis=1) >= 2]
-        self._ious += box_iou(float_rows.boxes[best], quantized_rows.boxes[best]).tolist()
-
-    @property
-    def figure(self) -> Figure:
-        return match_rate("detections", self._counts)
-
-    @property
-    def ruin(self) -> str:
-        if self._scores.collapsed:
-            return "its scores no longer follow the float model's"
-        if self._ious and np.median(self._ious) < _MATCH_IOU:
-            return "its boxes no longer lie where the float model's do"
-        return ""

@@ -1,8 +1,9 @@
 """A runnable model: a graph, its preprocessing, and the head that decodes its outputs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from edgeport.findings import Finding
 from edgeport.graph import Array, Graph
@@ -11,8 +12,9 @@ from edgeport.heads import Head
 from edgeport.importers import Source
 from edgeport.manifest import ModelMetadata, Preprocessing
 from edgeport.options import PreprocessingOptions
+from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels, Runner
-from edgeport.samples import InputSpec, Sample, input_values
+from edgeport.samples import InputSpec, Placement, Sample, fit, input_values, picture_shape, read_picture
 from edgeport.simulate import Simulator
 from edgeport.simulate.reference import loadable
 
@@ -59,6 +61,17 @@ class Predictor:
     def predict(self, sample: Sample, preprocessing: Preprocessing | None) -> list[Array]:
         """The outputs' real values."""
         return self.real(self.call(*self.store(sample, preprocessing)))
+
+    def on_pictures(
+        self, paths: Sequence[Path], progress: Progress = silent
+    ) -> Iterator[tuple[list[Array], Placement]]:
+        """For each picture, the outputs' real values, and where it lay in the input."""
+        shape, preprocessing = picture_shape(self.input_spec), self.input_spec.preprocessing()
+        for done, path in enumerate(paths):
+            progress("Scoring", done, len(paths))
+            pixels, placement = fit(read_picture(path), shape, preprocessing)
+            yield self.predict([pixels], preprocessing), placement
+        progress("Scoring", len(paths), len(paths))
 
     @cached_property
     def call(self) -> Callable[..., list[Array]]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgeport.errors import BadSamples
-from edgeport.evaluate.pictures import corners, draw, to_picture
+from edgeport.evaluate.pictures import class_map_png, corners, draw, to_picture
 from edgeport.evaluate.predictor import Predictor
 from edgeport.files import write_files
 from edgeport.findings import Finding
@@ -42,12 +42,15 @@ from edgeport.samples.sets import real_sequences
 from edgeport.samples.streaming import feed_back
 
 OUTPUTS, DETECTIONS = "outputs.npz", "detections.json"
-_ANNOTATED = "_annotated"
+_ANNOTATED, _CLASS_MAP = "_annotated.jpg", "_classes.png"
 
 
 @dataclass(frozen=True)
 class Found:
-    """One object or, for a classifier, one of the five likeliest classes. Positions are in the picture's pixels."""
+    """One object, one of a classifier's five likeliest classes, or all of a class's pixels in a segmenter's map.
+
+    Positions are in the picture's pixels. A segmenter's `score` is the class's share of the picture.
+    """
 
     index: int
     name: str
@@ -185,7 +188,11 @@ def run_on(
     """Run on pictures, arrays, sound or CSV logs, in a file or a folder; write files if there is an `output` folder."""
     files = input_files(path, model.input_spec)
     # An earlier run may have written its results into the folder of inputs.
-    files = [file for file in files if file == path or not (file.name == OUTPUTS or file.stem.endswith(_ANNOTATED))]
+    files = [
+        file
+        for file in files
+        if file == path or not (file.name == OUTPUTS or file.name.endswith((_ANNOTATED, _CLASS_MAP)))
+    ]
     if not files:
         raise BadSamples(
             f"{path} holds nothing to run on.",
@@ -203,7 +210,8 @@ def run_on(
     computing, total, findings = _run_files(model, files, recordings)
     findings = [*reading_findings, *findings]
 
-    names, results, per_input, contents = [], [], [], {}
+    names, results, per_input = [], [], []
+    drawn: dict[str, dict[str, bytes]] = {}
     for done, (item, own_outputs) in enumerate(computing, 1):
         names.append(item.name)
         results.append(own_outputs)
@@ -213,11 +221,14 @@ def run_on(
             placement = item.placement or Placement(model.size[::-1], (1, 1), (0, 0))
             per_input.append(describe(detections, placement, model.head))
             if item.picture is not None and output is not None:
-                contents[item.name] = draw(item.picture, detections, placement, model.head)
+                drawn[item.name] = {_ANNOTATED: draw(item.picture, detections, placement, model.head)}
+                if detections.class_map is not None:
+                    drawn[item.name][_CLASS_MAP] = class_map_png(detections.class_map, placement)
         progress("Running", done, total)
 
     outputs = [_join(values) for values in zip(*results, strict=True)]
-    contents = dict(zip(_picture_names(list(contents)), contents.values(), strict=True))
+    stems = _picture_stems(list(drawn))
+    contents = {stems[name] + ending: content for name, files in drawn.items() for ending, content in files.items()}
     if model.head:
         contents = {DETECTIONS: (json.dumps(_results(names, per_input), indent=1) + "\n").encode(), **contents}
     written = write_files(output, {OUTPUTS: _npz(outputs), **contents}, files) if output is not None else []
@@ -250,9 +261,9 @@ def _npz(outputs: Sequence[Array]) -> bytes:
     return file.getvalue()
 
 
-def _picture_names(inputs: Sequence[str]) -> list[str]:
-    """`a.png` gives `a_annotated.jpg`, unless there is an `a.jpg` too."""
+def _picture_stems(inputs: Sequence[str]) -> dict[str, str]:
+    """How the names of each picture's results start: `a` for `a.png`, unless there is an `a.jpg` too."""
     stems = [name.rpartition(".")[0] for name in inputs]
     uses = Counter(stem.lower() for stem in stems)
     pairs = zip(inputs, stems, strict=True)
-    return [f"{stem if uses[stem.lower()] == 1 else name}{_ANNOTATED}.jpg" for name, stem in pairs]
+    return {name: stem if uses[stem.lower()] == 1 else name for name, stem in pairs}

@@ -7,14 +7,15 @@ from edgeport.findings import Finding
 from edgeport.manifest import Json
 from edgeport.text import count
 
+_CHANCE_PRECISION = 5
+
 
 @dataclass(frozen=True)
 class ClassScore:
     name: str
     labels: int
-    """How many objects or samples of the class the data has."""
+    """How many objects, samples or pixels of the class the data has."""
     score: float
-    """Average precision (over IoU 0.5 to 0.95 for boxes), or the share of the class's samples that were recognised."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +30,27 @@ class Scores:
         "centre_map": "centre mAP",
         "top1": "top-1",
         "top5": "top-5",
+        "miou": "mean IoU",
+        "pixel_accuracy": "pixel accuracy",
+        "miou_against_float": "mean IoU with float",
+        "pixel_accuracy_against_float": "pixels as in float",
+        "oks": "mean OKS",
+        "keypoints_against_float": "keypoints as in float",
     }
+    CLASS_MEASURES: ClassVar = {
+        "map": ("AP50-95", "Average precision (AP50-95) by class"),
+        "centre_map": ("centre AP", "Average precision of centres by class"),
+        "top1": ("right %", "Top-1 accuracy by class"),
+        "miou": ("IoU", "IoU by class, whose labels are pixels"),
+        "miou_against_float": ("IoU with float", "IoU with the float model by class"),
+        "oks": ("OKS", "Object keypoint similarity (OKS) by keypoint"),
+        "keypoints_against_float": ("as in float %", "Matches with the float model by keypoint"),
+    }
+    """By the main metric: what the scores of `classes` are, as a column's heading and as a table's."""
 
     samples: int
     metrics: dict[str, float]
-    """`map` and `map50`, perhaps also after `mask_` or `keypoint_`; `centre_map`; or `top1`, and perhaps `top5`."""
+    """By the keys of `TITLES`, with the main one first."""
     classes: list[ClassScore]
     """The classes that the data has labels for."""
     confusion: list[list[int]] | None = None
@@ -42,8 +59,20 @@ class Scores:
 
     @property
     def headline(self) -> float:
-        """mAP50-95 of the boxes, mAP of the centres, or top-1."""
+        """The main metric's value."""
         return next(iter(self.metrics.values()))
+
+    @property
+    def class_measure(self) -> tuple[str, str]:
+        return self.CLASS_MEASURES[next(iter(self.metrics))]
+
+    @property
+    def at_chance(self) -> bool:
+        """Whether the model does no better than always giving the commonest class, or finds next to nothing."""
+        labels = [row.labels for row in self.classes]
+        if (right := self.metrics.get("top1", self.metrics.get("pixel_accuracy"))) is not None:
+            return right <= 100 * max(labels) / sum(labels) < 100
+        return self.metrics.get("map50", self.headline) < _CHANCE_PRECISION
 
     def to_json(self) -> Json:
         record: Json = {name: round(value, 3) for name, value in self.metrics.items()}
@@ -75,7 +104,8 @@ class Evaluation(Scores):
         summary = f"{self.TITLES[next(iter(self.metrics))]} {self.headline:.2f}"
         if float_scores := self.float_scores:
             summary += f", {self.headline - float_scores.headline:+.2f} against float's {float_scores.headline:.2f}"
-        return f"{summary} ({count(self.samples, 'labelled sample')})"
+        labelled = not next(iter(self.metrics)).endswith("against_float")
+        return f"{summary} ({count(self.samples, 'labelled sample' if labelled else 'sample')})"
 
     def table(self) -> list[ClassRow]:
         """Each class's score beside the float model's."""

@@ -38,7 +38,7 @@ def with_tested_states(graph: Graph, samples: Sequence[Sample]) -> tuple[Graph, 
 
 def _named_as_state(pair: Pair) -> bool:
     """Whether the names suggest a state. That outweighs the samples, in which states are often just noise."""
-    first, second = (tensor.name.lower().removeprefix("serving_default_").partition(":")[0] for tensor in pair)
+    first, second = (tensor.plain_name.lower() for tensor in pair)
     stem = _DIRECTIONS.sub("", first)
     return bool(_STATE_WORDS.search(first) or (stem and stem == _DIRECTIONS.sub("", second)))
 

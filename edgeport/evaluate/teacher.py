@@ -11,8 +11,9 @@ from edgeport.evaluate.predictor import Predictor
 from edgeport.graph import Array
 from edgeport.heads import Detections, Detector
 from edgeport.heads.nms import box_iou
-from edgeport.samples import fit, picture_shape, read_picture
+from edgeport.progress import Progress, silent
 
+COMPARED_SIZE = (256, 256)
 _LABEL_SCORE = 0.3
 """The teacher's detections above this are the labels."""
 _LOWEST_SCORE, _MOST_DETECTIONS = 0.02, 100
@@ -22,23 +23,23 @@ _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 
 @dataclass(frozen=True)
 class Predictions:
-    """A detector's boxes, in each picture's own pixels, or a classifier's best class."""
+    """A model's decoded results, each in its picture scaled to `COMPARED_SIZE`."""
 
     by_picture: list[Detections]
 
     @classmethod
-    def of(cls, model: Predictor, pictures: Sequence[Path]) -> "Predictions":
+    def of(cls, model: Predictor, pictures: Sequence[Path], progress: Progress = silent) -> "Predictions":
         assert model.head is not None
-        shape, preprocessing = picture_shape(model.input_spec), model.input_spec.preprocessing()
         head = without_masks(model.head) if isinstance(model.head, Detector) else model.head
-        limit = _MOST_DETECTIONS if isinstance(head, Detector) else 1
-        results = []
-        for path in pictures:
-            pixels, placement = fit(read_picture(path), shape, preprocessing)
-            outputs = model.predict([pixels], preprocessing)
-            score = _LOWEST_SCORE if isinstance(head, Detector) else None
-            results.append(to_picture(head.decode(outputs, model.size, score=score, limit=limit), placement))
-        return cls(results)
+        score, limit = (None, 1) if head.task == "classify" else (_LOWEST_SCORE, _MOST_DETECTIONS)
+        return cls(
+            [
+                to_picture(
+                    head.decode(outputs, model.size, score=score, limit=limit), placement.for_size(COMPARED_SIZE)
+                )
+                for outputs, placement in model.on_pictures(pictures, progress)
+            ]
+        )
 
     @property
     def confident_count(self) -> int:

@@ -1,7 +1,9 @@
-"""Detection and classification heads. docs/detectors.md describes them, and how to add a family."""
+"""Heads: how to recognise, cut and decode a model's outputs. docs/detectors.md describes them."""
 
 from edgeport.heads.decode import Detections
-from edgeport.heads.families.classifier import Classifier
+from edgeport.heads.kinds.classifier import Classifier
+from edgeport.heads.kinds.pose import HeatMapPose
+from edgeport.heads.kinds.segmenter import Segmenter
 from edgeport.heads.match.outputs import recognise_outputs
 from edgeport.heads.record import Detector, Head, head_from_json
 from edgeport.heads.surgery.classes import select_classes
@@ -13,6 +15,8 @@ __all__ = [
     "Detections",
     "Detector",
     "Head",
+    "HeatMapPose",
+    "Segmenter",
     "arrange",
     "head_from_json",
     "misfit",

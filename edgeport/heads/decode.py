@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from edgeport.graph import Array
+from edgeport.graph.resizing import resize_matrix
 from edgeport.heads.nms import nms
 
 if TYPE_CHECKING:
     from edgeport.heads.record import Boxes, Detector, Extra, Function, Part, Size
 
+NO_CLASS = 255
 _MOST_CANDIDATES = 30_000
 
 
@@ -35,6 +37,19 @@ class Detections:
     """[n, points, 3] as x, y and visibility, which is 1 where the model gives none."""
     angles: Array | None = None
     """Radians about the box's centre, from the x axis towards the y axis."""
+    class_map: Array | None = None
+    """A segmenter's [height, width] of uint8, with `NO_CLASS` where the model did not see the picture."""
+
+    @classmethod
+    def of_class_map(cls, class_map: Array) -> Detections:
+        """An entry for each class in the map: the box around its pixels, and as its score, its share of all pixels."""
+        shares = np.bincount(class_map.ravel(), minlength=NO_CLASS)[:NO_CLASS] / class_map.size
+        classes = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        boxes = np.zeros((len(classes), 4), np.float32)
+        for box, index in zip(boxes, classes, strict=True):
+            columns, rows = (np.flatnonzero((class_map == index).any(axis=axis)) for axis in (0, 1))
+            box[:] = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
+        return cls(boxes, shares[classes], classes, class_map=class_map)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -157,16 +172,10 @@ def _scores(head: Detector, outputs: Sequence[Array]) -> Array:
 
 def draw_masks(prototypes: Array, coefficients: Array, boxes: Array, size: Size) -> Array:
     """[n, height, width]: where the weighted sum of prototypes, upsampled bilinearly, is positive inside each box."""
-    down, across = (_interpolation(*lengths) for lengths in zip(prototypes.shape[:2], size, strict=True))
+    down, across = (resize_matrix(prototypes.shape[axis], size[axis], "bilinear", "half_pixel") for axis in (0, 1))
     logits = np.tensordot(coefficients, prototypes, (1, 2))
     masks = np.zeros((len(boxes), *size), bool)
     bounds = np.ceil(np.clip(boxes - 0.5, 0, size[::-1] * 2)).astype(int)
     for mask, logit, (left, top, right, bottom) in zip(masks, logits, bounds, strict=True):
         mask[top:bottom, left:right] = down[top:bottom] @ logit @ across[left:right].T > 0
     return masks
-
-
-def _interpolation(short: int, long: int) -> Array:
-    """[long, short]: linear interpolation between pixel centres."""
-    positions = np.clip((np.arange(long) + 0.5) * short / long - 0.5, 0, short - 1)
-    return np.asarray(np.maximum(1 - np.abs(positions[:, None] - np.arange(short)), 0), np.float32)

@@ -7,8 +7,9 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from math import prod
 from types import UnionType
-from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast, get_args, get_origin
 
 import numpy as np
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 Size = tuple[int, int]
 """(height, width)"""
-Task = Literal["detect", "segment", "pose", "obb", "classify"]
+Task = Literal["detect", "segment", "pose", "obb", "classify", "semantic", "keypoints"]
 Function = Literal["none", "sigmoid", "softmax", "tanh", "exp", "square", "sigmoid_squared"]
 Part = Literal["box", "objectness", "classes", "extra", "label"]
 PARTS: tuple[Part, ...] = ("box", "objectness", "classes", "extra", "label")
@@ -179,15 +180,34 @@ class NmsConfig:
 class Head(ABC):
     """How to read a model's outputs. Its JSON form is a stored format: see docs/detectors.md."""
 
+    kind: ClassVar[str]
+    """The kind of result. It names the head's file in `evaluate/tasks/` and its templates in `emit/firmware/`."""
+
     family: str
     names: tuple[str, ...]
     """One for each class; a class's number where the source gives no name."""
     class_ids: tuple[int, ...] | None = None
     """Each class's number in the source model, if only some were kept."""
+    assumed: str = field(default="", compare=False)
+    """What the outputs are taken for, as a noun phrase, where the graph does not prove it. It is not stored."""
 
     @property
     @abstractmethod
     def task(self) -> Task: ...
+
+    @property
+    def summary(self) -> str:
+        """A few words on what the outputs hold; empty if their shape says it all."""
+        return ""
+
+    @property
+    def firmware_steps(self) -> list[str]:
+        """The work on the outputs that is left to the CPU, for the report."""
+        return []
+
+    def resized(self, shapes: Sequence[Shape], size: Size) -> Self:
+        """This head at another input size, at which the outputs have `shapes`."""
+        return self
 
     @classmethod
     def from_json(cls, record: Json) -> Self:
@@ -217,7 +237,38 @@ class Head(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MapHead(Head):
+    """A head whose outputs are whole feature maps, NHWC or NCHW, on one grid that covers the input."""
+
+    size: Size
+    """The input's."""
+    grid: Size
+    layout: str = "raw"
+
+    def read(self, view: View, outputs: Sequence[Array]) -> Array:
+        """[rows, columns, count]"""
+        values = np.asarray(outputs[view.output], np.float32)
+        return (
+            values.reshape(*self.grid, -1)
+            if view.value_step == 1
+            else values.reshape(-1, *self.grid).transpose(1, 2, 0)
+        )
+
+    def regridded(self, view: View, shapes: Sequence[Shape], size: Size) -> tuple[Size, View]:
+        """The grid and the view of a map, at an input size at which the outputs have `shapes`."""
+        shape, grid = shapes[view.output], size if self.grid == self.size else self.grid
+        if size != self.size and self.grid != self.size:
+            sides = [side for side in shape if side > 1]
+            grid = (sides[0], sides[1]) if view.value_step == 1 else (sides[-2], sides[-1])
+        count = prod(shape) // prod(grid)
+        steps = (count, 0, 1) if view.value_step == 1 else (1, 0, prod(grid))
+        return grid, View(view.output, count, 0, *steps)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Detector(Head):
+    kind = "detector"
+
     size: Size
     """The input size that `levels` describe."""
     boxes: Boxes
@@ -235,12 +286,20 @@ class Detector(Head):
         return _TASKS[self.extra.kind] if self.extra else "detect"
 
     @property
+    def summary(self) -> str:
+        classes = "1 class" if len(self.names) == 1 else f"{len(self.names)} classes"
+        return f"{self.family} {self.task}, {classes}, {self.layout} layout"
+
+    @property
+    def firmware_steps(self) -> list[str]:
+        return ["decoding" if self.layout == "raw" else "thresholds", *["NMS"] * self.selection.suppress]
+
+    @property
     def centres_only(self) -> bool:
         """Whether the model gives no sizes, so that each box only marks a cell."""
         return self.boxes.rate == 0
 
-    def resized(self, shapes: Sequence[Shape], size: Size) -> "Detector":
-        """This raw head at another input size, at which the outputs have `shapes`."""
+    def resized(self, shapes: Sequence[Shape], size: Size) -> Self:
         if size == self.size:
             return self
         if self.layout != "raw":
@@ -268,7 +327,7 @@ class Detector(Head):
 
 
 HEAD_TYPES: dict[str, type[Head]] = {}
-"""The record class of each task that is not a detector's. A family with a record of its own adds it here."""
+"""The record class of each task that is not a detector's. The file that defines the class adds it here."""
 
 
 def head_from_json(record: Json) -> Head:

@@ -19,12 +19,14 @@ from edgeport.heads.families import match_graph
 from edgeport.heads.families.classifier import with_classifier
 from edgeport.heads.match.probe import Unrecognised
 from edgeport.heads.match.recognise import Recognised, recognise
-from edgeport.heads.match.tail import CAFFE_SSD, body, ends
+from edgeport.heads.match.tail import CAFFE_SSD, LOOPS, body, ends, tail
 from edgeport.heads.match.verify import caffe_detections, has_detections, require_same_rows, stable_anchors
-from edgeport.heads.surgery.cut import cut_raw, only_selection_follows, post_processing, tensors_before
+from edgeport.heads.match.whole import noise
+from edgeport.heads.record import MapHead
+from edgeport.heads.surgery.cut import cut_at_maps, cut_raw, only_selection_follows, post_processing, tensors_before
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
 from edgeport.importers.source import Source
-from edgeport.importers.verify import verify_import
+from edgeport.importers.verify import after_opaque, verify_import
 from edgeport.job import Job
 from edgeport.model import Model
 from edgeport.options import Options
@@ -38,17 +40,25 @@ _DECODING_TOLERANCE = 0.01
 _MOST_ANCHOR_VALUES = 64
 _PERTURBATION = 5e-4
 _PERTURBATIONS = 3
+_TRIAL_INPUTS = 3
+_REPRODUCED, _REPRODUCED_IF_QUANTIZED = 0.95, 0.5
+"""The share of pixels or keypoints that must be the source's. Its rounding decides many ArgMaxes on noise."""
 
 
 def cut(source: Source, job: Job) -> Model:
     options = job.options
-    network = cut_network(source, options.cut_at, keep_outputs=job.layout == "original")
+    original = job.layout == "original"
+    network = cut_network(source, options.cut_at, keep_outputs=original, keep_maps=original)
     network = network.with_findings(check_source(network.graph, job.target))
     return replace(network, head=with_classes(network.graph, network.head, source.metadata, options))
 
 
 def with_classes(graph: Graph, head: Head | None, metadata: Mapping[str, str], options: Options) -> Head | None:
     """The head after `--classifier` and `--names`."""
+    if head is None and options.names:
+        # Names for its channels show that a map holds class scores, where the graph alone does not.
+        named = match_graph(graph, {**metadata, "names": repr(read_names(options.names))}).head
+        head = named if isinstance(named, MapHead) else None
     head = with_classifier(graph, head, metadata, options.classifier, named=bool(options.names or options.classes))
     return _with_names(head, options.names) if options.names else head
 
@@ -66,12 +76,15 @@ def _with_names(head: Head | None, path: Path) -> Head:
     return replace(head, names=names)
 
 
-def cut_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False) -> Model:
+def cut_network(
+    source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False, keep_maps: bool = False
+) -> Model:
     """The network, simplified, with NHWC pictures, at the source's size. A detector's outputs are raw.
 
-    `cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut.
+    `cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut. With `keep_maps`,
+    nor is a segmenter or a pose model, whose own outputs cannot be rebuilt later as a detector's can.
     """
-    graph, inputs = source.graph, _noise(source.graph)
+    graph, inputs = source.graph, _noise(source)
     if cut_at:
         outputs = _tensors_named(source, cut_at)
         require_supported(graph, outputs)
@@ -83,6 +96,11 @@ def cut_network(source: Source, cut_at: Sequence[str] = (), *, keep_outputs: boo
     verify_import(source, inputs)
     try:
         return _detector(source, inputs)
+    except Unrecognised as error:
+        unrecognised = str(error)
+    try:
+        if not keep_maps and (network := _cut_at_maps(source)):
+            return network
     except Unrecognised as error:
         unrecognised = str(error)
     cuttable = source.reference_tensors if source.remainder else ()
@@ -104,7 +122,7 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     simplified, simplified_inputs = _simplified(source.graph, outputs, inputs)
     recognised = recognise(simplified, _metadata(source), source.graph)
     graph, head = cut_raw(simplified, recognised)
-    if any(tensor.quant for tensor in source.graph.tensors() if not tensor.is_constant):
+    if _has_scales(source.graph):
         # A quantized source rounds too coarsely to compare with. `recognise` has proved the head against it in float.
         _require_same(source, outputs, inputs, simplified, simplified_inputs)
     else:
@@ -117,6 +135,43 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
         if not has_detections(rows, detections, head.size, recognised.tolerance):
             raise Unrecognised(f"edgeport's decoding does not reproduce the detections of its {CAFFE_SSD}")
     return _network(source, graph, head).with_findings(assumed_decoding(recognised.match.assumed))
+
+
+def _cut_at_maps(source: Source) -> Model | None:
+    """Take the `@graph_family`'s cut that best reproduces the source's outputs. None if no family proposes one."""
+    whole = source.graph
+    if len(whole.inputs) != 1 or not image_shape(whole.inputs[0].shape) or any(op.kind in LOOPS for op in whole.ops):
+        return None
+    if not any(len(maps.shape) == 4 and min(maps.shape[1:3]) > 1 for maps in tail(whole, whole.outputs).inputs):
+        return None
+    trials = [_noise(source, seed) for seed in range(_TRIAL_INPUTS)]
+    simplified, _ = _simplified(whole, whole.outputs, trials[0])
+    proposals = match_graph(simplified, source.metadata).cuts
+    if not proposals:
+        return None
+    tensors = list(dict.fromkeys(maps for proposal in proposals for maps in proposal.maps.values()))
+    if any(op.type == OPAQUE for op in simplified.copy(tensors).ops):
+        return None
+    run, shares = Runner(simplified, tensors), np.zeros(len(proposals))
+    for inputs in trials:
+        values = dict(zip(tensors, run.real(_in_layout(inputs[0], simplified.inputs[0])), strict=True))
+        expected = _reference_values(source, whole.outputs, inputs)
+        shares += [each.reproduced([values[maps] for maps in each.maps.values()], expected) for each in proposals]
+    best = proposals[int(shares.argmax())]
+    if shares.max() / len(trials) < (_REPRODUCED_IF_QUANTIZED if _has_scales(whole) else _REPRODUCED):
+        raise Unrecognised(f"its last layers are a {best.head.family}'s, but decoding them does not give its outputs")
+    return _network(source, cut_at_maps(simplified, best), best.head)
+
+
+def _noise(source: Source, seed: int = 0) -> list[Array]:
+    """A source that takes raw pixels gets whole numbers, since its own runtime may store them as integers."""
+    takes_pixels = (source.metadata.get("mean"), source.metadata.get("std")) == ("[0]", "[1]")
+    pairs = zip(source.graph.inputs, noise(source.graph, seed), strict=True)
+    return [np.rint(255 * value) if takes_pixels and x.is_float and not x.quant else value for x, value in pairs]
+
+
+def _has_scales(graph: Graph) -> bool:
+    return any(tensor.quant for tensor in graph.tensors() if not tensor.is_constant)
 
 
 def _require_same_decoding(
@@ -147,9 +202,9 @@ def _perturbed(inputs: Sequence[Array]) -> Iterator[list[Array]]:
     """The inputs with a little noise, in both directions: far more than float rounding, far less than a level."""
     rng = np.random.default_rng(1)
     for _ in range(_PERTURBATIONS):
-        noise = [value * rng.uniform(-_PERTURBATION, _PERTURBATION, value.shape) for value in inputs]
+        changes = [value * rng.uniform(-_PERTURBATION, _PERTURBATION, value.shape) for value in inputs]
         for sign in (1, -1):
-            yield [(value + sign * change).astype(value.dtype) for value, change in zip(inputs, noise, strict=True)]
+            yield [(value + sign * change).astype(value.dtype) for value, change in zip(inputs, changes, strict=True)]
 
 
 def _network(source: Source, graph: Graph, head: Head | None) -> Model:
@@ -165,7 +220,10 @@ def _metadata(source: Source) -> dict[str, str]:
 def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Model:
     graph, simplified_inputs = _simplified(source.graph, outputs, inputs)
     _require_same(source, outputs, inputs, graph, simplified_inputs)
-    return replace(_network(source, graph, match_graph(graph, source.metadata)), remainder=remainder)
+    head = match_graph(graph, source.metadata).head
+    if isinstance(head, MapHead) and remainder and remainder.causes:
+        head = None  # The source decodes these maps, and not as this head would.
+    return replace(_network(source, graph, head), remainder=remainder)
 
 
 def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) -> tuple[Graph, list[Array]]:
@@ -178,17 +236,21 @@ def _simplified(graph: Graph, outputs: list[Tensor], inputs: Sequence[Array]) ->
         if not any(op.is_a("CALL_ONCE", "IF", "WHILE") for op in cut.ops):
             cut.subgraphs = []
     simplified = simplify(channels_last(cut))
-    simplified_inputs = [
-        values[old] if old.shape == new.shape else np.reshape(values[old], old.shape).transpose(0, 2, 3, 1)
-        for old, new in zip(cut.inputs, simplified.inputs, strict=True)
-    ]
-    return simplified, simplified_inputs
+    return simplified, [_in_layout(values[old], new) for old, new in zip(cut.inputs, simplified.inputs, strict=True)]
+
+
+def _in_layout(value: Array, tensor: Tensor) -> Array:
+    """A source input's value for the simplified graph's input, which is NHWC if it is a picture."""
+    return value if value.shape == tensor.shape else value.transpose(0, 2, 3, 1)
 
 
 def _reference_values(source: Source, outputs: list[Tensor], inputs: Sequence[Array]) -> list[Array]:
     """From the source's own runtime if that is exact and has them, else from the graph that was verified against it."""
     names = [tensor.name for tensor in outputs]
-    if source.tolerance <= _EXACT and source.reference_tensors.issuperset(names):
+    blocked = not after_opaque(source.graph).isdisjoint(outputs)
+    if blocked and not source.reference_tensors.issuperset(names):
+        raise Unrecognised("its last operators cannot be run")
+    if blocked or (source.tolerance <= _EXACT and source.reference_tensors.issuperset(names)):
         return source.reference(inputs, names)
     return Runner(source.graph, outputs).real(*inputs)
 
@@ -234,15 +296,3 @@ def _tensors_named(source: Source, names: Sequence[str]) -> list[Tensor]:
                 f"Did you mean {' or '.join(likely)}?" if likely else "A viewer such as Netron shows the names.",
             )
     return list(dict.fromkeys(known[name] for name in names))
-
-
-def _noise(graph: Graph) -> list[Array]:
-    """Values from 0 to 1, or over the whole range of an input that has a scale."""
-    rng = np.random.default_rng(0)
-    values = []
-    for tensor in graph.inputs:
-        value = rng.random(tensor.shape, np.float32)
-        if tensor.quant:
-            value = tensor.quant.dequantize(np.rint(value * 255 - (0 if tensor.dtype == "uint8" else 128)))
-        values.append(value if tensor.is_float or tensor.quant else np.zeros(tensor.shape, tensor.dtype))
-    return values

@@ -13,7 +13,7 @@ from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
 from edgeport.graph.states import METADATA_KEY, keeps_own_state, with_states
 from edgeport.graph.variables import with_explicit_state
-from edgeport.heads import Detector, head_from_json, recognise_outputs
+from edgeport.heads import head_from_json, recognise_outputs
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import ModelMetadata
 from edgeport.options import EXPLICIT_STATE, Options
@@ -84,7 +84,7 @@ def _load_source(path: Path, options: Options, kernels: Kernels, must_decode: bo
     resized = bool(size and shape and size != shape[:2])
     if size and resized:
         graph = resize(graph, size)
-        head = head.resized([tensor.shape for tensor in graph.outputs], size) if isinstance(head, Detector) else head
+        head = head.resized([tensor.shape for tensor in graph.outputs], size) if head else None
     model = Predictor.inferred(graph, head, source.metadata, options, kernels)
     same_inputs = [tensor.name for tensor in graph.inputs] == [tensor.name for tensor in source.graph.inputs]
     if same_inputs and not resized:

@@ -22,6 +22,7 @@ def resize(model: Model, input_size: tuple[int, int] | None, job: Job) -> Model:
             graph = _at_size(graph, input_size, model)
         graph, head = heads.arrange(graph, head, "raw")
         model = _with_layout(replace(model, graph=graph, head=head), job)
+    model = model.with_findings(rules.assumed_head(model.head))
     return replace(model, graph=with_states(model.graph, job.options.state))
 
 

@@ -8,10 +8,12 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.instructions import HELIUM, PLAIN, measure
-from edgeport.frame_costs import CANDIDATES, CLASSES_SHOWN, decode_work, preprocess_work
+from edgeport.frame_costs import BORDER_LENGTH, CANDIDATES, CLASSES_SHOWN, decode_work, preprocess_work
 from edgeport.graph import Quant, Tensor
 from edgeport.graph.layout import image_shape
-from edgeport.heads import Classifier, Detector
+from edgeport.heads import Classifier, Detector, HeatMapPose, Segmenter
+from edgeport.heads.kinds.pose import Guide
+from edgeport.heads.kinds.segmenter import Resize
 from edgeport.heads.record import Boxes, Extra, Level, Prototypes, Scores, View
 from edgeport.manifest import Preprocessing
 from tests.firmware.harness import sources_for_ports
@@ -80,6 +82,53 @@ def ranking(classes, function):
     return head, *_stored([np.random.default_rng(classes).normal(0, 2, (1, classes))], "int8")
 
 
+def class_grid(size, stride, classes, *steps, coding="scores"):
+    """A segmenter whose map has two discs, with borders `BORDER_LENGTH` sides long. `steps` are its `Resize`s."""
+    side, random = -(-size // stride), np.random.default_rng(classes)
+    y, x = (np.indices((side, side)) + 0.5) / side
+    radius = BORDER_LENGTH / 16  # On a grid, a circle's border is eight radii long.
+    scores = random.normal(0, 0.3, (1, side, side, classes)) - 6
+    scores[..., 0] = 0
+    for centre, index in ((0.27, classes - 1), (0.73, classes // 2)):
+        inside = np.clip(40 * (radius - np.hypot(y - centre, x - centre)), -6, 6)
+        scores[0, ..., index] = np.maximum(scores[0, ..., index], inside)
+    scores = scores[..., 1:] if coding == "binary" else scores
+    head = Segmenter(
+        names=tuple(map(str, range(classes))),
+        size=(size, size),
+        grid=(side, side),
+        view=View(0, scores.shape[3], 0, scores.shape[3]),
+        coding=coding,
+        resizes=steps or (Resize((size, size)),) * (stride > 1),
+    )
+    return head, *_stored([scores], "int8")
+
+
+def person(size, points, guided):
+    """Heat maps with a peak of about 0.6 for each keypoint, a cell or so from where the regression expects it."""
+    side, random = size // 4, np.random.default_rng(points)
+    peaks = np.vstack([random.uniform(0.2, 0.8, (points, 2)), [0.45, 0.55]]) * side
+    cells = np.indices((side, side)).transpose(1, 2, 0)[:, :, None]
+    heat = np.maximum(0.7 - 0.4 * ((cells - peaks) ** 2).sum(axis=3), -6) + random.normal(0, 0.2, (side, side, 1))
+    regression = (peaks[:-1] + random.normal(0, 0.7, (points, 2)) - cells).reshape(side, side, -1)
+    maps = [heat[..., :-1], heat[..., -1:], regression, random.random(regression.shape)][: 4 if guided else 1]
+    views = [View(number, each.shape[2], 0, each.shape[2]) for number, each in enumerate(maps)]
+    head = HeatMapPose(
+        family="movenet",
+        names=("person",),
+        size=(size, size),
+        grid=(side, side),
+        heat=views[0],
+        function="sigmoid",
+        guide=Guide(*views[1:]) if guided else None,
+    )
+    tensors, stored = _stored([each[None] for each in maps], "int8")
+    if guided:
+        tensors[2].quant = Quant.of(0.5)
+        stored[2] = tensors[2].stored(regression[None])
+    return head, tensors, stored
+
+
 def _stored(outputs, dtype):
     quant = SCALES[dtype] and Quant.of(SCALES[dtype], {"uint8": 131, "int8": 3}.get(dtype, 0))
     tensors = [Tensor(f"output{index}", values.shape, dtype, quant=quant) for index, values in enumerate(outputs)]
@@ -115,7 +164,7 @@ class Case:
 
     def run(self, cpu, optimisation="-O2"):
         """Saves the detections as "found", and their masks as "mask0", "mask1"..."""
-        (head, tensors, stored), main = self.scene, ["static uint8_t pixels[3 << 20] LARGE, input[1 << 20] LARGE;"]
+        (head, tensors, stored), main = self.scene, ["static uint8_t pixels[3 << 20] LARGE, input[1 << 19] LARGE;"]
         for name, ((width, height), form) in self.frames().items():
             main += [
                 f"{{ const edgeport_frame frame = {{pixels, {width}, {height}, 0, EDGEPORT_{form}}};",
@@ -123,10 +172,12 @@ class Case:
             ]
         data = {f"output{index}": values.tobytes() for index, values in enumerate(stored)}
         main += [f"const void *const outputs[] = {{{', '.join(data)}}}; size_t count; (void)pixels; (void)input;"]
-        if isinstance(head, Detector):
-            call = "static edgeport_detection found[300];", "m_decode(outputs, M_SCORE, M_IOU, found, 300)"
-        else:
-            call = "static edgeport_class found[5];", f"m_classify(outputs, found, {CLASSES_SHOWN})"
+        call = {
+            "detector": ("static edgeport_detection found[300];", "m_decode(outputs, M_SCORE, M_IOU, found, 300)"),
+            "classifier": ("static edgeport_class found[5];", f"m_classify(outputs, found, {CLASSES_SHOWN})"),
+            "segmenter": ("static uint8_t found[M_MAP_SIZE] LARGE;", "M_MAP_SIZE; m_segment(outputs, found)"),
+            "pose": ("static edgeport_keypoint found[M_KEYPOINT_COUNT];", "M_KEYPOINT_COUNT; m_pose(outputs, found)"),
+        }[head.kind]
         main += [call[0], f'COUNT("decode", count = {call[1]});', 'save("found", found, count * sizeof *found);']
         if head.task == "segment":
             main += [
@@ -136,6 +187,26 @@ class Case:
         with tempfile.TemporaryDirectory() as folder:
             sources_for_ports(Path(folder), [self.picture[0]], tensors, head, self.picture[1])
             return measure("\n".join(main), [Path(folder) / "m_model.c"], data, cpu=cpu, flags=[optimisation])
+
+
+def map_scenes():
+    return [
+        class_grid(192, 8, 19),
+        class_grid(256, 4, 3),
+        class_grid(257, 16, 21, Resize((257, 257), coordinates="align_corners")),
+        class_grid(256, 8, 2, coding="binary"),
+        class_grid(128, 8, 80),
+        class_grid(128, 2, 5),
+        class_grid(192, 8, 10, Resize((48, 48)), Resize((192, 192))),
+        class_grid(192, 4, 6, Resize((192, 192), "nearest")),
+        class_grid(96, 1, 12),
+        class_grid(128, 1, 2),
+        class_grid(128, 1, 2, coding="binary"),
+        person(192, 17, guided=True),
+        person(256, 13, guided=True),
+        person(192, 13, guided=False),
+        person(256, 17, guided=False),
+    ]
 
 
 def fitted_cases():
@@ -177,6 +248,7 @@ def fitted_cases():
         ranking(1000, "none"),
         ranking(10, "softmax"),
         ranking(10, "none"),
+        *map_scenes(),
     ]
     return [
         Case(pictures[index % len(pictures)], cameras * (index < len(pictures)), each)

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.instructions import HELIUM, PLAIN, TOOLS, measure
 from edgeport.emit.firmware import STATIC
 from edgeport.frame_costs import instructions
-from tests.firmware.costs import Case, picture, ranking, scene
+from tests.firmware.costs import Case, class_grid, picture, ranking, scene
 from tests.firmware.harness import require, sources_for_ports
 
 CAMERAS = [None, (800, 600), (400, 400), (352, 288)]
@@ -17,6 +17,7 @@ UNFITTED = {
     "objectness": (PLAIN, picture(64, 64, "stretch", 1), lambda: scene(416, 20, "yolov5", "rows")),
     "softmax": (HELIUM, picture(150, 150, "stretch", kind="table"), lambda: scene(224, 40, "ssd")),
     "classifier": (HELIUM, picture(112, 112, "stretch", 1), lambda: ranking(365, "softmax")),
+    "segmenter": (HELIUM, picture(160, 160, "letterbox"), lambda: class_grid(160, 8, 12)),
 }
 """None of these sizes is among those that the cost model was fitted to."""
 
@@ -26,6 +27,9 @@ def assert_pythons_results(case, saved):
     expected = head.decode(
         [t.real(values) for t, values in zip(tensors, stored, strict=True)], getattr(head, "size", (1, 1))
     )
+    if head.task == "semantic":
+        assert saved["found"] == expected.class_map.tobytes()
+        return
     fields = [("score", "f4"), ("class", "u4")]
     if head.task != "classify":
         fields = [("box", "f4", 4), ("angle", "f4"), *fields, ("anchor", "u4", 2)]

@@ -52,7 +52,8 @@ def test_the_output_stays_the_sources(tmp_path):
 
 @pytest.mark.parametrize("options", [{"dilation": 2}, {"pooled": True}, {"softmax": False}, {"stride": 4}])
 def test_segmenters_are_not_taken_for_it(tmp_path, options):
-    assert network_of(fomo(**options), tmp_path).head is None
+    head = network_of(fomo(**options), tmp_path).head
+    assert (head and head.task) == ("semantic" if options.get("softmax", True) else None)
 
 
 def test_a_trained_file_is_recognised(shared):

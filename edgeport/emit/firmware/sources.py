@@ -20,8 +20,8 @@ from edgeport.emit.firmware.known_answer import known_answer
 from edgeport.emit.firmware.routing import bus_routing
 from edgeport.graph import Graph
 from edgeport.graph.features import feature_scalings
+from edgeport.graph.resizing import interpolation_spans
 from edgeport.graph.states import nonzero_initial_states, state_pairs
-from edgeport.heads import Classifier, Detector
 
 _C_FILES = ["model.h", "async.h", "model.c", "data.c", "direct.c", "tflm.cc", "self_test.c"]
 _RUNNERS = ("direct.c", "tflm.cc")
@@ -60,8 +60,6 @@ def _common_context(build: Build) -> dict[str, Any]:
         "picture": describe_picture(graph.inputs[0], build.preprocessing),
         "frame": build.frame,
         "head": build.head,
-        "detector": isinstance(build.head, Detector),
-        "classifier": isinstance(build.head, Classifier),
         "test": known_answer(graph, build.compiled, build.example),
     }
 
@@ -109,6 +107,7 @@ def _templates() -> jinja2.Environment:
         "constant": text.constant,
         "hex": text.hex_lines,
         "python": ascii,
+        "interpolation_spans": interpolation_spans,
     }
     return templates
 

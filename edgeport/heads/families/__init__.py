@@ -7,12 +7,12 @@ from typing import Literal, get_args
 
 from edgeport.graph import Graph
 from edgeport.heads.match.evidence import HeadMatch, ProbedTail
-from edgeport.heads.record import Head
+from edgeport.heads.match.whole import GraphMatch
 
 TailKind = Literal["raw", "decoded", "operator"]
 """Whether a tail leaves its boxes as offsets, decodes them, or hands them to one SSD post-processing operator."""
 DetectorFamily = Callable[[ProbedTail], HeadMatch | None]
-GraphFamily = Callable[[Graph, Mapping[str, str]], Head | None]
+GraphFamily = Callable[[Graph, Mapping[str, str]], GraphMatch | None]
 
 DETECTOR_FAMILIES: dict[TailKind, list[DetectorFamily]] = {kind: [] for kind in get_args(TailKind)}
 _GRAPH_FAMILIES: list[GraphFamily] = []
@@ -28,8 +28,9 @@ def graph_family(matcher: GraphFamily) -> None:
     _GRAPH_FAMILIES.append(matcher)
 
 
-def match_graph(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
-    return next(filter(None, (matcher(graph, metadata) for matcher in _GRAPH_FAMILIES)), None)
+def match_graph(graph: Graph, metadata: Mapping[str, str]) -> GraphMatch:
+    """The first family's match, or an empty one."""
+    return next(filter(None, (matcher(graph, metadata) for matcher in _GRAPH_FAMILIES)), GraphMatch(None))
 
 
 for _module in iter_modules(__path__):

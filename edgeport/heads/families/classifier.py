@@ -1,60 +1,26 @@
 """Classifiers: one vector of class scores. The graph is not cut."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from collections.abc import Mapping
+from dataclasses import replace
 
 from edgeport.errors import UsageError
-from edgeport.graph import Array, Graph, Op
+from edgeport.graph import Graph, Op
 from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import op_types
-from edgeport.heads.decode import Detections, apply
 from edgeport.heads.families import graph_family
+from edgeport.heads.kinds.classifier import Classifier
 from edgeport.heads.match.settings import class_names, recorded_names
 from edgeport.heads.match.tail import CASTS
-from edgeport.heads.record import HEAD_TYPES, Function, Head, Size, Task
+from edgeport.heads.match.whole import GraphMatch
+from edgeport.heads.record import Head
 
 _TRANSPARENT = CASTS | op_types("RESHAPE", "SQUEEZE", "TRANSPOSE")
 _EMBEDDING_MULTIPLE = 32
 """Embeddings are nearly always a multiple of this wide, and a count of classes seldom is."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Classifier(Head):
-    family: str = "classifier"
-    function: Function = "none"
-    """What turns the output into probabilities."""
-    guessed: bool = field(default=False, compare=False)
-    """Whether only the model's shape suggests that its output is logits. It is not stored."""
-
-    @property
-    def task(self) -> Task:
-        return "classify"
-
-    def decode(
-        self,
-        outputs: Sequence[Array],
-        size: Size,
-        *,
-        score: float | None = None,
-        iou: float | None = None,
-        limit: int | None = None,
-        every_class: bool = False,
-    ) -> Detections:
-        """The best classes, five unless `limit` says otherwise, each with the whole input as its box."""
-        scores = apply(self.function, np.ravel(outputs[0]).astype(np.float32))
-        best = np.argsort(-scores, kind="stable")[: 5 if limit is None else limit]
-        if score is not None:
-            best = best[scores[best] > score]
-        return Detections(np.tile(np.array([0, 0, size[1], size[0]], np.float32), (len(best), 1)), scores[best], best)
-
-
-HEAD_TYPES["classify"] = Classifier
-
-
 @graph_family
-def _match(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
+def _match(graph: Graph, metadata: Mapping[str, str]) -> GraphMatch | None:
     """One output vector that ends in a softmax or has a recorded name for each value.
 
     A plain linear layer after a picture or spectrogram is guessed to give logits, unless it has an embedding's width.
@@ -64,11 +30,11 @@ def _match(graph: Graph, metadata: Mapping[str, str]) -> Classifier | None:
         return None
     named = len(recorded_names(metadata)) == len(head.names)
     if named or last.is_a("SOFTMAX", "LOG_SOFTMAX") or (last.kind == "ethos-u" and head.function == "none"):
-        return head
+        return GraphMatch(head)
     linear = last.is_a("FULLY_CONNECTED", "CONV_2D", "MEAN", "AVERAGE_POOL_2D") and last.activation == "NONE"
     takes_image = len(graph.inputs) == 1 and image_shape(graph.inputs[0].shape) is not None
     if len(head.names) % _EMBEDDING_MULTIPLE and (last.kind == "ethos-u" or (linear and takes_image)):
-        return replace(head, guessed=True)
+        return GraphMatch(replace(head, guessed=True))
     return None
 
 

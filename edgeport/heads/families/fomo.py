@@ -11,6 +11,7 @@ from edgeport.graph.ops import op_types
 from edgeport.heads.families import graph_family
 from edgeport.heads.match.settings import class_names
 from edgeport.heads.match.tail import CASTS, is_learned
+from edgeport.heads.match.whole import GraphMatch
 from edgeport.heads.record import Boxes, Detector, Level, NmsConfig, Scores, View
 
 _STRIDE = 8
@@ -20,7 +21,7 @@ _TRUNK = CASTS | op_types("ADD", "CONV_2D", "DEPTHWISE_CONV_2D", "MUL", "PAD", "
 
 
 @graph_family
-def _match(graph: Graph, metadata: Mapping[str, str]) -> Detector | None:
+def _match(graph: Graph, metadata: Mapping[str, str]) -> GraphMatch | None:
     picture = image_shape(graph.inputs[0].shape) if len(graph.inputs) == len(graph.outputs) == 1 else None
     if picture is None:
         return None
@@ -31,7 +32,7 @@ def _match(graph: Graph, metadata: Mapping[str, str]) -> Detector | None:
         return None
     # No value is read for a box: its gains and rate are 0, which leaves the prior.
     prior, no_box = (_STRIDE / 2, _STRIDE / 2, 0.0, 0.0, _SIDE, _SIDE), View(0, 4, 0, shape[3], value_step=0)
-    return Detector(
+    head = Detector(
         family="fomo",
         names=class_names(metadata, shape[3] - 1),
         size=(picture.height, picture.width),
@@ -40,6 +41,7 @@ def _match(graph: Graph, metadata: Mapping[str, str]) -> Detector | None:
         levels=(Level(grid, (float(_STRIDE), float(_STRIDE)), 1, (prior,), no_box, View(0, shape[3], 0, shape[3])),),
         selection=NmsConfig(score=0.5, iou=0.0),
     )
+    return GraphMatch(head)
 
 
 def _classifies_each_cell(graph: Graph) -> bool:

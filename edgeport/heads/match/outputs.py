@@ -26,17 +26,19 @@ def recognise_outputs(graph: Graph, metadata: Mapping[str, str]) -> Head | None:
     """The head whose `decode` takes this graph's own outputs. The graph may be float, int8 or compiled."""
     picture = image_shape(graph.inputs[0].shape) if graph.inputs else None
     if picture is None:
-        return match_graph(graph, metadata)
+        return match_graph(graph, metadata).head
     size = (picture.height, picture.width)
     if any(op.kind == "ethos-u" for op in graph.ops):
-        return _by_shape(graph, metadata, size) or _after_nms(graph, metadata, size) or match_graph(graph, metadata)
+        return (
+            _by_shape(graph, metadata, size) or _after_nms(graph, metadata, size) or match_graph(graph, metadata).head
+        )
     if set(ends(graph)) != set(graph.outputs):
-        return _after_nms(graph, metadata, size) or match_graph(graph, metadata)
+        return _after_nms(graph, metadata, size) or match_graph(graph, metadata).head
     with suppress(Unrecognised):
         result = recognise(graph, metadata)
         head = result.head_for_ends()
         return head and head.renumbered([graph.outputs.index(tensor) for tensor in result.ends])
-    return _by_shape(graph, metadata, size) or match_graph(graph, metadata)
+    return _by_shape(graph, metadata, size) or match_graph(graph, metadata).head
 
 
 def _after_nms(graph: Graph, metadata: Mapping[str, str], size: Size) -> Detector | None:

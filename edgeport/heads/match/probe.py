@@ -185,7 +185,8 @@ def in_float(tail: Graph, *, clipping: bool) -> Graph:
         variables = [tensor for tensor in op.inputs if not tensor.is_constant]
         op.version = op.version if op.type in MOVES else 1
         unclamped = not clipping or op in saturating
-        if len(variables) == 1 and (op.type in CASTS or (op.type in CLIPS and unclamped)):
+        is_real_cast = op.type in CASTS and all(map(holds_reals, (*variables, op.output)))
+        if len(variables) == 1 and (is_real_cast or (op.type in CLIPS and unclamped)):
             copy.ops[index] = _copy(variables[0], op.output)
         elif op.type in ARITHMETIC | SUMS and unclamped:
             op.options.pop("fused_activation_function", None)

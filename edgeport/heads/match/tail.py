@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from edgeport.graph import ABSENT, Graph, Op, Tensor, data_input
-from edgeport.graph.ops import CONVERSIONS, OPERATORS, moving, of_family, op_types
+from edgeport.graph.ops import CONVERSIONS, DETECTION_POSTPROCESS, OPERATORS, moving, of_family, op_types
 
-TFLITE_SSD = "TFLite_Detection_PostProcess"
+TFLITE_SSD = DETECTION_POSTPROCESS
 CAFFE_SSD = "DetectionOutput"
 MOVES = moving("reshape", "slice", "split", "join") | op_types("BROADCAST_TO", "GATHER", "TILE", "TRANSPOSE")
 CASTS = CONVERSIONS | op_types("CAST")

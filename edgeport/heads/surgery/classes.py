@@ -9,6 +9,8 @@ import numpy as np
 from edgeport.errors import UsageError
 from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Quant, Tensor
 from edgeport.graph.ops import CONVERSIONS, op_types
+from edgeport.heads.kinds.classifier import Classifier
+from edgeport.heads.kinds.segmenter import Segmenter
 from edgeport.heads.record import Detector, Head, Level, View
 
 _LEAVE_OUT = "Leave out --classes."
@@ -19,8 +21,9 @@ _CHANNELWISE = CONVERSIONS | op_types(
 
 def select_classes(graph: Graph, head: Head | None, classes: Sequence[str | int]) -> tuple[Graph, Head]:
     """Keep `classes`, given by name or number, in that order. The graph is raw, and float or int8."""
-    if head is None:
-        raise UsageError("--classes needs a detector or classifier that edgeport recognises.", _LEAVE_OUT)
+    has_scores = isinstance(head, Segmenter) and head.coding == "scores" and head.view.value_step == 1
+    if head is None or not (has_scores or isinstance(head, Detector | Classifier)):
+        raise UsageError("--classes needs a score for each class, in outputs that edgeport recognises.", _LEAVE_OUT)
     kept = np.array(list(dict.fromkeys(_number(head.names, name) for name in classes)), int)
     if not len(kept):
         raise UsageError("--classes names no class.", "Give names or numbers, such as --classes person,car.")
@@ -70,7 +73,7 @@ def _narrow_level(graph: Graph, level: Level, kept: Array) -> Level:
 def _narrow_classifier(graph: Graph, count: int, kept: Array) -> None:
     """Drop classes from the last layer, and resize the operators after it."""
     if len(kept) < 2:
-        raise UsageError("A classifier needs two classes or more to choose between.", "Name another in --classes.")
+        raise UsageError("The model needs two classes or more to choose between.", "Name another in --classes.")
     producers, after = graph.producers(), []
     layer = producers.get(graph.outputs[0])
     while layer and layer.type in _CHANNELWISE and count in layer.inputs[0].shape[-1:]:

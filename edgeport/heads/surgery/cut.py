@@ -8,6 +8,7 @@ from edgeport.graph import OPAQUE, Array, Graph, Op, Quant, Tensor, data_input
 from edgeport.graph.ops import COMPARISONS, moving, op_types
 from edgeport.heads.match import tail
 from edgeport.heads.match.recognise import Recognised
+from edgeport.heads.match.whole import Cut
 from edgeport.heads.record import Detector, Part
 from edgeport.runtime import Runner
 
@@ -49,6 +50,17 @@ def cut_raw(graph: Graph, result: Recognised) -> tuple[Graph, Detector]:
         else:
             output.name = "prototypes"
     return cut, head.renumbered({index: number for number, index in enumerate(order)})
+
+
+def cut_at_maps(graph: Graph, proposal: Cut) -> Graph:
+    """End the graph where a `@graph_family` proposes."""
+    cut = graph.copy(list(proposal.maps.values()))
+    cut.signatures = []
+    for (name, maps), output in zip(proposal.maps.items(), cut.outputs, strict=True):
+        output.name = name
+        if output.is_float and maps in proposal.score_logits:
+            output.logit_range = _LOGIT_RANGE
+    return cut
 
 
 def _round_once_before_concatenations(graph: Graph) -> None:

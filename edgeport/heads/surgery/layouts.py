@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from edgeport.errors import UsageError
 from edgeport.graph import Graph, Tensor
+from edgeport.graph.layout import picture_input
 from edgeport.heads.output_layout import OutputLayout, OutputSpec, head_for_layout, prototypes_in
-from edgeport.heads.record import Boxes, Detector, Head, Part, Scores, View
+from edgeport.heads.record import Boxes, Detector, Head, MapHead, Part, Scores, View
 from edgeport.heads.surgery.ingraph import FixedRangeBuilder, LevelDecoder, extra_as_decoded
 
 _STRIDES = (8, 16, 32)
@@ -90,9 +91,8 @@ def arrange(graph: Graph, head: Head | None, name: str) -> tuple[Graph, Head | N
     """Lay out a raw graph, float or int8, at any input size. Also returns the head that reads its new outputs."""
     if name not in ("raw", "original", *LAYOUTS):
         raise UsageError(f"There is no output layout named {name!r}.", f"Use raw, original, {', '.join(LAYOUTS)}.")
-    if isinstance(head, Detector):
-        _, height, width, _ = graph.inputs[0].shape
-        head = head.resized([output.shape for output in graph.outputs], (height, width))
+    if head and (picture := picture_input(graph)):
+        head = head.resized([output.shape for output in graph.outputs], (picture.height, picture.width))
     if reason := misfit(head, name):
         raise UsageError(reason, "Use --outputs raw, and decode with the code that --firmware writes.")
     if name == "raw" or not isinstance(head, Detector) or head.centres_only:
@@ -114,6 +114,8 @@ def misfit(head: Head | None, name: str) -> str | None:
         return next((f"The {name} layout needs {need}." for need in needs), None)
     if name == "original" and isinstance(head, Detector) and head.original is None and not head.centres_only:
         return "This detector's own outputs come after NMS or other steps that the NPU cannot run."
+    if name == "original" and isinstance(head, MapHead) and head.layout == "raw":
+        return "The model had to be cut at its feature maps, and its own outputs cannot be rebuilt from them."
     return None
 
 

@@ -1,4 +1,4 @@
-"""Labelled data: YOLO, COCO and Pascal VOC for detectors; class folders and `.npz` files for classifiers."""
+"""Labelled data: YOLO, COCO and Pascal VOC for detectors; PNG masks; class folders and `.npz` files for classifiers."""
 
 from edgeport.samples.labels.classification import Examples, read_examples
 from edgeport.samples.labels.detection import read_scenes

@@ -16,33 +16,45 @@ from edgeport.samples.lazy import spread
 _KINDS = "Give a data.yaml, a COCO .json file, or a folder of pictures with YOLO .txt or Pascal VOC .xml labels."
 
 
-def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Scenes:
-    """At most `limit` labelled pictures. `keypoints` is how many the model finds on an object."""
+def listed_pictures(path: Path) -> tuple[list[Path], data_yaml.DataYaml | None]:
+    """The pictures of a `data.yaml`, a folder or one of VOC's `ImageSets`, and the description if there is one."""
     suffix = require_exists(path).suffix.lower()
     if path.is_dir():
-        if described := data_yaml.find_description(path):
-            return read_scenes(described, keypoints, limit)
-        return _read_pictures(path, find_files(path, pictures.SUFFIXES), data_yaml.names_above(path), keypoints, limit)
-    if suffix == ".json":
-        return read_coco(path, limit)
+        described = data_yaml.find_description(path)
+        if described:
+            return listed_pictures(described)
+        images = find_files(path, pictures.SUFFIXES)
+        # A VOC folder also holds each picture's segmentation maps.
+        return [picture for picture in images if picture.parent.name == "JPEGImages"] or images, None
     if suffix in data_yaml.SUFFIXES:
         description = data_yaml.DataYaml.read(path)
-        keypoints = description.keypoints or keypoints
         # Another split must not stand in for one that is listed and missing: training pictures flatter a model.
-        split = next(filter(description.fields.get, data_yaml.SPLITS), "val")
-        return _read_pictures(path, description.pictures([split]), description.names, keypoints, limit)
+        return description.pictures([next(filter(description.fields.get, data_yaml.SPLITS), "val")]), description
     if suffix == ".txt" and path.absolute().parent.parent.name == "ImageSets":
         stems = {line.split()[0] for line in read_text(path).splitlines() if line.strip()}
         images = find_files(path.absolute().parents[2] / "JPEGImages", pictures.SUFFIXES)
-        return _read_pictures(path, [picture for picture in images if picture.stem in stems], {}, keypoints, limit)
-    raise BadSamples(f"{path} is not labelled data for a detector.", _KINDS)
+        return [picture for picture in images if picture.stem in stems], None
+    raise BadSamples(f"{path} is not labelled data for this model.", _KINDS)
+
+
+def has_label_files(path: Path) -> bool:
+    """Whether there are YOLO or COCO files for `read_scenes` to read."""
+    return path.suffix.lower() == ".json" or bool(label_files(listed_pictures(path)[0]) or find_files(path, (".json",)))
+
+
+def read_scenes(path: Path, keypoints: int = 0, limit: int | None = None) -> Scenes:
+    """At most `limit` labelled pictures. `keypoints` is how many the model finds on an object."""
+    if require_exists(path).suffix.lower() == ".json" and path.is_file():
+        return read_coco(path, limit)
+    images, description = listed_pictures(path)
+    if description:
+        return _read_pictures(description.path, images, description.names, description.keypoints or keypoints, limit)
+    return _read_pictures(path, images, data_yaml.names_above(path) if path.is_dir() else {}, keypoints, limit)
 
 
 def _read_pictures(
     origin: Path, images: Sequence[Path], names: dict[int, str], keypoints: int, limit: int | None
 ) -> Scenes:
-    # A VOC folder also holds each picture's segmentation maps.
-    images = [picture for picture in images if picture.parent.name == "JPEGImages"] or images
     if labels := label_files(images):
         listed = next(iter(labels.values())).with_name("classes.txt")
         names = names or (dict(enumerate(read_names(listed))) if listed.is_file() else {})
