@@ -184,7 +184,7 @@ def costly_operator(subject: VelaSubject) -> Iterator[Observation]:
     A type is reported if it takes a fifth of the cycles, at least 200,000, and five times what its multiplications or
     one pass over its largest tensors would. Layers with weights are not judged; the report shows what bounds each.
     """
-    compiled, macs_per_cycle = subject.footprint, int(subject.target.accelerator.rpartition("-")[2])
+    compiled, macs_per_cycle = subject.footprint, subject.target.macs_per_cycle
     by_kind: defaultdict[str, list[Layer]] = defaultdict(list)
     for layer in compiled.layers:
         if layer.cycles and layer.op.type not in WEIGHTED | of_family("recurrent"):
@@ -213,7 +213,7 @@ def _cheaper_way(kind: str, subject: VelaSubject) -> str:
         return f"edgeport computes it with convolutions where that is faster: {subject.command('compile')}"
     if kind == "PRELU":
         return "Train with ReLU, or with one slope for all channels. Both are fused into the layer before."
-    if kind == "BATCH_MATMUL" and "u85" not in subject.target.accelerator:
+    if kind == "BATCH_MATMUL" and subject.target.family != "ethos-u85":
         return "Use a model with less attention, or an Ethos-U85, whose multipliers take products of two activations."
     if kind == "SOFTMAX":
         return "If it ends the model, cut it off with --cut-at: the largest logit is the likeliest class."

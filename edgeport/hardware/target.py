@@ -79,6 +79,15 @@ class Target:
     """How the compiled file gets to `model_address`."""
 
     @property
+    def family(self) -> str:
+        """The accelerator's name without its size, such as "ethos-u55"."""
+        return self.accelerator.rpartition("-")[0]
+
+    @property
+    def macs_per_cycle(self) -> int:
+        return int(self.accelerator.rpartition("-")[2])
+
+    @property
     def has_helium(self) -> bool:
         """Whether the CPU has Arm's M-profile vector extension."""
         return self.cpu in _HELIUM_CPUS
@@ -133,7 +142,7 @@ class Target:
         Vela 5 takes the AXI ports to be 8 bytes wide if the section's name starts with `Ethos_U55`, and 16 otherwise,
         whatever the accelerator. Under a vendor's own name, every bandwidth of a U55 would be doubled.
         """
-        is_u55 = self.accelerator.startswith("ethos-u55")
+        is_u55 = self.family == "ethos-u55"
         if is_u55 == self.system_config.startswith(_U55_PREFIX):
             return self
         name = f"{_U55_PREFIX if is_u55 else 'Wide'}_{self.system_config}"

@@ -8,6 +8,7 @@ from edgeport.graph import Array, Graph, Tensor
 from edgeport.graph.chains import chain_from
 from edgeport.quantize.calibration import Samples
 from edgeport.quantize.gradients import Gradients
+from edgeport.quantize.objective import unsaturated
 from edgeport.runtime import Runner
 
 _VALUES = 2**23
@@ -72,8 +73,7 @@ def _inside_activations(graph: Graph) -> set[str]:
 
 
 def _powers(tensor: Tensor, stored: Tensor, gradient: Array | None, reference: Array, *others: Array) -> list[float]:
-    if tensor.logit_range:
-        reference = np.clip(reference, tensor.logit_range[0], -tensor.logit_range[0])
+    reference = unsaturated(tensor, reference)
     weights = np.ones(1) if gradient is None else gradient.astype(np.float64)
     parts = (weights * part for part in (reference, *(other - reference for other in others)))
     signal, *errors = (float(np.vdot(part, part)) for part in parts)

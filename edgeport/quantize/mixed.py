@@ -15,7 +15,7 @@ from edgeport.progress import Progress
 from edgeport.quantize.activation_functions import table_chains
 from edgeport.quantize.apply import Int16Plan
 from edgeport.quantize.calibration import Samples
-from edgeport.quantize.objective import error_costs, output_error
+from edgeport.quantize.objective import error_costs, output_error, unsaturated
 from edgeport.quantize.operators import SAME_SCALE, activations_of, only_moves
 from edgeport.quantize.ranges import real_range
 from edgeport.quantize.sharing import QuantSpec
@@ -41,9 +41,9 @@ class OutputError:
         # A state's error matters only as far as it reaches the other outputs.
         self._indices = [i for i, tensor in enumerate(graph.outputs) if tensor not in states]
         self._indices = self._indices or list(range(len(graph.outputs)))
-        self._samples = samples
+        self._tensors, self._samples = [graph.outputs[index] for index in self._indices], samples
         self._expected = self._results(graph)
-        self._costs = error_costs([graph.outputs[index] for index in self._indices], self._expected)
+        self._costs = error_costs(self._tensors, self._expected)
 
     def __call__(self, graph: Graph) -> float:
         with np.errstate(all="ignore"):
@@ -56,7 +56,8 @@ class OutputError:
         streamed = (outputs for recording in recordings for outputs in real_outputs(graph, runner, recording))
         steps = streamed if recordings else (runner.real(*sample) for sample in self._samples)
         results = [[outputs[index] for index in self._indices] for outputs in steps]
-        return [np.array(values, np.float32) for values in zip(*results, strict=True)]
+        stacks = (np.array(values, np.float32) for values in zip(*results, strict=True))
+        return [unsaturated(tensor, stack) for tensor, stack in zip(self._tensors, stacks, strict=True)]
 
 
 def int16_operators(graph: Graph, tensors: Collection[Tensor]) -> set[Op]:

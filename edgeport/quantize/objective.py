@@ -56,5 +56,10 @@ def error_costs(tensors: Sequence[Tensor], results: Sequence[Array]) -> list[Arr
     return costs
 
 
+def unsaturated(tensor: Tensor, values: Array) -> Array:
+    """A tensor's values, with score logits clipped to where their sigmoid is not saturated."""
+    return np.clip(values, tensor.logit_range[0], -tensor.logit_range[0]) if tensor.logit_range else values
+
+
 def output_error(costs: Sequence[Array], expected: Sequence[Array], actual: Sequence[Array]) -> float:
     return sum(float((cost * (a - e) ** 2).sum()) for cost, e, a in zip(costs, expected, actual, strict=True))

@@ -177,7 +177,7 @@ def _ranked_blocks(evaluate: Evaluator, wide: Candidate) -> tuple[list[Block], i
     extra = _cycles_by_operator(graph, wide.compiled)
     narrow = evaluate(replace(wide.plan, int16_tensors=frozenset())).compiled
     extra.subtract(_cycles_by_operator(graph, narrow))
-    cycles = _CycleModel(graph, extra, int(job.target.accelerator.rpartition("-")[2]))
+    cycles = _CycleModel(graph, extra, job.target.macs_per_cycle)
     ranked: list[Block] = []
     widened, affordable = frozenset[Tensor](), 0
     while left:

@@ -25,7 +25,7 @@ def compile(
     """Setting `cancel` stops Vela."""
     flags = []
     # Vela 5.2 gives the U85 a quantized DIV as a plain division of integers, without its scales.
-    if "u85" in job.target.accelerator and any(op.type == "DIV" and op.output.quant for op in model.graph.ops):
+    if job.target.family == "ethos-u85" and any(op.type == "DIV" and op.output.quant for op in model.graph.ops):
         flags.append("--ignore-ops=DIV")
     if arena_cache_size is not None:
         flags.append(f"--arena-cache-size={arena_cache_size}")

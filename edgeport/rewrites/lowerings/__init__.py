@@ -39,7 +39,7 @@ FIRST = (*INTO_WEIGHTS, residuals.fold_residual, squares.normalise_in_two_steps,
 
 
 def for_target(target: Target) -> tuple[Rewrite, ...]:
-    is_u85 = target.accelerator.startswith("ethos-u85")
+    is_u85 = target.family == "ethos-u85"
     return (
         channel_scaling.channel_scaling_as_depthwise,
         channel_scaling.widen_channel_scaling,

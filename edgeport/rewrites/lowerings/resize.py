@@ -11,6 +11,7 @@ import numpy as np
 
 from edgeport.graph import Array, Op, Tensor
 from edgeport.graph.ops import RESIZES
+from edgeport.graph.resizing import resize_matrix, resize_rule
 from edgeport.rewrites.driver import Editor, rewrite
 from edgeport.rewrites.lowerings.selection import SELECTABLE, mix, select_all
 from edgeport.rewrites.views import keeps_quant
@@ -53,9 +54,9 @@ def _rebuilt(op: Op, edit: Editor) -> Tensor | None:
         if not x.is_float:
             return None
         for axis in (axis for axis in (1, 2) if x.shape[axis] != shape[axis]):
-            x = mix(x, axis, _interpolation(op, axis), edit)
+            x = mix(x, axis, _matrix(op, axis), edit)
         return x
-    positions = [_nearest(op, axis) if axis in (1, 2) else np.arange(size) for axis, size in enumerate(shape)]
+    positions = [np.arange(shape[0]), _matrix(op, 1).argmax(axis=1), _matrix(op, 2).argmax(axis=1), np.arange(shape[3])]
     for axis in (2, 1):
         times = shape[axis] // x.shape[axis]
         if times > 1 and np.array_equal(positions[axis], np.arange(x.shape[axis]).repeat(times)):
@@ -64,20 +65,5 @@ def _rebuilt(op: Op, edit: Editor) -> Tensor | None:
     return select_all(x, positions, edit)
 
 
-def _coordinates(op: Op, axis: int) -> Array:
-    """Each output pixel's position in the input. It is computed in float32, as in TFLite, because that decides ties."""
-    old, new = op.inputs[0].shape[axis], op.output.shape[axis]
-    corners = bool(op.options.get("align_corners")) and new > 1
-    centres = np.arange(new, dtype=np.float32) + np.float32(0.5 * bool(op.options.get("half_pixel_centers")))
-    return np.asarray(centres * (np.float32(old - corners) / np.float32(new - corners)))
-
-
-def _nearest(op: Op, axis: int) -> Array:
-    places = np.floor(_coordinates(op, axis).astype(float) + 0.5 * bool(op.options.get("align_corners")))
-    return np.asarray(np.minimum(places, op.inputs[0].shape[axis] - 1), int)
-
-
-def _interpolation(op: Op, axis: int) -> Array:
-    old = op.inputs[0].shape[axis]
-    places = np.clip(_coordinates(op, axis) - 0.5 * bool(op.options.get("half_pixel_centers")), 0, old - 1)
-    return np.asarray(np.maximum(1 - np.abs(places[:, None] - np.arange(old)), 0))
+def _matrix(op: Op, axis: int) -> Array:
+    return resize_matrix(op.inputs[0].shape[axis], op.output.shape[axis], *resize_rule(op))

@@ -19,7 +19,7 @@ from edgeport.rewrites.windows import is_large_map
 
 
 def with_faster_copies(graph: Graph, target: Target) -> Graph:
-    is_u85 = target.accelerator.startswith("ethos-u85")
+    is_u85 = target.family == "ethos-u85"
 
     @rewrite("CONCATENATION")
     def copy_before_joining(op: Op, edit: Editor) -> Tensor | None:
