@@ -9,7 +9,6 @@ from threading import Event
 from typing import Any, get_args
 
 from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject
-from edgeport.checks.weights import per_tensor_weights
 from edgeport.errors import FusionFailed, ModelError, Rejected, VelaFailed
 from edgeport.findings import RULES, Finding, Phase, Severity
 from edgeport.graph import Graph
@@ -35,6 +34,8 @@ BEFORE_VELA: Phases = {
     "scores": _UNUSABLE,  # Confidence scores that quantization has ruined.
     "history": _STOPS_VELA,  # What an earlier compilation left in the file.
 }
+SOURCE: Phases = {"source": ("structure", "tensors")}
+"""Its rules are about the user's own model, so they never run on a graph that edgeport quantized."""
 ONCE_COMPILED: Phases = {"tflm": (), "memory": (), "board": (), "placement": ()}
 """Their rules take a `CompiledSubject`."""
 AFTER_VELA: Phases = {**ONCE_COMPILED, "vela": ()}
@@ -74,9 +75,7 @@ def check_file(path: Path, options: TargetOptions, strict: bool = False) -> Chec
     """Check any `.tflite` file. Without a target, a compiled file is checked for the NPU that it was compiled for."""
     graph = load_tflite(path, target_for(options).options if options.target else ())
     target = target_for(options, _implied_target(graph))
-    findings = _run(BEFORE_VELA, Subject(graph, target, str(path)))
-    if not _has_finding_in(("structure", "tensors"), findings):
-        findings += per_tensor_weights(graph)
+    findings = _run({**BEFORE_VELA, **SOURCE}, Subject(graph, target, str(path)))
     footprint = None
     if not _has_finding_in(_STOPS_VELA, findings):
         if any(map(is_npu_op, all_ops(graph))):
@@ -94,7 +93,7 @@ def check_file(path: Path, options: TargetOptions, strict: bool = False) -> Chec
 
 def check_source(graph: Graph, target: Target) -> list[Finding]:
     """Run the rules about how the user's model was saved, on its graph before edgeport changes its numbers."""
-    return per_tensor_weights(graph)
+    return _run(SOURCE, Subject(graph, target, "MODEL"))
 
 
 def check_graph(graph: Graph, target: Target, path: str = "MODEL") -> list[Finding]:

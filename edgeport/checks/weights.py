@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgeport.checks.subject import about
+from edgeport.checks.subject import Subject, about
 from edgeport.findings import Observation, rule
-from edgeport.graph import Graph, Op
+from edgeport.graph import Op
 from edgeport.rewrites.weights import output_axis
 
 _COARSE = 90
 """With a scale for each channel, every channel reaches 127. Below this, a typical one has lost half a bit."""
 
 
-@rule("info", always_shown=True)
-def per_tensor_weights(graph: Graph) -> Iterator[Observation]:
+@rule("info", phase="source", always_shown=True)
+def per_tensor_weights(subject: Subject) -> Iterator[Observation]:
     """The file's convolutions have one scale for a whole layer's weights, which cost accuracy when it was made.
 
     With per-tensor quantization, the layer's largest weight sets the step for all its channels, and weak channels are
@@ -25,7 +25,7 @@ def per_tensor_weights(graph: Graph) -> Iterator[Observation]:
     trained model as float ONNX (for Ultralytics, `yolo export model=best.pt format=onnx`) and convert that. A model
     from quantization-aware training has learned to live with its scales, and needs no change.
     """
-    layers = [op for op in graph.ops if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D") and op.inputs[1:]]
+    layers = [op for op in subject.graph.ops if op.is_a("CONV_2D", "DEPTHWISE_CONV_2D") and op.inputs[1:]]
     levels = {op: _typical_level(op) for op in layers}
     coarse = {op: level for op, level in levels.items() if level < _COARSE}
     if 2 * len(coarse) > len(layers):
