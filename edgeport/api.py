@@ -16,7 +16,7 @@ from edgeport.emit.report.subject import Reported
 from edgeport.errors import EdgeportError, UsageError
 from edgeport.evaluate import Evaluation
 from edgeport.evaluate.running import OUTPUTS, Run, run_on
-from edgeport.evaluate.scoring import no_better_than_chance, picture_channels, score_model
+from edgeport.evaluate.scoring import evaluation, no_better_than_chance, picture_channels
 from edgeport.exploration import Exploration
 from edgeport.files import check_destination, write_files
 from edgeport.findings import Finding
@@ -107,20 +107,15 @@ def evaluate_model(
 ) -> Evaluation:
     """Score a source model, or a float, integer or compiled `.tflite` file, on at most `limit` labelled samples.
 
-    `float_model` is its source, to score beside it at the same input size and with the same preprocessing.
+    `float_model` is its source, to score beside it at the same input size and with the same preprocessing. Where the
+    pictures have no labels, a segmenter or a pose model is scored against its results.
     """
     parsed, data = Options.parse("eval", options), require_exists(Path(data))
     if limit is not None and limit < 1:
         raise UsageError(f"A limit of {limit} leaves nothing to score.", "Give --limit a number from 1.")
     predictor = load_predictor(Path(model), parsed, kernels)
     source = None if float_model is None else load_source_of(predictor, Path(float_model), parsed)
-    scores = score_model(predictor, data, limit, progress)
-    channels = picture_channels(predictor.graph, predictor.input_spec.takes_pictures)
-    scores.findings.extend(no_better_than_chance(scores, channels))
-    if source is None:
-        return Evaluation(**vars(scores))
-    float_scores = score_model(source, data, limit, lambda _, *steps: progress("Scoring the float model", *steps))
-    return Evaluation(**vars(scores), float_scores=float_scores)
+    return evaluation(predictor, source, data, limit, progress)
 
 
 def run_model(

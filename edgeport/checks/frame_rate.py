@@ -4,31 +4,31 @@ import math
 from collections.abc import Iterator
 
 from edgeport.findings import Observation, rule
-from edgeport.text import count
+from edgeport.text import count, size_text
 
 
 @rule("info", always_shown=True)
 def chosen_for_frame_rate(
-    fps: float, size: str | None, total_ms: float, quality: float | None, measure: str, cpu_ops: int
+    fps: float, size: tuple[int, int] | None, total_ms: float, quality: float | None, measure: str, cpu_ops: int
 ) -> Iterator[Observation]:
     """`--fps` chose the input size and the weights.
 
     Of the builds that were tried and meet the frame time, the arena and the flash, this one has the best quality. That
-    is mAP or top-1 on `--data`. Without labels, the float source labels the calibration pictures itself, so 100 means
-    the same results as the source, however good those are. `edgeport explore` shows what other frame rates and boards
-    would give.
+    is the task's metric, such as mAP or top-1, on `--data`. Without labels, the source labels the calibration pictures
+    itself, so 100 means the same results as the source, however good those are. `edgeport explore` shows what other
+    frame rates and boards would give.
     """
-    chosen = f"the input is {size}, and " if size else ""
+    chosen = f"the input is {size[0]}x{size[1]}, and " if size else ""
     figure = "Its quality is not measured." if quality is None else f"It scores {quality:.1f}, as {measure}."
     bound = f" That leaves out {count(cpu_ops, 'operator')} on the CPU, so the real rate is lower." * bool(cpu_ops)
     yield Observation(
-        f"For {fps:g} frames per second, {chosen}a frame takes an estimated {total_ms:,.1f} ms.{bound} {figure}",
+        f"For {fps:g} frames per second, {chosen}a frame takes an estimated {total_ms:,.2f} ms.{bound} {figure}",
         "Nothing to do. Confirm the rate on the board: --firmware writes a function that times each step.",
     )
 
 
 @rule("error")
-def frame_rate_not_met(fps: float, size: str | None, total_ms: float, fits: bool) -> Iterator[Observation]:
+def frame_rate_not_met(fps: float, size: tuple[int, int] | None, total_ms: float, fits: bool) -> Iterator[Observation]:
     """No build of the model reaches the frame rate of `--fps`.
 
     edgeport tried smaller inputs, unless `--input-size` was given or the model or its samples have only one size. A
@@ -39,14 +39,14 @@ def frame_rate_not_met(fps: float, size: str | None, total_ms: float, fits: bool
     Ask for that build's rate, use a narrower model, or choose a faster board with `edgeport explore`.
     """
     reachable = reachable_rate(total_ms)
-    closest = f"The closest has an input of {size}, and takes" if size else "The closest takes"
+    closest = f"The closest has an input of {size[0]}x{size[1]}, and takes" if size else "The closest takes"
     yield Observation(
-        f"No usable build reaches {fps:g} frames per second, which allows {1000 / fps:,.1f} ms. {closest} an estimated "
+        f"No usable build reaches {fps:g} frames per second, which allows {1000 / fps:,.2f} ms. {closest} an estimated "
         f"{total_ms:,.2f} ms{'' if fits else ', but does not fit the board'}.",
         f"Ask for --fps {reachable:g}, use a narrower model, or compare boards with `edgeport explore`."
         if fits
         else "Use a narrower model, or compare boards with `edgeport explore`.",
-        rerun=("--fps", f"{reachable:g}", *(("--input-size", size) if size else ())) if fits else (),
+        rerun=("--fps", f"{reachable:g}", *(("--input-size", size_text(size)) if size else ())) if fits else (),
     )
 
 

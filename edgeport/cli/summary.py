@@ -13,7 +13,6 @@ from edgeport.emit.next_steps import deployment_steps
 from edgeport.emit.report import frame
 from edgeport.emit.report.text import placement
 from edgeport.graph import Tensor
-from edgeport.heads import Detector
 from edgeport.text import count, kib
 
 _OUTPUTS_SHOWN = 3
@@ -66,9 +65,8 @@ def _ports(build: Build) -> Iterator[tuple[str, str]]:
     yield "input", inputs
     outputs = build.graph.outputs
     listed = ", ".join(map(_port, outputs)) if len(outputs) <= _OUTPUTS_SHOWN else f"{len(outputs)} tensors"
-    if isinstance(head := build.head, Detector):
-        classes = len(head.names)
-        listed += f": {head.family} {head.task}, {classes} class{'es' * (classes > 1)}, {head.layout} layout"
+    if build.head and build.head.summary:
+        listed += f": {build.head.summary}"
     yield "outputs", listed
 
 

@@ -20,7 +20,6 @@ from edgeport.search.compression import DEFAULT_ERROR_SHARE
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.quality import Quality
 from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size
-from edgeport.text import size_text
 
 _MOST_SIZES = 5
 _STRONGER_COMPRESSION = (4, 16)
@@ -69,8 +68,7 @@ def build_for_frame_rate(evaluate: Evaluator) -> tuple[Candidate, list[Finding]]
     fps, quality = evaluate.job.options.fps, Quality(evaluate)
     assert fps is not None
     best = best_trial(evaluate, quality)
-    plan, compiled = best.candidate.plan, best.candidate.compiled
-    size = plan.input_size and size_text(plan.input_size)
+    size, compiled = best.candidate.plan.input_size, best.candidate.compiled
     if not best.in_time:
         raise Rejected(frame_rate_not_met(fps, size, best.total_ms, best.fits))
     if not best.fits:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from edgeport.evaluate.predictor import Predictor
+from edgeport.evaluate.tasks import task_of
 from edgeport.evaluate.teacher import Predictions
 from edgeport.heads import Classifier, Detector
 from edgeport.model import Model
@@ -21,11 +22,11 @@ _PICTURES = 64
 _GROWTH, _LARGE = 5 / 3, 512
 """A detector with no side as long as `_LARGE` is also tried at this many times its size."""
 _KEEPS_DETECTIONS, _FINDS_MORE = 0.8, 1.15
-_USELESS = {"detector": 5.0, "classifier": 20.0}
+"""The recall of its own detections, and the growth in their number, at which a larger size suits a detector."""
 
 
 class Quality:
-    """mAP or top-1 on `--data`. Without labels, the same against the float source's own results on the samples."""
+    """The task's metric on `--data`. Without labels, the source is the teacher: its results stand for labels."""
 
     def __init__(self, evaluate: Evaluator) -> None:
         job, self._head = evaluate.job, evaluate.network.head
@@ -40,13 +41,14 @@ class Quality:
     @property
     def measure(self) -> str:
         """What the figure is, as a phrase."""
-        name = "mAP" if isinstance(self._head, Detector) else "top-1"
+        name = task_of(self._head).metric if self._head else "top-1"
         if self._labelled:
             return f"{name} on the labelled data"
+        source = "the quantized source" if self._source.network.graph.is_quantized else "the float source"
         if not self._pictures:
-            return "agreement with float"
+            return f"agreement with {source}"
         size = self._teacher_size and " at {}x{}".format(*self._teacher_size)
-        return f"{name} against the float source{size or ' at its own size'}"
+        return f"{name} against {source}{size or ' at its own size'}"
 
     def __call__(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
         """None where nothing can measure it, as with generated samples."""
@@ -58,10 +60,12 @@ class Quality:
         """Whether the build's results have almost nothing in common with the source's. Labels do not show that."""
         if self._labelled or not self._pictures or (quality := self(evaluate, candidate)) is None:
             return False
-        return quality < _USELESS["detector" if isinstance(self._head, Detector) else "classifier"]
+        assert self._head is not None
+        guessing = 100 / max(len(self._head.names), 2) if isinstance(self._head, Classifier) else 0
+        return quality < max(task_of(self._head).useless, guessing)
 
     def grow_teacher(self) -> int:
-        """Move the teacher to a larger size if that suits the model. Returns the longest side worth trying.
+        """Let the teacher label the pictures at a larger size, if that suits it. Returns the longest side to try.
 
         A detector is often exported smaller than it was trained. Labels will show that. Without them it shows when the
         float model, at a larger size, still finds what it found before and is sure of more.
@@ -82,10 +86,8 @@ class Quality:
         """Some of the calibration pictures, for a model whose results can be compared across sizes."""
         network, job = self._source.network, self._source.job
         spec = InputSpec(network.graph, network.source_metadata, job.options, network.family)
-        if not isinstance(self._head, Detector | Classifier) or not spec.takes_pictures:
+        if not (self._head and task_of(self._head).compares_across_sizes and spec.takes_pictures):
             return []
-        if isinstance(self._head, Detector) and self._head.centres_only:
-            return []  # Boxes of one cell do not overlap from one size to another.
         unscreened = replace(job.options, keep_samples=True)
         samples = calibration(
             job.options.calib, job.name, spec.graph, network.source_metadata, unscreened, network.family, 1
@@ -98,12 +100,10 @@ class Quality:
     def _score(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
         if scores := evaluate.scores(candidate.plan):
             return scores.headline
-        if not self._pictures:
+        if not (self._head and self._pictures):
             return self._agreement(evaluate, candidate)
         predictions, teacher = self._predict(candidate.model), self._teacher(self._teacher_size)
-        if isinstance(self._head, Detector):
-            return predictions.average_precision(teacher)
-        return predictions.same_class(teacher)
+        return task_of(self._head).similarity(predictions, teacher)
 
     def _teacher(self, size: tuple[int, int] | None) -> Predictions:
         if size not in self._teachers:
@@ -117,7 +117,9 @@ class Quality:
         """The share of decisions that match; or for a signal, 100 less the error in percent of the signal."""
         if candidate.model.graph.inputs[0].size != self._source.network.graph.inputs[0].size:
             return None
-        accuracy = evaluate.accuracy(candidate.plan)
-        if accuracy is None or (value := accuracy.agreement.value) is None:
+        if (accuracy := evaluate.accuracy(candidate.plan)) is None:
+            # A quantized source keeps its arithmetic. Only a detector's decoding may round differently.
+            return None if isinstance(self._head, Detector) else 100.0
+        if (value := accuracy.agreement.value) is None:
             return None
         return max(100 * (1 - float(10 ** (-value / 20))), 0) if accuracy.agreement.measure == "snr" else value

@@ -111,7 +111,7 @@ def _cost(before: Compiled, after: Compiled, target: Target, widened: bool) -> s
     cost = f", for an estimated {after.cycles:,} cycles in place of {before.cycles:,}" * widened
     if after.cpu_ops > before.cpu_ops:
         cost += f", with {after.cpu_ops:,} operators on the CPU"
-    if before.fits(target) and not after.fits(target):
+    if not after.fits(target):
         cost += f". With an arena of {kib(after.arena_bytes)} and {kib(after.flash_bytes)} of flash"
         cost += f", it may not fit {target.name}"
     return cost

@@ -22,7 +22,7 @@ _COSTS = {
     "flash": "flash_bytes",
     "cpu-ops": "cpu_ops",
 }
-_SCORES = ("map", "map50", "mask_map", "keypoint_map", "centre_map", "top1")
+_SCORES = ("map", "map50", "mask_map", "keypoint_map", "centre_map", "top1", "miou", "oks")
 _SETUP = ("source", "target", "versions", "settings", "calibration")
 _BOARD = ("accelerator", "arena_limit", "flash_limit", "total_limit", "vela_settings")
 _INTERFACE = ("inputs", "outputs", "states", "preprocessing", "head")

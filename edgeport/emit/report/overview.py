@@ -12,6 +12,7 @@ from edgeport.emit.report.layers import Row, int16_rows
 from edgeport.emit.report.subject import Reported
 from edgeport.graph import Op, Tensor, unique_names
 from edgeport.heads import Detector
+from edgeport.heads.record import MapHead
 from edgeport.npu import Compiled, Footprint, is_npu_op
 from edgeport.text import count, kib, listed
 
@@ -132,7 +133,8 @@ def _size_tile(title: str, size: int, limit: int | None, exceeded: bool, note: s
 
 def _accuracy(build: Build) -> Tile:
     if scores := build.evaluation:
-        figure = f"{scores.headline:.2f} {'top-1' if 'top1' in scores.metrics else 'mAP'}"
+        metric = next(iter(scores.metrics))
+        figure = f"{scores.headline:.2f} {'mAP' if metric == 'map' else scores.TITLES[metric]}"
         note = f"On {count(scores.samples, 'labelled sample')}"
         if float_scores := scores.float_scores:
             note = f"{scores.headline - float_scores.headline:+.2f} against float's {float_scores.headline:.2f}. {note}"
@@ -224,6 +226,7 @@ def _cut(reported: Reported) -> Iterator[Stage]:
     if removed is not None:
         where = f"kept in {build.remainder}" if build.remainder else "left to the firmware"
         yield Stage("cut", "Cut off", [_operator_counts(Counter(removed)), where])
-    elif isinstance(head := build.head, Detector):
-        steps = ["decoding" if head.layout == "raw" else "thresholds", *["NMS"] * head.selection.suppress]
-        yield Stage("cut", "Cut: left to the firmware", [listed(steps), f"{head.family}, {head.layout} layout"])
+    elif isinstance(head := build.head, Detector | MapHead) and head.firmware_steps:
+        yield Stage(
+            "cut", "Cut: left to the firmware", [listed(head.firmware_steps), f"{head.family}, {head.layout} layout"]
+        )
