@@ -8,6 +8,7 @@ from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Array, Graph
 from edgeport.graph.states import Pair, state_pairs, states_are_guessed
 from edgeport.heads import Classifier, Head
+from edgeport.heads.record import MapHead
 from edgeport.importers.remainder import Remainder
 from edgeport.manifest import Preprocessing
 from edgeport.quantize import LayerError
@@ -132,10 +133,11 @@ def assumed_head(head: Head | None) -> Iterator[Observation]:
     measured. It can also cut off a last enlargement or transpose, which `--outputs original` keeps.
     """
     if head and head.assumed:
+        is_cut = isinstance(head, MapHead) and head.layout == "raw"
         yield Observation(
             f"The outputs are taken for {head.assumed}.",
-            "Check that on one picture with `edgeport run`. If it is wrong, convert with --outputs original, "
-            "and read the outputs yourself.",
+            "Check that on one picture with `edgeport run`. If it is wrong, "
+            f"{'convert with --outputs original, and ' * is_cut}read the outputs in code of your own.",
         )
 
 

@@ -1,4 +1,4 @@
-"""Rules about confidence scores that quantization has ruined. They need only the graph, not a recognised head."""
+"""Rules about confidence scores that quantization has ruined. They hold without a recognised head too."""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +9,8 @@ from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, abou
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op, Tensor, data_input
 from edgeport.graph.ops import CONVERSIONS, COPIES, RESIZES, moving
+from edgeport.heads import head_from_json
+from edgeport.manifest import ModelMetadata
 from edgeport.text import listed, short
 
 _FEWEST_SCORE_STEPS = 32
@@ -59,7 +61,7 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
     the samples have none.
     """
     graph, producers = subject.graph, subject.graph.producers()
-    final_ops = [producers[tensor] for tensor in _origins(graph, graph.outputs) if tensor in producers]
+    final_ops = [producers[tensor] for tensor in _origins(graph, _score_outputs(graph)) if tensor in producers]
     logits = _origins(graph, [op.inputs[0] for op in final_ops if op.type == "LOGISTIC"])
     # Without a LOGISTIC, logits are recognised as a convolution with no activation and an almost all negative range.
     logits += [op.output for op in final_ops if _is_linear_feature_map(op) and _is_mostly_negative(op.output)]
@@ -79,6 +81,15 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
             "`edgeport convert SOURCE --calib SAMPLES`",
             (f"{tensor.name}: logits up to {ceiling:.2f}" for tensor, ceiling in ceilings.items()),
         )
+
+
+def _score_outputs(graph: Graph) -> list[Tensor]:
+    """Those that the file's record says hold scores, or else all. A box's DFL bins look just like class logits."""
+    record = ModelMetadata.from_metadata(graph.metadata)
+    if not (record and record.head):
+        return graph.outputs
+    scores = head_from_json(record.head).score_outputs
+    return [output for index, output in enumerate(graph.outputs) if index in scores]
 
 
 def _origins(graph: Graph, copies: list[Tensor]) -> list[Tensor]:

@@ -106,7 +106,7 @@ class OutputComparison:
         """
         self.name, self._streamed = output.name, streamed
         self._size, self._head = output.size, head
-        self._bounds = output.logit_range[0] if output.logit_range else -np.inf, np.inf
+        self._bounds = (output.logit_range[0], -output.logit_range[0]) if output.logit_range else (-np.inf, np.inf)
         if clipped and not output.logit_range and quantized.quant:
             limits = np.iinfo(quantized.dtype)
             self._bounds = tuple(quantized.real(np.array([limits.min, limits.max])).tolist())

@@ -201,9 +201,18 @@ class Head(ABC):
         return ""
 
     @property
+    def _classes(self) -> str:
+        return "1 class" if len(self.names) == 1 else f"{len(self.names)} classes"
+
+    @property
     def firmware_steps(self) -> list[str]:
         """The work on the outputs that is left to the CPU, for the report."""
         return []
+
+    @property
+    @abstractmethod
+    def score_outputs(self) -> set[int]:
+        """The outputs that hold confidence scores or their logits, by index."""
 
     def resized(self, shapes: Sequence[Shape], size: Size) -> Self:
         """This head at another input size, at which the outputs have `shapes`."""
@@ -287,12 +296,15 @@ class Detector(Head):
 
     @property
     def summary(self) -> str:
-        classes = "1 class" if len(self.names) == 1 else f"{len(self.names)} classes"
-        return f"{self.family} {self.task}, {classes}, {self.layout} layout"
+        return f"{self.family} {self.task}, {self._classes}, {self.layout} layout"
 
     @property
     def firmware_steps(self) -> list[str]:
         return ["decoding" if self.layout == "raw" else "thresholds", *["NMS"] * self.selection.suppress]
+
+    @property
+    def score_outputs(self) -> set[int]:
+        return {view.output for level in self.levels for view in (level.classes, level.objectness) if view}
 
     @property
     def centres_only(self) -> bool:

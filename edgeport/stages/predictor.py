@@ -13,7 +13,7 @@ from edgeport.graph.layout import image_shape
 from edgeport.graph.read import load_tflite
 from edgeport.graph.states import METADATA_KEY, keeps_own_state, with_states
 from edgeport.graph.variables import with_explicit_state
-from edgeport.heads import head_from_json, recognise_outputs
+from edgeport.heads import Segmenter, arrange, head_from_json, recognise_outputs, select_classes
 from edgeport.importers.tflite.metadata import read_metadata
 from edgeport.manifest import ModelMetadata
 from edgeport.options import EXPLICIT_STATE, Options
@@ -48,6 +48,10 @@ def load_source_of(model: Predictor, path: Path, options: Options) -> Predictor:
     size = model.size if model.input_spec.shape else None
     state = (EXPLICIT_STATE,) if METADATA_KEY in model.graph.metadata and not keeps_own_state(model.graph) else ()
     source = load_predictor(path, replace(options, input_size=size, state=state), model.kernels)
+    if isinstance(model.head, Segmenter) and model.head.class_ids and source.head and not source.head.class_ids:
+        # A dropped class's pixels go to the others, so the source must drop the same to be comparable.
+        graph, head = arrange(*select_classes(source.graph, source.head, model.head.class_ids), "raw")
+        source = replace(source, graph=graph, head=head, source=None)
     records = {key: value for key, value in model.graph.metadata.items() if key in (METADATA_KEY, windows.METADATA_KEY)}
     return _with_graph(source, replace(source.graph, metadata=source.graph.metadata | records))
 

@@ -5,6 +5,10 @@ import onnx
 import pytest
 
 from edgeport import rewrites
+from edgeport.checks.scores import low_logit_range
+from edgeport.checks.subject import Subject
+from edgeport.graph import Quant
+from edgeport.hardware import find_target
 from edgeport.heads import arrange
 from edgeport.heads.surgery.classes import select_classes
 from edgeport.runtime import Runner
@@ -133,3 +137,17 @@ def test_nanodet_in_other_layouts(tmp_path):
     np.testing.assert_allclose(Runner(original)(image)[0], own_outputs(model, image)[0], atol=1e-4)
     decoded = arrange(in_int8(network.graph), network.head, "himax")
     assert_reads_the_same(rows_of(*decoded, image), rows_of(network.graph, network.head, image), 0.7, 0.015)
+
+
+def test_dfl_bins_are_not_taken_for_capped_scores(tmp_path):
+    network = network_of(detector("decoded", aligned=True), tmp_path)
+
+    def findings(capped, model=network):
+        graph = model.graph.copy()
+        for output in graph.outputs:
+            output.dtype, output.quant = "int8", Quant.of(0.05, 127 if output.name == capped else 0)
+        return low_logit_range(Subject(graph, find_target("ethos-u55-128"), ""))
+
+    assert findings("box_32")
+    assert not findings("box_32", network.with_metadata())
+    assert findings("class_32", network.with_metadata())

@@ -128,6 +128,14 @@ def test_raw_yolov5_takes_recorded_anchors_or_says_that_it_assumes_them(tmp_path
     assert "default anchors" in network_of(zoo.yolov5(raw=rank), tmp_path).findings[0].message
 
 
+def test_raw_yolov5s_mask_coefficients_are_not_read_as_classes(tmp_path):
+    net, maps = zoo.pyramid()
+    levels = [net("Sigmoid", net.conv(x, 3 * (5 + 3 + 32), relu=False)) for x in maps]
+    assert len(network_of(net.model(*levels), tmp_path).head.names) == 35
+    prototypes = net.conv(net("Resize", maps[0], "", [1.0, 1.0, 2.0, 2.0]), 32)
+    assert network_of(net.model(*levels, prototypes), tmp_path).head is None
+
+
 def test_a_feature_pyramid_is_no_detector(tmp_path):
     net, maps = zoo.pyramid()
     assert network_of(net.model(*(net.conv(x, 24, relu=False) for x in maps)), tmp_path).head is None

@@ -65,7 +65,8 @@ def _references(path: Path) -> list[Path]:
 
 
 def _companion_files(data: Path, output: Path) -> list[Path]:
-    """The files of a data set outside its own path: the labels of its pictures, or the pictures of a COCO file."""
+    """The files of a data set outside its own path: its pictures' labels and masks, or the pictures of a COCO file."""
+    from edgeport.samples.labels.masks import mask_files
     from edgeport.samples.labels.voc import annotation_files
     from edgeport.samples.labels.yolo import label_files
     from edgeport.samples.pictures import SUFFIXES
@@ -75,7 +76,9 @@ def _companion_files(data: Path, output: Path) -> list[Path]:
         data = data.parent / ".." if data.absolute().parent.name.lower() in ("annotations", "labels") else data.parent
     pictures = [path for path, _ in _files([data], output) if path.suffix.lower() in SUFFIXES]
     with suppress(OSError, BadSamples):
-        return pictures if is_coco else list((label_files(pictures) or annotation_files(pictures)).values())
+        if is_coco:
+            return pictures
+        return [*(label_files(pictures) or annotation_files(pictures)).values(), *mask_files(pictures).values()]
     return []
 
 

@@ -22,7 +22,6 @@ class Routing:
 
 def bus_routing(target: Target) -> Routing:
     """The values are those that Arm's ML evaluation kit gives the driver for each memory mode."""
-    family = target.accelerator.rpartition("-")[0]
     weights, arena, cache = target.ports
     defines = {
         "NPU_QCONFIG": 3 if weights else 0,
@@ -30,5 +29,5 @@ def bus_routing(target: Target) -> Routing:
         "NPU_REGIONCFG_1": 3 if arena else 0,
         "NPU_REGIONCFG_2": 3 if cache else 1,
     }
-    names = ("the SRAM ports", "the EXT ports") if family == "ethos-u85" else ("AXI0", "AXI1")
-    return Routing(defines, target.ports == _DEFAULT_PORTS[family], names, names[weights], names[arena])
+    names = ("the SRAM ports", "the EXT ports") if target.family == "ethos-u85" else ("AXI0", "AXI1")
+    return Routing(defines, target.ports == _DEFAULT_PORTS[target.family], names, names[weights], names[arena])

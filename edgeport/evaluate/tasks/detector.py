@@ -44,13 +44,12 @@ class Detection(Task[Detector]):
         Outputs with scores are judged after decoding instead.
         """
         levels, prototypes = self.head.levels, self.head.prototypes
-        scores = {view.output for level in levels for view in (level.classes, level.objectness) if view}
         parts = (
             [level.box for level in levels],
             [level.extra for level in levels],
             [prototypes.view] if prototypes else [],
         )
-        return [sorted({view.output for view in views if view} - scores) for views in parts]
+        return [sorted({view.output for view in views if view} - self.head.score_outputs) for views in parts]
 
 
 class DetectionComparison:

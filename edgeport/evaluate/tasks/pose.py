@@ -45,7 +45,8 @@ class Pose(Task[HeatMapPose]):
         results, best = model.on_pictures([scene.path for scene, _ in scenes], progress), []
         for (scene, persons), (outputs, placement) in zip(scenes, results, strict=True):
             found = placement.for_size(scene.size).to_picture(self.head.keypoints(outputs)[:, :2])
-            best.append(max((_similarities(found, *person, sigmas) for person in persons), key=np.nanmean))
+            similarities = np.array([_similarities(found, *person, sigmas) for person in persons])
+            best.append(similarities[np.nanmean(similarities, axis=1).argmax()])
         table = 100 * np.array(best)
         rows = self._rows(np.nansum(table, axis=0), np.isfinite(table).sum(axis=0))
         findings = [*labelled.findings, *from_pictures([], model.input_spec).findings]

@@ -48,7 +48,7 @@ class Segmentation(Task[Segmenter]):
             class_map = class_map_in_picture(self.head.class_map(outputs), placement.for_size((width, height)))
             stored += _confusion(labels, class_map)
 
-        labels_of = {int(value): masks.mapping.get(value, int(value)) for value in np.flatnonzero(stored.any(axis=1))}
+        labels_of = {value: masks.mapping.get(value, value) for value in np.flatnonzero(stored.any(axis=1)).tolist()}
         if len(self.head.names) == 2 and not masks.mapping and set(labels_of) <= {0, IGNORED}:
             labels_of[IGNORED] = 1  # A binary mask that was saved as black and white.
         used = set(labels_of.values()) - {IGNORED}

@@ -8,7 +8,7 @@ from edgeport.heads.record import Boxes, Extra, Scores
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
     levels = tail.groups_by_width
-    if tail.mask_count or tail.anchors not in ([2, 6], [2, 2, 6]) or len(levels[0]) != 2:
+    if tail.anchors not in ([2, 6], [2, 2, 6]) or len(levels[0]) != 2:
         return None
     score, offsets = levels[0]
     width = len(offsets.columns)

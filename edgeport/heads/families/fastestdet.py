@@ -8,7 +8,7 @@ from edgeport.heads.record import Boxes, Scores
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
     fits = groups_match(tail.groups[0], ("sigmoid", 1), ("none", 4), ("softmax", None))
-    if tail.mask_count or not fits or tail.anchors != [1]:
+    if not fits or tail.anchors != [1]:
         return None
     stride = tail.strides[0]
     return tail.as_family(

@@ -12,7 +12,7 @@ _PLUS_LEVELS = 4
 
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
-    if tail.mask_count or not tail.is_pyramid:
+    if not tail.is_pyramid:
         return None
     columns = [parts for table in tail.tables if (parts := _columns(table))]
     if len(columns) != len(tail.tables) or len({len(parts["box"]) for parts in columns}) > 1:

@@ -33,7 +33,7 @@ def _match_decoded(tail: ProbedTail) -> HeadMatch | None:
 
 @detector_family("raw")
 def _match_raw(tail: ProbedTail) -> HeadMatch | None:
-    if tail.mask_count or not tail.is_pyramid:
+    if not tail.is_pyramid:
         return None
     levels = []
     columns: list[Columns] = []
@@ -50,10 +50,9 @@ def _match_raw(tail: ProbedTail) -> HeadMatch | None:
 
 def _score_channels(table: AnchorTable, classes: Array) -> Columns | None:
     """The channels behind these columns, if each is the geometric mean of its own sigmoid and a shared one."""
-    lowest, highest = table.lowest[:, classes], table.highest[:, classes]
-    if not len(classes) or (lowest == highest).any():
+    if not len(classes) or (table.lowest[:, classes] == table.highest[:, classes]).any():
         return None
-    shared, own = (lowest, highest) if (lowest == lowest[:, :1]).all() else (highest, lowest)
-    product = apply("sigmoid", table.logits(shared[:, :1])) * apply("sigmoid", table.logits(own))
+    shared, own = table.shared_and_own(classes)
+    product = apply("sigmoid", table.logits(shared)) * apply("sigmoid", table.logits(own))
     fits = np.allclose(np.sqrt(product), table.observed[..., classes], atol=1e-3)
-    return {"objectness": shared[:, :1], "classes": own} if fits else None
+    return {"objectness": shared, "classes": own} if fits else None

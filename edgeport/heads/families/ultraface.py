@@ -12,7 +12,7 @@ _PRIOR_SIDES = ((10, 16, 24), (32, 48), (64, 96), (128, 192, 256))
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
     fits = groups_match(tail.groups_by_width[0], ("softmax", 2), ("none", 4))
-    if tail.mask_count or not fits or (tail.anchors, tail.strides) != ([3, 2, 2, 3], [8, 16, 32, 64]):
+    if not fits or (tail.anchors, tail.strides) != ([3, 2, 2, 3], [8, 16, 32, 64]):
         return None
     sizes = [np.minimum(np.array(sides)[:, None], tail.size[::-1]) for sides in _PRIOR_SIDES]
     return tail.as_family(

@@ -22,7 +22,7 @@ _DEFAULT_ANCHORS = np.array([[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119]
 def _match(tail: ProbedTail) -> HeadMatch | None:
     finest, (group, *others) = tail.tables[0], tail.groups[0]
     width, remainder = divmod(finest.lowest.size, _ANCHORS)
-    if tail.mask_count or others or remainder or width < 6 or set(tail.anchors) not in ({1}, {_ANCHORS}):
+    if others or remainder or width < 6 or set(tail.anchors) not in ({1}, {_ANCHORS}):
         return None
     recorded, activated = _recorded_anchors(tail.metadata, len(tail.tables)), group.function == "sigmoid"
     # Any feature pyramid has such shapes, so there must be another sign that this is a detector.

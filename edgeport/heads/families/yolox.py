@@ -8,7 +8,7 @@ from edgeport.heads.record import Boxes, Scores
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
     fits = groups_match(tail.groups[0], ("none", 4), ("sigmoid", 1), ("sigmoid", None))
-    if tail.mask_count or not (fits and tail.is_pyramid):
+    if not (fits and tail.is_pyramid):
         return None
     columns = name_groups(tail.groups, "box", "objectness", "classes")
     boxes, scores = Boxes("centre", size="exp"), Scores("sigmoid", "sigmoid")

@@ -8,7 +8,7 @@ from edgeport.heads.record import Boxes, Extra, Scores
 @detector_family("raw")
 def _match(tail: ProbedTail) -> HeadMatch | None:
     fits = groups_match(tail.groups_by_width[0], ("sigmoid", 1), ("sigmoid", 1), ("none", 4), ("none", 10))
-    if tail.mask_count or not (fits and tail.is_pyramid):
+    if not (fits and tail.is_pyramid):
         return None
     return tail.as_family(
         "yunet",

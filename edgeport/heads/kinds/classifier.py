@@ -24,6 +24,10 @@ class Classifier(Head):
     def task(self) -> Task:
         return "classify"
 
+    @property
+    def score_outputs(self) -> set[int]:
+        return {0}
+
     def decode(
         self,
         outputs: Sequence[Array],

@@ -56,6 +56,10 @@ class HeatMapPose(MapHead):
     def firmware_steps(self) -> list[str]:
         return [] if self.decoded else ["the search for each heat map's peak"]
 
+    @property
+    def score_outputs(self) -> set[int]:
+        return {self.heat.output, self.guide.centre.output} if self.guide else {self.heat.output}
+
     def resized(self, shapes: Sequence[Shape], size: Size) -> Self:
         if self.decoded:
             return replace(self, size=size)

@@ -41,13 +41,17 @@ class Segmenter(MapHead):
 
     @property
     def summary(self) -> str:
-        classes = "1 class" if len(self.names) == 1 else f"{len(self.names)} classes"
-        return f"semantic segmentation, {classes}, {self.layout} layout"
+        return f"semantic segmentation, {self._classes}, {self.layout} layout"
 
     @property
     def firmware_steps(self) -> list[str]:
         choice = {"scores": ["ArgMax"], "binary": ["threshold"], "labels": []}[self.coding]
         return ["enlargement"] * bool(self.resizes) + choice
+
+    @property
+    def score_outputs(self) -> set[int]:
+        """Only the differences between classes' scores matter, so a mask's is the only confidence."""
+        return {self.view.output} if self.coding == "binary" else set()
 
     @cached_property
     def weights(self) -> tuple[Array, Array]:

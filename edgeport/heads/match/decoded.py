@@ -224,8 +224,8 @@ def _read_scores(table: AnchorTable, columns: Columns) -> tuple[Scores, Columns,
     lowest, highest = table.lowest[:, columns["classes"]], table.highest[:, columns["classes"]]
     if (lowest != highest).any():
         # The tail has multiplied objectness in: it is the channel that all classes share.
-        shared, own = (lowest, highest) if (lowest == lowest[:, :1]).all() else (highest, lowest)
-        return Scores("sigmoid", "sigmoid"), {"objectness": shared[:, :1], "classes": own}, True
+        shared, own = table.shared_and_own(columns["classes"])
+        return Scores("sigmoid", "sigmoid"), {"objectness": shared, "classes": own}, True
     function = table.function(columns["classes"])
     if "objectness" in columns:
         channels: Columns = {"objectness": table.lowest[:, columns["objectness"]], "classes": lowest}

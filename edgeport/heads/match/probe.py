@@ -108,6 +108,11 @@ class AnchorTable:
         functions: tuple[Function, ...] = ("none", "sigmoid", "softmax")
         return next((name for name in functions if np.allclose(apply(name, logits[1]), observed[1], atol=1e-3)), None)
 
+    def shared_and_own(self, columns: Array) -> tuple[Array, Array]:
+        """For columns that combine two channels: the one that all share, such as objectness, and each one's own."""
+        lowest, highest = self.lowest[:, columns], self.highest[:, columns]
+        return (lowest[:, :1], highest) if (lowest == lowest[:, :1]).all() else (highest[:, :1], lowest)
+
     def split_unchanged(self) -> tuple[Array, Array]:
         """The columns that the tail only moves, and all the others."""
         first_cell = np.concatenate([values[0, 0, 0] for values in self.maps.probes[1]])

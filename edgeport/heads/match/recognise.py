@@ -114,7 +114,9 @@ def _match(probed: ProbedTail) -> HeadMatch:
     kind: TailKind = "operator" if probed.decoder else "decoded" if position_columns(probed.tables[0]).any() else "raw"
     if kind != "raw" or _levels_alike(probed):
         for family in DETECTOR_FAMILIES[kind]:
-            if match := family(probed):
+            match = family(probed)
+            # A family that reads no mask coefficients would take them for classes.
+            if match and (match.head.task == "segment" or not probed.mask_count):
                 return match
     if kind == "decoded":
         return fit_decoded_head(probed)

@@ -4,16 +4,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from edgeport.graph import OPAQUE, Array, Graph, Op, Quant, Tensor, data_input
+from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor, data_input
 from edgeport.graph.ops import COMPARISONS, moving, op_types
 from edgeport.heads.match import tail
 from edgeport.heads.match.recognise import Recognised
 from edgeport.heads.match.whole import Cut
 from edgeport.heads.record import Detector, Part
+from edgeport.heads.surgery.ingraph import quant_for
 from edgeport.runtime import Runner
 
 # Below -10 a sigmoid is under 0.00005. The range reaches 4 even if no calibration image scores that high.
 _LOGIT_RANGE = (-10.0, 4.0)
+# Box logits that share an output with scores need finer steps. At -7 a sigmoid is still under mAP's threshold of 0.001.
+_LOGIT_RANGE_WITH_BOXES = (-7.0, 4.0)
 _CONFIDENT_LOGIT = 1.0
 _NAMES = {"box": "box", "objectness": "objectness", "classes": "class", "mask": "mask", "keypoints": "keypoints"}
 _POST_PROCESSING = {
@@ -64,9 +67,9 @@ def cut_at_maps(graph: Graph, proposal: Cut) -> Graph:
 
 
 def _round_once_before_concatenations(graph: Graph) -> None:
-    """An activation or sum that only a concatenation reads takes that one's trained scale in place of its own.
+    """Drop the scale of an activation or sum that only a concatenation reads, so that it takes the concatenation's.
 
-    The source rounds it to both in turn, which on the NPU would cost a copy.
+    The source requantizes from one scale to the other, which on the NPU would cost a copy.
     """
     readers = graph.consumers()
     for op in graph.ops:
@@ -86,11 +89,10 @@ def _label(output: Tensor, parts: list[Part], suffix: int, head: Detector) -> No
         "classes": head.scores.classes == "sigmoid",
     }
     if output.is_float and all(through_sigmoid.get(part) for part in parts):
-        output.logit_range = _LOGIT_RANGE
+        output.logit_range = logit_range = _LOGIT_RANGE_WITH_BOXES if "box" in parts else _LOGIT_RANGE
         # A quantizer that saw no object at this level has capped its scores. The layer itself computes higher ones.
         if output.quant and output.quant.dequantize(np.array(127)) < _CONFIDENT_LOGIT:
-            low, high = _LOGIT_RANGE
-            output.quant = Quant.of((high - low) / 255, round(-128 - 255 * low / (high - low)))
+            output.quant = quant_for(*logit_range)
 
 
 def post_processing(graph: Graph, inputs: Sequence[Array], named: Collection[str]) -> tuple[list[Op], list[Op]]:
@@ -143,6 +145,7 @@ def tensors_before(graph: Graph, removed: Sequence[Op]) -> list[Tensor]:
 
 
 def _selects(op: Op, graph: Graph) -> bool:
+    """Whether it is NMS, TopK or the like. A last ArgMax counts only if it has too many classes for the NPU."""
     if op.type == "ARG_MAX" and op.output in graph.outputs:
         axis = int(op.inputs[1].value.item()) % len(op.inputs[0].shape)
         return op.inputs[0].shape[axis] > _DEEPEST_ARG_MAX

@@ -31,7 +31,8 @@ _SIDES_TO_SIZE = np.array([[1.0, 0, 1, 0], [0, 1, 0, 1]])
 _CENTRE_TO_CORNERS = np.array([[1, 0, -0.5, 0], [0, 1, 0, -0.5], [1, 0, 0.5, 0], [0, 1, 0, 0.5]])
 
 
-def _quant_for(low: float, high: float) -> Quant:
+def quant_for(low: float, high: float) -> Quant:
+    """The int8 scale and zero point for a range, widened to include 0."""
     low, high = min(low, 0.0), max(high, 1e-6)
     return Quant.of((high - low) / 255, round(-128 - 255 * low / (high - low)))
 
@@ -63,7 +64,7 @@ class FixedRangeBuilder(Builder):
         """ADD or MUL with [cells, channels] constants."""
         data = values.astype(np.float32).reshape(x.shape)
         data = data[:, :1, :1].copy() if (data == data[:, :1, :1]).all() else data
-        constant_quant = constant_quant or _quant_for(float(data.min()), float(data.max()))
+        constant_quant = constant_quant or quant_for(float(data.min()), float(data.max()))
         return self.op(
             type, x, self.constant(data if x.is_float else constant_quant.quantize(data), constant_quant), quant=quant
         )
@@ -86,7 +87,7 @@ class FixedRangeBuilder(Builder):
         ranges = [span for tensor in tensors if (span := _real_range(tensor))]
         quant = tensors[0].quant if len(ranges) == len(tensors) else None
         if not tensors[0].is_float and any(tensor.quant != quant for tensor in tensors):
-            quant = _quant_for(float(np.min(ranges)), float(np.max(ranges)))
+            quant = quant_for(float(np.min(ranges)), float(np.max(ranges)))
             tensors = [self.op("QUANTIZE", tensor, quant=quant) for tensor in tensors]
         return self.concat(tensors, axis, quant=quant if all(t.quant == quant for t in tensors) else None)
 
@@ -106,14 +107,14 @@ class FixedRangeBuilder(Builder):
         while (count := largest.shape[3]) > 1:  # By halving, which takes a third of REDUCE_MAX's cycles or fewer.
             half = -(-count // 2)
             largest = self.op("MAXIMUM", self.slice(largest, 3, 0, half), self.slice(largest, 3, count - half, count))
-        below = self.op("SUB", rows, largest, quant=_quant_for(_LEAST_EXPONENT, 0))
+        below = self.op("SUB", rows, largest, quant=quant_for(_LEAST_EXPONENT, 0))
         # ELU plus 1 is the exponential here. Unlike EXP and DIV, ELU and RSQRT are int8 kernels of TFLite Micro.
-        less_one = self.op("ELU", below, quant=_quant_for(-1, 0))
-        powers = self.combine("ADD", less_one, np.ones(rows.shape), _quant_for(0, 1))
-        total = self.pointwise(powers, np.ones((1, bins)), _quant_for(0, bins))
-        root = self.op("RSQRT", total, quant=_quant_for(0, 1))
-        rough = self.op("MUL", powers, self.op("MUL", root, root, quant=_quant_for(0, 1)), quant=_UNIT)
-        correction = self.pointwise(rough, -np.ones((1, bins)), _quant_for(0, 1.25), bias=2.0)
+        less_one = self.op("ELU", below, quant=quant_for(-1, 0))
+        powers = self.combine("ADD", less_one, np.ones(rows.shape), quant_for(0, 1))
+        total = self.pointwise(powers, np.ones((1, bins)), quant_for(0, bins))
+        root = self.op("RSQRT", total, quant=quant_for(0, 1))
+        rough = self.op("MUL", powers, self.op("MUL", root, root, quant=quant_for(0, 1)), quant=_UNIT)
+        correction = self.pointwise(rough, -np.ones((1, bins)), quant_for(0, 1.25), bias=2.0)
         return self.shaped(self.op("MUL", rough, correction, quant=_UNIT), x.shape)
 
     def _softmax(self, x: Tensor, width: int) -> Tensor:
@@ -140,6 +141,7 @@ def extra_as_decoded(extra: Extra, layout: OutputLayout) -> Extra:
 
 
 def _pair(source: Order, target: Order) -> Array:
+    """The indices that put a pair of coordinates in the `target` order."""
     return np.array([0, 1] if source == target else [1, 0])
 
 
@@ -225,7 +227,7 @@ class LevelDecoder:
 
         # An anchor lies inside its box, so the box's centre is at most half the input away.
         limit = min(float(gains.max()) * (bins - 1) / 2 if bins > 1 else np.inf, self._extent / 2)
-        shift = build.pointwise(sides, matrix(_SIDES_TO_SHIFT), _quant_for(-limit, limit))
+        shift = build.pointwise(sides, matrix(_SIDES_TO_SHIFT), quant_for(-limit, limit))
         if self._head.task == "obb":
             shift = self._rotate(shift, limit)
         return shift, build.pointwise(sides, matrix(_SIDES_TO_SIZE), self._unit)
@@ -239,15 +241,16 @@ class LevelDecoder:
         # The prior goes inside the exponential, whose one lookup table then serves every anchor.
         logs = np.log(np.maximum(self._sizes / self._extent, 1e-4))
         scaled = self._scaled(size, np.full_like(logs, coder.rate), np.inf)
-        size = build.op("EXP", build.combine("ADD", scaled, logs, _quant_for(-5.5, 0)), quant=_UNIT)
+        size = build.op("EXP", build.combine("ADD", scaled, logs, quant_for(-5.5, 0)), quant=_UNIT)
         if self._layout.pixels:
             size = build.combine("MUL", size, np.full_like(logs, self._extent), self._unit)
         return shift, size
 
     def _scaled(self, x: Tensor, gains: Array, limit: float | None = None) -> Tensor:
+        """x * gains, whose range is clipped to `limit`, by default the input's size."""
         span, limit = _real_range(x), limit or self._extent
         ends = None if span is None else np.clip(np.array(span) * np.abs(gains).max(), -limit, limit)
-        return self._build.combine("MUL", x, gains, None if ends is None else _quant_for(*ends.tolist()))
+        return self._build.combine("MUL", x, gains, None if ends is None else quant_for(*ends.tolist()))
 
     def _extra(self, view: View) -> Tensor:
         build, extra = self._build, self._head.extra
@@ -291,9 +294,9 @@ class LevelDecoder:
         targets = np.c_[np.cos(angles), np.cos(angles), -sign * aspect * np.sin(angles), sign / aspect * np.sin(angles)]
         # Ridge regression keeps the weights small, so that they amplify rounding less.
         fit = np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(17), basis.T @ targets).T
-        ramps = build.pointwise(self._extra(view), np.full((16, 1), slope), _quant_for(-6, 6), -slope * offsets)
+        ramps = build.pointwise(self._extra(view), np.full((16, 1), slope), quant_for(-6, 6), -slope * offsets)
         most = float(np.abs(targets).max())
-        factors = build.pointwise(build.function("sigmoid", ramps), fit[:, :16], _quant_for(-most, most), fit[:, 16])
+        factors = build.pointwise(build.function("sigmoid", ramps), fit[:, :16], quant_for(-most, most), fit[:, 16])
         operands = build.pointwise(shift, np.eye(2)[[0, 1, 1, 0]], shift.quant)
-        terms = build.op("MUL", operands, factors, quant=_quant_for(-limit, limit))
-        return build.pointwise(terms, np.hstack([np.eye(2), np.eye(2)]), _quant_for(-limit * 1.4, limit * 1.4))
+        terms = build.op("MUL", operands, factors, quant=quant_for(-limit, limit))
+        return build.pointwise(terms, np.hstack([np.eye(2), np.eye(2)]), quant_for(-limit * 1.4, limit * 1.4))

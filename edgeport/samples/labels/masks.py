@@ -41,7 +41,7 @@ def find_masks(path: Path, limit: int | None = None) -> Masks:
     images, description = listed_pictures(path)
     fields = description.fields if description else {}
     folders = (Path(str(fields["masks_dir"])).name.lower(), *_FOLDERS) if fields.get("masks_dir") else _FOLDERS
-    masks = _mask_files(images, folders)
+    masks = mask_files(images, folders)
     if path.is_dir() and not description:
         in_split = {
             image: mask for image, mask in masks.items() if {"val", "validation"} & {*image.relative_to(path).parts}
@@ -74,7 +74,7 @@ def read_mask(path: Path) -> Array:
     return np.asarray(np.minimum(np.atleast_3d(values)[..., 0].astype(np.int32), IGNORED), np.uint8)
 
 
-def _mask_files(images: Sequence[Path], folder_names: Sequence[str]) -> dict[Path, Path]:
+def mask_files(images: Sequence[Path], folder_names: Sequence[str] = _FOLDERS) -> dict[Path, Path]:
     """A mask is in a folder of masks that mirrors that of the pictures, or beside its picture."""
 
     @cache
