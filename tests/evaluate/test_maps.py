@@ -103,11 +103,15 @@ def test_a_converted_segmenter_is_compared_with_float(tmp_path):
     onnx.save(segmenter(EIGHT, "argmax"), tmp_path / "m.onnx")
     for seed in range(8):
         save(tmp_path / f"calib/{seed}.png", (255 * picture(seed=seed)[0]).astype(np.uint8))
-    build = edgeport.convert(tmp_path / "m.onnx", calib=tmp_path / "calib", output=tmp_path, effort="fast", **FED)
+    build = edgeport.convert(
+        tmp_path / "m.onnx", calib=tmp_path / "calib", output=tmp_path, effort="fast", classes="0,2,3", **FED
+    )
     agreement = json.loads((tmp_path / "m.json").read_text())["agreement"]
     assert agreement["measure"] == "miou"
     assert 80 < agreement["value"] < 100
     assert build.frame.decode_ms > 0
+    scores = edgeport.eval(build.files[0], tmp_path / "calib", float_model=tmp_path / "m.onnx")
+    assert scores.metrics["miou_against_float"] == pytest.approx(agreement["value"], abs=2)
     assert (tmp_path / "m.html").read_text().count("data:image/jpeg") >= 2
 
 

@@ -1,8 +1,12 @@
 """Segmenters in each export style, against onnxruntime's own outputs."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, shape_inference
+from onnxruntime.quantization import quantize_static
 
 from benchmarks.ssd_models import Net
 from edgeport import rewrites
@@ -100,6 +104,18 @@ def test_another_input_size_is_an_export_at_that_size(style, keep, tmp_path):
     graph, head = arrange(rewrites.resize(network.graph, size), network.head, "raw")
     expected = classes_of(segmenter(*steps, size=size, **options), picture(size))
     assert np.mean(head.class_map(Runner(graph).real(picture(size))) != expected) < 1e-3
+
+
+def test_a_qdq_export_is_cut_and_keeps_its_scale(tmp_path):
+    onnx.save(segmenter(EIGHT, "softmax", "argmax"), tmp_path / "float.onnx")
+    samples = iter([{"image": picture(seed=seed).transpose(0, 3, 1, 2)} for seed in range(4)])
+    quantize_static(
+        tmp_path / "float.onnx", tmp_path / "qdq.onnx", SimpleNamespace(get_next=lambda: next(samples, None))
+    )
+    network = cut_network(load(tmp_path / "qdq.onnx"))
+    assert [(y.shape, bool(y.quant)) for y in network.graph.outputs] == [((1, 8, 12, 5), True)]
+    expected = classes_of(onnx.load(tmp_path / "qdq.onnx"), picture())
+    assert np.mean(class_map(network.graph, network.head, picture()) == expected) > 0.9
 
 
 def test_classes_can_be_dropped(tmp_path):
