@@ -285,7 +285,7 @@ def _other_mismatch(graph: Graph, head: Head | None, stock: StockFirmware) -> st
     if _detector_classes(graph, None, stock.layout):
         return None
     unknown = f"gives {_shapes(shapes)}, which edgeport does not recognise as a detector's"
-    actual = "is a classifier" if head else unknown
+    actual = f"gives {head.summary}" if head and head.summary else "is a classifier" if head else unknown
     return f"reads a detector's outputs ({LAYOUTS[stock.layout].description}), and this model {actual}"
 
 

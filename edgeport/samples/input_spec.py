@@ -44,7 +44,7 @@ class InputSpec:
         self._recorded = recorded.preprocessing if recorded else None
         if self.options.input_kind == "data" or (recorded and not recorded.preprocessing):
             self.shape = None
-        self._has_picture_head = family not in ("", "classifier")
+        self._has_picture_head = family not in ("", "classifier", "segmenter")  # Those may take spectrograms.
         self._from_ultralytics = {"stride", "names"} <= metadata.keys()
         self._exported = scaling.from_metadata(metadata, self.shape.channels) if self.shape else None
         self._usual_scaling, self._usual_bgr = _CONVENTIONS.get(family, (UNIT if "yolo" in family else None, False))

@@ -83,6 +83,14 @@ def test_it_is_cut_before_its_decoding(options, tmp_path):
     )
 
 
+@pytest.mark.parametrize("pixels", [TensorProto.INT32, TensorProto.UINT8])
+def test_its_input_may_be_whole_pixels(pixels, tmp_path):
+    network = network_of(movenet(pixels=pixels), tmp_path)
+    assert network.graph.inputs[0].is_float
+    assert network.source_metadata["std"] == "[1]"
+    np.testing.assert_allclose(keypoints(network.graph, network.head, 255 * picture()), source_keypoints(), atol=1e-3)
+
+
 def test_another_decoding_is_not_taken_for_it(tmp_path):
     network = network_of(movenet(power=1), tmp_path)
     assert network.head is None

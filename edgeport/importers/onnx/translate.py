@@ -14,6 +14,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from edgeport import limits
 from edgeport.errors import UnreadableModel, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Op, Shape, Tensor
+from edgeport.graph.layout import image_shape
 from edgeport.importers.inputs import require_tensor_size
 from edgeport.importers.onnx import proto
 from edgeport.importers.onnx.opaque import computed_type, has_open_shape, inferred_outputs, opaque_op
@@ -44,11 +45,15 @@ class Translator:
         self.context = Context.before(model.graph)
 
     def translate(self) -> Source:
-        source, inputs = self.model.graph, []
+        source, inputs, recorded = self.model.graph, [], proto.metadata(self.model)
         for value in source.input:
             element_type = value.type.tensor_type.elem_type
             # Bytes are pixels or quantized values: real numbers, where other integers are indices.
             dtype = "float32" if element_type in (TensorProto.UINT8, TensorProto.INT8) else computed_type(element_type)
+            readers = {node.op_type for node in source.node if value.name in node.input}
+            is_picture = len(source.input) == 1 and image_shape(proto.static_shape(value)) and readers == {"Cast"}
+            if is_picture and element_type in (TensorProto.UINT8, TensorProto.INT32):  # MoveNet takes int32 pixels.
+                dtype, recorded = "float32", {"mean": "[0]", "std": "[1]"} | recorded
             inputs.append(Tensor(value.name, proto.static_shape(value), dtype))
         results = dict(zip((value.name for value in source.output), self._graph(source, inputs), strict=True))
         if lists := [name for name, tensor in results.items() if tensor in self.context.sequences]:
@@ -64,7 +69,7 @@ class Translator:
         visible = {name for node in source.node for name in node.output} | {value.name for value in source.input}
         named = {tensor.name: tensor for tensor in graph.tensors() if tensor.name in visible and tensor.data is None}
         reference = OnnxReference(self.model, named, self.context.encodings)
-        names, recorded = frozenset(named), proto.metadata(self.model)
+        names = frozenset(named)
         return Source(graph, reference, names, "onnxruntime", recorded, constants, remainder=reference.remainder)
 
     def _graph(self, graph: GraphProto, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -7,6 +7,7 @@ import numpy as np
 from edgeport.errors import ImportMismatch
 from edgeport.graph import Array, Builder, Graph, Op, Quant, Tensor
 from edgeport.graph.compare import rms
+from edgeport.graph.layout import image_shape
 from edgeport.graph.ops import CONVERSIONS, ELEMENTWISE, POOLS, REDUCTIONS, WEIGHTED, op_types
 from edgeport.importers.tflite.opaque import computable
 from edgeport.runtime import Runner
@@ -97,7 +98,8 @@ def _retype(graph: Graph) -> None:
         ops.append(op)
     consumers = graph.consumers()
     for port in graph.inputs:
-        if port.dtype == "uint8" and port.quant is None and all(op.type == "CAST" for op in consumers[port]):
+        holds_pixels = port.dtype == "uint8" or (port.dtype == "int32" and image_shape(port.shape))
+        if holds_pixels and port.quant is None and all(op.type == "CAST" for op in consumers[port]):
             port.dtype = "float32"
     states = (tensor for tensor in graph.tensors() if tensor.extra.get("isVariable"))
     for tensor in (*graph.inputs, *states, *(tensor for op in graph.ops for tensor in op.outputs)):

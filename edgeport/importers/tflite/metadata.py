@@ -33,7 +33,7 @@ def read_metadata(path: Path, graph: Graph) -> dict[str, str]:
     with suppress(*_DAMAGE):
         metadata |= _from_archive(path)
     for port in graph.inputs[:1]:
-        if port.dtype == "uint8" and image_shape(port.shape):
+        if port.dtype in ("uint8", "int32") and image_shape(port.shape):
             # Such a model is fed raw pixels, whatever its float ancestor took.
             metadata["mean"], metadata["std"] = (
                 ([port.quant.zero_point], [1 / port.quant.scale]) if port.quant else ([0], [1])
