@@ -1,4 +1,4 @@
-"""Measure edgeport beside the stock route, and write reports/."""
+"""Measure edgeport beside the stock route and ExecuTorch, and write reports/."""
 
 import argparse
 import inspect
@@ -10,29 +10,38 @@ import re
 import shutil
 import subprocess
 import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from importlib import import_module, metadata
 from pathlib import Path
 
 import edgeport
 from benchmarks.measure import CACHE, HERE, Limit, Skip
-from benchmarks.pages import goal_table, table
+from benchmarks.pages import Goal, goal_table, table
 
 SECTIONS = {
     name: import_module(f"benchmarks.sections.{name}")
-    for name in ("yolo", "flash", "techniques", "detectors", "models", "speed", "firmware", "ssd")
+    for name in ("yolo", "cycles", "frames", "flash", "detectors", "models", "speed", "firmware", "techniques", "ssd")
 }
+TIMED = "yolo", "speed"
+"""These run first, with no other section beside them."""
 REPORTS = HERE.parent / "reports"
 INTRODUCTION = """# Benchmarks
 
-`make bench` measures edgeport beside the stock route and writes this folder; `make bench BENCH="yolo flash"` runs
-some sections only. Each page has a JSON file of its raw figures. Cycles and SRAM are Vela's estimates, and count no
-CPU operator. Nothing here was measured on a board.
+`make bench` measures edgeport beside the stock route and ExecuTorch, and writes this folder;
+`make bench BENCH="yolo flash"` runs some sections only. Each page has a JSON file of its raw figures. Cycles and SRAM
+are Vela's estimates, and count no CPU operator. Nothing here was measured on a board.
 
 The real models and images are read from `../shared`, since their licences keep them out of this repository. The stock
-route needs TensorFlow, and onnx2tf on PATH: `uv tool install --python 3.12 'onnx2tf[tensorflow]'`. Whatever lacks one
-of these is skipped, with the reason. Results are kept in `build/bench/`, and edgeport's are measured again when its
-code changes. `BENCH=--afresh` measures everything again, which takes about an hour.
-With `--minutes N`, rows that are not begun by then read "not run", and a later run goes on from there."""
+route needs TensorFlow, and onnx2tf on PATH: `uv tool install --python 3.12 'onnx2tf[tensorflow]'`. ExecuTorch and
+PyTorch are installed with pip, into an environment under `build/bench/`. Whatever lacks one of these is skipped, with
+the reason.
+
+Results are kept in `build/bench/`. edgeport's conversions are run again when its code changes; the peers' results, and
+the score of a file whose bytes are the same, are not. `BENCH=--afresh` measures everything again, which takes about
+an hour and a quarter on two cores. With `--minutes N`, rows that are not begun by then read "not run", and a later run
+goes on from there."""
 
 
 def environment():
@@ -63,7 +72,7 @@ def write_section(name, figures):
     write(f"{name}.md", "\n\n".join(parts))
     for file, text in (section.files(figures) if hasattr(section, "files") else {}).items():
         write(file, text)
-    write(f"{name}.json", json.dumps(where | {"figures": figures}, indent=1))
+    write(f"{name}.json", json.dumps(where | {"figures": figures, "goals": list(map(asdict, goals))}, indent=1))
 
 
 def write_index():
@@ -72,7 +81,8 @@ def write_index():
         if not (REPORTS / f"{name}.json").exists():
             pages.append((section.TITLE, "not run"))
             continue
-        goals = section.goals(json.loads((REPORTS / f"{name}.json").read_text(encoding="utf-8"))["figures"])
+        record = json.loads((REPORTS / f"{name}.json").read_text(encoding="utf-8"))
+        goals = [Goal(**goal) for goal in record.get("goals", [])]
         missed += [goal for goal in goals if not goal.met]
         pages.append(
             (f"[{section.TITLE}]({name}.md)", f"{sum(g.met for g in goals)} of {len(goals)}" if goals else None)
@@ -86,6 +96,23 @@ def write(name, text):
     (REPORTS / name).write_text(text + "\n", encoding="utf-8")
 
 
+def run_section(name):
+    """Whether it ran without an error. After one, the other sections are still worth their time."""
+    start = time.monotonic()
+    try:
+        figures = SECTIONS[name].measure()
+        write_section(name, figures)
+    except Skip as reason:
+        print(f"{name}: skipped, since {reason}. Its page stays as it was.", flush=True)
+        return True
+    except Exception:
+        traceback.print_exc()
+        return False
+    missed = ["  missed: {}: {}, against {}".format(*g.row()) for g in SECTIONS[name].goals(figures) if not g.met]
+    print(f"{name}: done in {time.monotonic() - start:.0f} s", *missed, sep="\n", flush=True)
+    return True
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
@@ -97,18 +124,14 @@ def main():
         parser.error(f"there is no section {unknown[0]}")
     if arguments.afresh:
         shutil.rmtree(CACHE, ignore_errors=True)
-    for name in arguments.sections or SECTIONS:
-        print(name, flush=True)
-        try:
-            figures = SECTIONS[name].measure()
-        except Skip as reason:
-            print(f"  skipped: {reason}. Its page stays as it was.")
-            continue
-        write_section(name, figures)
-        write_index()
-        for goal in SECTIONS[name].goals(figures):
-            if not goal.met:
-                print("  missed: {}: {}, against {}".format(*goal.row()))
+    names = arguments.sections or SECTIONS
+    succeeded = {name: run_section(name) for name in names if name in TIMED}
+    with ThreadPoolExecutor(2) as pool:  # One section's rows fill the core that another's longest row leaves idle.
+        untimed = [name for name in names if name not in TIMED]
+        succeeded |= zip(untimed, pool.map(run_section, untimed), strict=True)
+    write_index()
+    if failed := [name for name in names if not succeeded[name]]:
+        raise SystemExit(f"These sections failed, and their pages stay as they were: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

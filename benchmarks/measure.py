@@ -4,13 +4,17 @@ import functools
 import hashlib
 import json
 import math
+import multiprocessing
 import re
 import shutil
 import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from filelock import FileLock
 
 import edgeport
 from edgeport.graph.read import load_tflite
@@ -18,12 +22,14 @@ from edgeport.hardware import find_target
 from edgeport.npu import compile_graph
 
 HERE = Path(__file__).resolve().parent
-SHARED = HERE.parent.parent / "shared"
-CACHE = HERE.parent / "build" / "bench"
+ROOT = HERE.parent
+SHARED = ROOT.parent / "shared"
+CACHE = ROOT / "build" / "bench"
 YOLO = SHARED / "models" / "yolo"
 CALIB, VAL = SHARED / "data" / "coco" / "calib", SHARED / "data" / "coco" / "val"
 U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"
 EDGEPORT = sys.executable, "-m", "edgeport"
+WORKERS = 2
 
 
 class Skip(Exception):
@@ -37,15 +43,22 @@ class Limit:
 
 
 def each(rows):
-    """Call each row's function. Those that are skipped are None."""
+    """Call each row's function, in `WORKERS` processes. Those that are skipped are None. Put the longest rows first."""
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn")) as pool:
+        results = pool.map(functools.partial(_in_worker, Limit.deadline), rows.values())
+        return dict(zip(rows, results, strict=True))
 
-    def attempt(make):
-        try:
-            return make()
-        except Skip as reason:
-            print(f"  skipped: {reason}", file=sys.stderr)
 
-    return {name: attempt(make) for name, make in rows.items()}
+def _in_worker(deadline, make):
+    Limit.deadline = deadline
+    return unless_skipped(make)
+
+
+def unless_skipped(make, *arguments, **options):
+    try:
+        return make(*arguments, **options)
+    except Skip as reason:
+        print(f"  skipped: {reason}", file=sys.stderr)
 
 
 def require_shared():
@@ -54,7 +67,12 @@ def require_shared():
 
 
 def digest(*parts):
-    return hashlib.sha256(b"\0".join(p if isinstance(p, bytes) else str(p).encode() for p in parts)).hexdigest()[:12]
+    """A short hash, which does not depend on where the checkout is."""
+
+    def encoded(part):
+        return part if isinstance(part, bytes) else str(part).replace(f"{ROOT}/", "").replace(f"{SHARED}/", "").encode()
+
+    return hashlib.sha256(b"\0".join(map(encoded, parts))).hexdigest()[:12]
 
 
 @functools.cache
@@ -68,22 +86,23 @@ def cached(name, key, make):
     """`make(folder)`'s figures and the folder that holds its files, made once for each key."""
     folder = CACHE / f"{name}-{digest(*key)}"
     result = folder / "figures.json"
-    if not result.exists():
-        if time.monotonic() > Limit.deadline:
-            raise Skip("the time limit had passed")
-        print(f"  {name}", file=sys.stderr, flush=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        result.write_text(json.dumps(make(folder)))
+    with FileLock(CACHE / "locks" / folder.name):
+        if not result.exists():
+            if time.monotonic() > Limit.deadline:
+                raise Skip("the time limit had passed")
+            print(f"  {name}", file=sys.stderr, flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            result.write_text(json.dumps(make(folder)))
     return json.loads(result.read_text()), folder
 
 
-def timed(command, folder):
+def timed(command, folder, stdout="log.txt"):
     """Exit status, wall and CPU seconds, the largest process's peak memory, and the load average at the end."""
-    log, cost = folder / "log.txt", folder / "cost.json"
-    with log.open("ab") as output:
+    cost = folder / "cost.json"
+    with (folder / "log.txt").open("ab") as log, (folder / stdout).open("ab") as output:
         arguments = [sys.executable, "-S", HERE / "timed.py", cost, *map(str, command)]
-        subprocess.run(arguments, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output, check=True)
+        subprocess.run(arguments, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=log, check=True)
     return json.loads(cost.read_text())
 
 
@@ -114,30 +133,36 @@ def ours(model, *options, verb="convert"):
             return {"cost": cost, "error": complaint(folder)}
         record = json.loads((folder / "model.json").read_text(encoding="utf-8"))
         kept = {key: record[key] for key in ("npu", "agreement", "verification")}
-        return kept | {"cost": cost, "family": record["head"] and record["head"]["family"]}
+        return kept | {
+            "cost": cost,
+            "family": record["head"] and record["head"]["family"],
+            "input_shape": record["inputs"][0]["shape"],
+            "frame_ms": record["frame"] and record["frame"]["total_ms"],
+            "findings": sorted({finding["code"] for finding in record["findings"]}),
+        }
 
     figures, folder = cached(f"ours-{model.stem}", (code_digest(), verb, model, *options), make)
     return figures, folder / "model_int8.tflite"
 
 
-def vela(file, target, fuse=False):
-    """Vela's estimates for an int8 file: plain Vela's, unless edgeport is to `fuse` its tables."""
+def vela(file, target):
+    """Plain Vela's estimates for an int8 file."""
 
     def make(_):
         chosen = find_target(target)
-        return compile_graph(load_tflite(file), chosen, fuse=fuse, repair=fuse).summary(chosen)
+        return compile_graph(load_tflite(file), chosen, fuse=False, repair=False).summary(chosen)
 
-    return cached("vela", (file.read_bytes(), target, fuse and code_digest()), make)[0]
+    return cached("vela", (file.read_bytes(), target), make)[0]
 
 
 def score(model, data=VAL, **options):
     """`edgeport eval`'s metrics. The same bytes are scored once, whichever run made them."""
+    key = model.read_bytes(), data, options
+    return cached(f"score-{model.stem}", key, lambda _: metrics(edgeport.eval(model, data, **options)))[0]
 
-    def make(_):
-        scores = edgeport.eval(model, data, **options)
-        return {name: round(value, 3) for name, value in scores.metrics.items()} | {"samples": scores.samples}
 
-    return cached(f"score-{model.stem}", (model.read_bytes(), data, options), make)[0]
+def metrics(scores):
+    return {name: round(value, 3) for name, value in scores.metrics.items()} | {"samples": scores.samples}
 
 
 def scored(model, *options, data=VAL):

@@ -14,20 +14,25 @@ class Goal:
     what: str
     figure: float | None
     """None where the run that should have given it failed."""
-    most: float
+    limit: float
     unit: str = ""
     digits: int = 2
+    at_least: bool = False
 
     @property
     def met(self):
-        return self.figure is not None and self.figure <= self.most
+        return self.figure is not None and self._allows(self.figure)
+
+    def _allows(self, value):
+        return value >= self.limit if self.at_least else value <= self.limit
 
     def row(self):
         digits = self.digits
-        while not self.met and self.figure is not None and round(self.figure, digits) <= self.most:
+        while not self.met and self.figure is not None and self._allows(round(self.figure, digits)):
             digits += 1  # A miss must not be rounded into its target.
         figure = "failed" if self.figure is None else f"{self.figure:,.{digits}f} {self.unit}".strip()
-        return self.what, figure, f"{self.most:,} {self.unit}".strip(), "met" if self.met else "**missed**"
+        limit = f"at {'least' if self.at_least else 'most'} {self.limit:,} {self.unit}".strip()
+        return self.what, figure, limit, "met" if self.met else "**missed**"
 
 
 def table(columns, rows):
@@ -39,7 +44,7 @@ def table(columns, rows):
 
 
 def goal_table(goals):
-    return table(("Target", "Measured", "At most", "Verdict"), [goal.row() for goal in goals])
+    return table(("Target", "Measured", "Required", "Verdict"), [goal.row() for goal in goals])
 
 
 def figure(record, *keys, per=1):
@@ -49,9 +54,15 @@ def figure(record, *keys, per=1):
     return None if record is None else record / per
 
 
+def ratio(record, base, *keys):
+    """One figure of two runs, the first over the second."""
+    divisor = figure(base, *keys)
+    return divisor and figure(record, *keys, per=divisor)
+
+
 def loss(reference, record, metric="map"):
     score = figure(record, "scores", metric)
-    return None if score is None else round(reference[metric] - score, 3)
+    return None if score is None or not reference else round(reference[metric] - score, 3)
 
 
 def number(value, digits=2):

@@ -2,14 +2,15 @@
 
 import math
 
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 640, 340, 60, 620, 16, 290
-COLOURS = "#0b62c4", "#c2410c"
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 640, 380, 60, 620, 32, 330
+COLOURS = "#0b62c4", "#c2410c", "#15803d"
 
 
-def scatter(series, level, x_title, y_title):
-    """Named lists of (x, y), each joined by a line, under a named horizontal `level`."""
-    points = [point for line in series.values() for point in line]
-    x_ticks, y_ticks = _ticks([x for x, _ in points]), _ticks([level[1], *(y for _, y in points)])
+def scatter(series, x_title, y_title, level=None):
+    """Named lists of (x, y, label), each joined by a line. `level` is the name and height of a horizontal line."""
+    series = {name: sorted(line) for name, line in series.items() if line}
+    xs, ys, _ = zip(*(point for line in series.values() for point in line), strict=True)
+    x_ticks, y_ticks = _ticks(xs), _ticks([*ys, level[1]] if level else ys)
 
     def across(x):
         return round(LEFT + (RIGHT - LEFT) * (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0]), 1)
@@ -25,15 +26,18 @@ def scatter(series, level, x_title, y_title):
     parts += [
         _text((LEFT + RIGHT) / 2, HEIGHT - 10, x_title),
         f'<g transform="rotate(-90)">{_text(-(TOP + BOTTOM) / 2, 16, y_title)}</g>',
-        f'<path d="M{LEFT} {down(level[1])}H{RIGHT}" stroke="#555" stroke-dasharray="5 4"/>',
-        _text(LEFT + 24, down(level[1]) - 6, level[0]),
     ]
-    for (name, line), colour in zip(series.items(), COLOURS, strict=False):
-        placed = [(across(x), down(y)) for x, y in sorted(line)]
-        path = " ".join(f"{x},{y}" for x, y in placed)
+    if level:
+        parts.append(f'<path d="M{LEFT} {down(level[1])}H{RIGHT}" stroke="#555" stroke-dasharray="5 4"/>')
+        parts.append(_text(LEFT + 24, down(level[1]) - 6, level[0]))
+    for index, (name, line) in enumerate(series.items()):
+        colour, placed = COLOURS[index], [(across(x), down(y), label) for x, y, label in line]
+        path = " ".join(f"{x},{y}" for x, y, _ in placed)
         parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>')
-        parts += [f'<circle cx="{x}" cy="{y}" r="4" fill="{colour}"/>' for x, y in placed]
-        parts += [_text(min(x, RIGHT - 36), y + 20, name, colour) for x, y in placed[-1:]]
+        dx, dy = (18, 14) if index else (-18, -6)  # The first series' labels go on the other side from the rest.
+        for x, y, label in placed:
+            parts += [f'<circle cx="{x}" cy="{y}" r="4" fill="{colour}"/>', _text(x + dx, y + dy, label, colour)]
+        parts.append(_text(LEFT + (RIGHT - LEFT) * (index + 1) / (len(series) + 1), TOP - 12, f"● {name}", colour))
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif">'
     return "\n".join([opening, *parts, "</svg>"])
 

@@ -33,10 +33,10 @@ def measure(name, samples, options, folder):
     with subprocess.Popen([*command, *options], cwd=folder, stdout=sys.stderr) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"{name} did not convert.")
+        raise RuntimeError(f"{name} did not convert.")
     record = json.loads((folder / "output" / f"{name}.json").read_text(encoding="utf-8"))
     if not record["head"] or record["head"]["family"] != "ssd":
-        sys.exit(f"The head of {name} was not recognised.")
+        raise RuntimeError(f"The head of {name} was not recognised.")
     npu, peak = record["npu"], usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     anchors = sum(level["anchors"] * level["grid"][0] * level["grid"][1] for level in record["head"]["levels"])
     sizes = f"{npu['cycles'] / 1e6:.1f}", f"{npu['flash_bytes'] / 2**20:.1f}"

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -63,7 +64,7 @@ def convert(model, route, samples, options=()):
         made[0].rename(folder / "int8.tflite")
         return {"cost": in_sequence(*costs)}
 
-    key = model.name, route, options, *(values.tobytes() for values in samples.values())
+    key = model.name, route, options, *((name, values.shape) for name, values in samples.items())
     figures, folder = cached(f"stock-{model.stem}-{route}", key, make)
     return figures, folder / "int8.tflite"
 
@@ -78,7 +79,9 @@ def _commands(model, route, samples, options, folder):
     shutil.copyfile(model, folder / "model.onnx")  # onnx2tf overwrites its input.
     np.save(folder / _TEST_PICTURES, np.random.default_rng(0).random((20, 128, 128, 3), np.float32))
     back_end = "flatbuffer_direct" if route == "direct" else "tf_converter"
-    command = [program, "-i", "model.onnx", "-o", ".", "-tb", back_end, "-v", "error", *options]
+    # onnx2tf runs onnxsim by name, and silently goes without it, and `uv tool install` leaves it off PATH.
+    path = f"PATH={Path(program).resolve().parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["env", path, program, "-i", "model.onnx", "-o", ".", "-tb", back_end, "-v", "error", *options]
     if route == "saved-model":
         return [[*command, "-osd"], [*converter, ".", "samples.npz", route]]
     for number, (name, values) in enumerate(samples.items()):

@@ -6,12 +6,13 @@ from onnx import helper, numpy_helper
 
 from benchmarks import stock
 from benchmarks.cases import pictures
-from benchmarks.measure import CALIB, YOLO, cached
+from benchmarks.measure import CALIB, cached
+from benchmarks.yolo_sizes import yolov8n
 from edgeport.manifest import Preprocessing
 
 
 def convert(size, route):
-    source = YOLO / f"yolov8n_{size}.onnx"
+    source = yolov8n(size)
 
     def make(folder):
         onnx.save(with_normalised_boxes(onnx.load(source), size), folder / source.name)

@@ -1,5 +1,6 @@
 """`edgeport convert yolov8n_192.onnx --target ethos-u55-128 --calib FOLDER --flash-budget SIZE`. Flash is the size of
-the compiled file. The samples, mAP and the stock route are those of [the YOLOv8n page](yolo.md).
+the compiled file. With no budget, `--compress auto` coarsens the weights that the NPU waits for, so a budget above that
+size changes little. The samples, mAP and the stock route are those of [the YOLOv8n page](yolo.md).
 """
 
 from functools import partial
@@ -10,14 +11,15 @@ from benchmarks.plot import scatter
 from benchmarks.sections.yolo import stock_row
 
 TITLE = "Accuracy and cycles against flash"
-BUDGETS = "2200KiB", "1900KiB", "1550KiB", "1300KiB"
+BUDGETS = "1900KiB", "1550KiB", "1300KiB", "1000KiB"
 
 
 def measure():
     require_shared()
     model, options = YOLO / "yolov8n_192.onnx", ("--target", U55, "--calib", CALIB)
-    rows = {"none, `--compress off`": scored(model, *options, "--compress", "off"), "none": scored(model, *options)}
-    rows |= each({size: partial(scored, model, *options, "--flash-budget", size) for size in BUDGETS})
+    settings = {"none, `--compress off`": ("--compress", "off"), "none": ()}
+    settings |= {size: ("--flash-budget", size) for size in BUDGETS}
+    rows = each({name: partial(scored, model, *options, *more) for name, more in settings.items()})
     stock = stock_row(192, "saved-model")
     return {"float": score(model), "stock": {"scores": stock.get("scores"), "npu": stock.get(U55)}, "budgets": rows}
 
@@ -52,7 +54,7 @@ def page(figures):
 
 def files(figures):
     def points(rows):
-        return [(row["npu"]["flash_bytes"] / 1024, row["scores"]["map"]) for row in rows if row.get("npu")]
+        return [(row["npu"]["flash_bytes"] / 1024, row["scores"]["map"], "") for row in rows if row.get("npu")]
 
     series = {"edgeport": points(measured(figures["budgets"]).values()), "stock route": points([figures["stock"]])}
-    return {"flash.svg": scatter(series, ("float", figures["float"]["map"]), "Flash, KiB", "mAP50-95")}
+    return {"flash.svg": scatter(series, "Flash, KiB", "mAP50-95", ("float", figures["float"]["map"]))}

@@ -11,13 +11,14 @@ as sound if LiteRT runs it and its SNR is over 6 dB. The YOLO exports are on [th
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 import edgeport
 from benchmarks import stock
-from benchmarks.cases import CASES, float_outputs, real_outputs, worst_snr
-from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, require_shared, score, vela
+from benchmarks.cases import CASES, JUDGING, float_outputs, real_outputs, worst_snr
+from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, each, require_shared, score, vela
 from benchmarks.pages import NOT_RUN, Goal, figure, kib, loss, number, table
 from edgeport import EdgeportError, importers
 from edgeport.graph.read import load_tflite
@@ -34,13 +35,16 @@ PUBLISHED = {"pretrainedResnet.h5": "pretrainedResnet_quant.tflite", "kws_ref_mo
 def measure():
     require_shared()
     stock.require_tensorflow()
-    figures = {}
+    rows = each({case.path.name: partial(_row, case) for case in reversed(CASES)})  # The last are the longest.
     for case in CASES:
-        row = figures[case.path.name] = {"edgeport": _attempt(measure_ours, case), "stock": measure_stock(case)}
         if published := PUBLISHED.get(case.path.name):
             file = SHARED / "models" / "tflite" / published
-            row["published"] = {"npu": vela(file, U55), "scores": _top1(case, file)}
-    return figures
+            rows[case.path.name]["published"] = {"npu": vela(file, U55), "scores": _top1(case, file)}
+    return dict(reversed(rows.items()))
+
+
+def _row(case):
+    return {"edgeport": _attempt(measure_ours, case), "stock": measure_stock(case)}
 
 
 def _attempt(route, *arguments):
@@ -95,11 +99,15 @@ def _stock_route(case, route):
     figures, file = stock.convert(case.path, route, case.real(), case.onnx2tf)
     if "error" in figures:
         return figures
-    try:
-        figures |= {"snr": worst_snr(_source_outputs(case), _stock_outputs(case, file)), "npu": vela(file, U55)}
-    except EdgeportError as error:
-        return figures | {"error": stock.reason(error)}
-    return figures | ({"scores": _top1(case, file)} if case.data else {})
+
+    def judge(_):
+        try:
+            judged = {"snr": worst_snr(_source_outputs(case), _stock_outputs(case, file)), "npu": vela(file, U55)}
+        except EdgeportError as error:
+            return {"error": stock.reason(error)}
+        return judged | ({"scores": _top1(case, file)} if case.data else {})
+
+    return figures | cached(f"judged-{case.path.stem}", (file.read_bytes(), JUDGING), judge)[0]
 
 
 def _source_outputs(case):

@@ -3,7 +3,7 @@ process's resident memory, and load is the machine's one-minute load average as 
 model with SiLU runs Vela twice, plain and fused, so it is held against two runs of the `vela` command on the same
 file. The simulator and verification are timed in process, on YOLOv8n at 192 for `ethos-u55-128`. Memory counts as
 unchanged within 5%. The deep models are chains of residual blocks (Conv, Sigmoid, Mul, Add) on 16x16x8 values, with
-seeded weights.
+seeded weights. Conversions are compared with each other by CPU seconds, which depend less on the load.
 """
 
 import os
@@ -29,7 +29,7 @@ from benchmarks.measure import (
     some_pictures,
     timed,
 )
-from benchmarks.pages import COST_COLUMNS, Goal, cost_cells, number, table
+from benchmarks.pages import COST_COLUMNS, Goal, cost_cells, number, ratio, table
 from edgeport.graph.read import load_tflite
 from edgeport.manifest import Preprocessing
 from edgeport.simulate import Simulator, verify
@@ -63,7 +63,7 @@ def _median(command, name, status=0):
     def make(folder):
         costs = sorted((timed(command(folder), folder) for _ in range(RUNS)), key=lambda cost: cost["wall"])
         if any(cost["status"] != status for cost in costs):
-            raise SystemExit(f"{name}: {complaint(folder)}")
+            raise RuntimeError(f"{name}: {complaint(folder)}")
         return costs[RUNS // 2]
 
     return cached(f"time-{name}", (code_digest(),), make)[0]
@@ -72,7 +72,7 @@ def _median(command, name, status=0):
 def _conversion(model, samples):
     figures, _ = ours(model, "--calib", samples)
     if "error" in figures:
-        raise SystemExit(f"{model.name}: {figures['error']}")
+        raise RuntimeError(f"{model.name}: {figures['error']}")
     return figures["cost"]
 
 
@@ -116,18 +116,15 @@ def _simulator(_):
 def goals(figures):
     commands, simulator = figures["commands"], figures["simulator"]
 
-    def ratio(larger, smaller, key):
-        return commands[larger][key] / commands[smaller][key]
-
     return [
         Goal("`--help`", commands[HELP]["wall"], 0.3, "s"),
         Goal("`check`: the quantization verdict", commands[VERDICT]["wall"], 1, "s"),
         Goal("`check`: time beyond two runs of Vela", commands[CHECK]["wall"] - 2 * commands[VELA]["wall"], 1, "s"),
         Goal("Simulator: one inference of YOLOv8n at 192", simulator["inference"], 0.3, "s"),
         Goal("Verification of YOLOv8n at 192", simulator["verification"], 3, "s"),
-        Goal("Ten times the samples: time", ratio(MANY, FEW, "wall"), 10, "times"),
-        Goal("Ten times the samples: memory", ratio(MANY, FEW, "peak_bytes"), 1.05, "times"),
-        Goal("Ten times the operators: time", ratio(DEEP, SHALLOW, "wall"), 10, "times"),
+        Goal("Ten times the samples: CPU time", ratio(commands[MANY], commands[FEW], "cpu"), 10, "times"),
+        Goal("Ten times the samples: memory", ratio(commands[MANY], commands[FEW], "peak_bytes"), 1.05, "times"),
+        Goal("Ten times the operators: CPU time", ratio(commands[DEEP], commands[SHALLOW], "cpu"), 10, "times"),
     ]
 
 

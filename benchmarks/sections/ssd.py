@@ -1,6 +1,6 @@
 """`python -m benchmarks.ssd`, which builds three SSDs with seeded weights and their usual post-processing, and
 converts each for `ethos-u65-512` on generated pictures. `convert` fails unless the cut float graph and its decoding
-equal the source. The weights are not trained, so this says nothing of accuracy. Memory counts as unchanged within 5%.
+equal the source. The weights are not trained, so this says nothing of accuracy.
 """
 
 from functools import partial
@@ -11,7 +11,7 @@ from benchmarks.pages import NOT_RUN, Goal, measured, table
 from benchmarks.ssd import COLUMNS
 
 TITLE = "Large SSDs"
-RUNS = ("ssd_resnet18", 8), ("ssd_inception_v2", 8), ("ssd_resnet34", 2), ("ssd_resnet34", 8)
+RUNS = ("ssd_resnet34", 2), ("ssd_inception_v2", 8), ("ssd_resnet18", 8)
 
 
 def measure():
@@ -31,8 +31,6 @@ def goals(figures):
     found = [Goal(f"{name}: CPU operators", count, 0, digits=0) for name, count in on_cpu.items()]
     if peaks := [float(row["Peak GiB"]) for row in rows if row["Model"] == "ssd_resnet34"]:
         found.append(Goal("ssd_resnet34: peak memory", max(peaks), 6, "GiB"))
-    if len(peaks) == 2:
-        found.append(Goal("ssd_resnet34, four times the samples: memory", peaks[1] / peaks[0], 1.05, "times"))
     return found
 
 

@@ -1,11 +1,12 @@
 """Each row adds one of the quantizer's steps to those above it, on a network whose head is already cut, calibrated on
-128 COCO training pictures. The last row is the default recipe. SNR is of the worst output against float, and "same
-class" is the share of pictures on which int8 and float agree, both on 128 COCO validation pictures; mAP is as on [the
-YOLOv8n page](yolo.md), where differences under 0.2 are noise. A detector's logits under -10 count as -10.
+128 COCO training pictures. The last row is the default recipe, before `--compress auto` coarsens any weights. SNR is of
+the worst output against float, and "same class" is the share of pictures on which int8 and float agree, both on 128
+COCO validation pictures; mAP is as on [the YOLOv8n page](yolo.md), where differences under 0.2 are noise. A detector's
+logits under -10 count as -10.
 
-YOLOv8n's weights were stored as int8 before, so rounding cannot change them: judge it on YOLOv5n, FastestDet and
-`timm/resnet18.a1_in1k`, which is downloaded from huggingface.co. Equalisation needs ReLU, so it leaves the SiLU
-networks alone.
+YOLOv8n's weights were stored as int8 before, so they have no rounding error to compensate: judge that step on
+FastestDet and `timm/resnet18.a1_in1k`, which is downloaded from huggingface.co. A row that equals the one above it is a
+step that found nothing to do in that network.
 """
 
 import functools
@@ -54,7 +55,7 @@ STEPS = {
     "Min/max ranges, nearest weights": None,
     "+ least-error ranges": "clip_penalty",
     "+ errors weighed by gradients": "gradient_samples",
-    "+ equalisation": "equalise",
+    "+ equalisation and channel splitting": "equalise",
     "+ bias correction for weights": "correct_bias",
     "+ compensated rounding": "compensated_depth",
     "+ bias correction for activations": "correction_samples",
@@ -65,19 +66,24 @@ IMAGENET = (("mean", (123.675, 116.28, 103.53)), ("std", (58.395, 57.12, 57.375)
 
 def measure():
     require_shared()
-    detectors = YOLOV8N, YOLO / "yolov5n_320.onnx", SHARED / "models" / "onnx" / "FastestDet.onnx"
+    detectors = YOLOV8N, SHARED / "models" / "onnx" / "FastestDet.onnx"
     ladders = {model.stem: functools.partial(_ladder, model, ()) for model in detectors}
-    ladders["resnet18"] = lambda: _ladder(resnet18.model_file(), IMAGENET)
+    ladders["resnet18"] = _resnet18_ladder
     return {"cycles": _cycles(), "accuracy": each(ladders)}
+
+
+def _resnet18_ladder():
+    return _ladder(resnet18.model_file(), IMAGENET)
 
 
 def _cycles():
     options = "--target", U55, "--calib", CALIB
-    build, file = ours(YOLOV8N, *options)
+    finest, file = ours(YOLOV8N, *options, "--compress", "off")
     return {
         "Stock route": stock_row(192, "saved-model").get(U55),
-        "edgeport's int8 file, with its head cut, through plain Vela": vela(file, U55),
-        "+ SiLU fused into tables": build["npu"],
+        "edgeport's int8 file with `--compress off`, its head cut, through plain Vela": vela(file, U55),
+        "+ SiLU fused into lookup tables": finest["npu"],
+        "+ `--compress auto`, the default": ours(YOLOV8N, *options)[0]["npu"],
     }
 
 
