@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.measure import CALIB, SHARED, VAL
 from edgeport.graph.layout import ImageShape
 from edgeport.manifest import Preprocessing
-from edgeport.runtime import Runner
 from edgeport.samples import fit, read_picture
 
 CALIBRATING, JUDGING = 32, 8
@@ -36,10 +35,14 @@ def real_outputs(runner, samples):
     return [np.stack(values) for values in zip(*(runner.real(*sample) for sample in samples), strict=True)]
 
 
-def float_outputs(graph, samples):
-    """As `real_outputs`, but a detector's logits stop at the floor below which their score counts as zero."""
-    stacks = zip(graph.outputs, real_outputs(Runner(graph), samples), strict=True)
-    return [np.maximum(values, tensor.logit_range[0]) if tensor.logit_range else values for tensor, values in stacks]
+def quantization_snr(float_graph, expected, got):
+    """The worst output's SNR. Score logits are compared within the range in which their sigmoid is not saturated."""
+
+    def snr(tensor, *pair):
+        floor = tensor.logit_range[0] if tensor.logit_range else -np.inf
+        return worst_snr(*([np.clip(values, floor, -floor)] for values in pair))
+
+    return min(snr(*each) for each in zip(float_graph.outputs, expected, got, strict=True))
 
 
 def worst_snr(expected, got):

@@ -5,9 +5,10 @@ converter, and then, if none gave a sound file, the SavedModel route or unrollin
 `ethos-u55-128`.
 
 SNR is the worst output's signal-to-noise ratio against float, on 8 other samples. It is not task accuracy, and a flat
-softmax lowers it. Where edgeport cuts a detector's head (†), its SNR is of the raw outputs, with logits under -10
-counted as -10, so it cannot be compared with the stock route's, and its cycles leave out decoding. A stock file counts
-as sound if LiteRT runs it and its SNR is over 6 dB. The YOLO exports are on [their](yolo.md) [own](detectors.md) pages.
+softmax lowers it. Where edgeport cuts a detector's head (†), its SNR is of the raw outputs, with score logits clipped
+to the range in which their sigmoid is not saturated. That cannot be compared with the stock route's, and its cycles
+leave out decoding. A stock file counts as sound if LiteRT runs it and its SNR is over 6 dB. The YOLO exports are on
+[their](yolo.md) [own](detectors.md) pages.
 """
 
 from dataclasses import replace
@@ -17,7 +18,7 @@ import numpy as np
 
 import edgeport
 from benchmarks import stock
-from benchmarks.cases import CASES, JUDGING, float_outputs, real_outputs, worst_snr
+from benchmarks.cases import CASES, JUDGING, quantization_snr, real_outputs, worst_snr
 from benchmarks.measure import SHARED, U55, Skip, cached, code_digest, each, require_shared, score, vela
 from benchmarks.pages import NOT_RUN, Goal, figure, kib, loss, number, table
 from edgeport import EdgeportError, importers
@@ -70,11 +71,11 @@ def measure_ours(case):
         samples = list(zip(*case.samples(judging=True).values(), strict=True))
         if build.preprocessing:
             samples = [[input_values(x, build.preprocessing, build.graph.inputs[0])] for (x,) in samples]
-        expected = float_outputs(build.accuracy.float_graph, samples)
+        expected = real_outputs(Runner(build.accuracy.float_graph), samples)
         got = real_outputs(Runner(build.graph), samples)
         figures = {
             "npu": build.npu,
-            "snr": min(worst_snr([wanted], [given]) for wanted, given in zip(expected, got, strict=True)),
+            "snr": quantization_snr(build.accuracy.float_graph, expected, got),
             "cut": isinstance(build.head, Detector) or bool(build.remainder),
             "verification": build.verification.status,
         }

@@ -2,7 +2,7 @@
 128 COCO training pictures. The last row is the default recipe, before `--compress auto` coarsens any weights. SNR is of
 the worst output against float, and "same class" is the share of pictures on which int8 and float agree, both on 128
 COCO validation pictures; mAP is as on [the YOLOv8n page](yolo.md), where differences under 0.2 are noise. A detector's
-logits under -10 count as -10.
+score logits are compared within the range in which their sigmoid is not saturated.
 
 YOLOv8n's weights were stored as int8 before, so they have no rounding error to compensate: judge that step on
 FastestDet and `timm/resnet18.a1_in1k`, which is downloaded from huggingface.co. A row that equals the one above it is a
@@ -14,7 +14,7 @@ import functools
 import numpy as np
 
 from benchmarks import resnet18
-from benchmarks.cases import float_outputs, pixels, real_outputs, worst_snr
+from benchmarks.cases import pixels, quantization_snr, real_outputs
 from benchmarks.measure import (
     CALIB,
     SHARED,
@@ -96,7 +96,7 @@ def _prepared(model, overrides):
     port = lowered.graph.inputs[0]
     pictures = pixels(VAL, port.shape[1:], lowered.preprocessing, JUDGING)
     judging = [[samples.input_values(picture, lowered.preprocessing, port)] for picture in pictures]
-    return evaluate, judging, float_outputs(lowered.graph, judging)
+    return evaluate, judging, real_outputs(Runner(lowered.graph), judging)
 
 
 def _ladder(model, overrides):
@@ -115,9 +115,9 @@ def _rung(model, overrides, recipe, is_detector):
         (folder / "model_int8.tflite").write_bytes(write_tflite(quantized.graph))
 
     def compare(_):
-        *_, judging, expected = _prepared(model, overrides)
+        evaluate, judging, expected = _prepared(model, overrides)
         got = real_outputs(Runner(load_tflite(file)), judging)
-        snr = {"snr": min(worst_snr([wanted], [given]) for wanted, given in zip(expected, got, strict=True))}
+        snr = {"snr": quantization_snr(evaluate.lowered(Plan()).graph, expected, got)}
         return snr if is_detector else snr | {"same": 100 * np.mean(expected[0].argmax(-1) == got[0].argmax(-1))}
 
     file = cached(f"recipe-{model.stem}", (code_digest(), model, recipe), make)[1] / "model_int8.tflite"
