@@ -26,7 +26,6 @@ from edgeport.progress import Progress, silent
 from edgeport.runtime import Kernels
 from edgeport.samples.files import require_exists
 from edgeport.search import Candidate, Evaluator
-from edgeport.search.exploration import target_names
 from edgeport.stages.predictor import load_predictor, load_source_of
 
 
@@ -74,7 +73,7 @@ def explore(
 
     `target` is a list of names, the same joined by commas, or "all", the default, for every board.
     """
-    boards = target_names(options.pop("target", None))
+    boards = search.target_names(options.pop("target", None))
     jobs = [Job.of(model, Options.parse("explore", options | {"target": board}), progress) for board in boards]
     folder, page = jobs[0].options.output, f"{jobs[0].name}_explore.html"
     check_destination(folder, [folder / page], [])
@@ -137,6 +136,7 @@ def run_model(
 
 
 def _findings(evaluate: Evaluator, best: Candidate) -> list[Finding]:
+    """The findings of the stages, of the search, and of the quick checks on the compiled file."""
     return [
         *best.model.findings,
         *search.accuracy_findings(evaluate, best),

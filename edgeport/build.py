@@ -20,7 +20,7 @@ from edgeport.simulate import Verification
 
 @dataclass(frozen=True)
 class Accuracy:
-    """What quantization cost, by the samples."""
+    """The accuracy lost to quantization, measured on the samples."""
 
     float_graph: Graph = field(repr=False)
     """Takes and gives the same real values as the int8 graph."""
@@ -29,7 +29,7 @@ class Accuracy:
     held_out: bool
     """Whether samples were kept out of calibration for `agreement`. Very few cannot be spared.
 
-    `agreement.calibration_samples` counts the others that it took to decide.
+    `agreement.calibration_samples` counts the calibration samples that were compared as well.
     """
     agreement: Agreement
     layers: dict[str, LayerError] = field(repr=False)
@@ -77,7 +77,7 @@ class Build:
     constants: dict[str, Array] = field(default_factory=dict, repr=False)
     """The source's outputs that depend on no input."""
     remainder: str | None = None
-    """The name of the file that holds what was cut off, where no head stands for it."""
+    """The name of the file that holds the post-processing that was cut off, if no known head decodes it."""
     files: list[Path] = field(default_factory=list)
     camera: tuple[int, int] | None = None
     """The (width, height) of the frames that `frame` is estimated for."""

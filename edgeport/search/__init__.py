@@ -3,7 +3,7 @@
 from edgeport.search.best import best_build
 from edgeport.search.compression import compression_of
 from edgeport.search.evaluate import Candidate, Evaluator
-from edgeport.search.exploration import survey
+from edgeport.search.exploration import survey, target_names
 from edgeport.search.frame_rate import build_for_frame_rate, within_flash_limit
 from edgeport.search.input_size import with_size_advice
 from edgeport.search.plan import Plan
@@ -21,6 +21,7 @@ __all__ = [
     "overflows_arena",
     "schedule_findings",
     "survey",
+    "target_names",
     "with_size_advice",
     "within_flash_limit",
 ]

@@ -147,7 +147,7 @@ class Evaluator:
 
     @_reads_up_to("variant")
     def checked(self, plan: Plan) -> None:
-        """Nothing reaches Vela before it has passed the pre-flight check. One variant stands for the others."""
+        """The pre-flight check, which a model must pass before Vela runs. Variants differ too little to check each."""
         stages.check_before_vela(self.rewritten(plan), self.job)
 
     @_reads_up_to("variant")

@@ -21,7 +21,7 @@ from edgeport.search.best import best_build
 from edgeport.search.evaluate import Calibrations, Candidate, Evaluator
 from edgeport.search.frame_rate import Trial, best_trial, trial_of
 from edgeport.search.quality import Quality
-from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size, takes_pictures
+from edgeport.search.sizes import Size, area, input_sizes, input_spec, is_usable, source_size
 from edgeport.text import size_text
 
 _FEW_BOARDS = 3
@@ -117,11 +117,11 @@ def _row(evaluate: Evaluator, trial: Trial, quality: Quality, arguments: Mapping
         "flash_budget": arguments.get("flash_budget") or job.options.flash_budget,
     }
     if not trial.in_time:
-        chosen["fps"] = reachable_rate(trial.total_ms)
+        chosen["fps"] = f"{reachable_rate(trial.total_ms):g}"
     target = job.options.target if isinstance(job.options.target, str | Path) else job.target.name
     return Row(
         target=job.target.name,
-        input_size=(size or source_size(evaluate)) if takes_pictures(evaluate) else None,
+        input_size=(size or source_size(evaluate)) if input_spec(evaluate).takes_pictures else None,
         total_ms=round(trial.total_ms, 4),
         npu_ms=round(compiled.milliseconds, 4),
         arena_bytes=compiled.arena_bytes,

@@ -72,7 +72,7 @@ def _smaller_build(evaluate: Evaluator, size: tuple[int, int], overflowing: Cand
 
 
 def _build_at(evaluate: Evaluator, size: tuple[int, int]) -> Candidate:
-    """Memory hardly depends on the numbers, so a rough calibration rules a size out before the real one is made."""
+    """Memory hardly depends on the scales, so a one-sample calibration is enough to reject a size."""
     evaluate.job.progress("Finding a size that fits", 0, 1)
     options = replace(evaluate.job.options, input_size=size)
     narrowest = "int8" if options.activations == "mixed" else options.activations

@@ -9,14 +9,14 @@ from edgeport.evaluate.tasks import task_of
 from edgeport.evaluate.teacher import Predictions
 from edgeport.heads import Classifier, Detector
 from edgeport.model import Model
-from edgeport.samples import InputSpec, calibration
+from edgeport.samples import calibration
 from edgeport.samples.calibration import sample_files
 from edgeport.samples.files import readable_pictures
 from edgeport.samples.lazy import spread
 from edgeport.samples.pictures import SUFFIXES
 from edgeport.search.evaluate import Candidate, Evaluator
 from edgeport.search.plan import Plan
-from edgeport.search.sizes import is_usable, source_size
+from edgeport.search.sizes import input_spec, is_usable, source_size
 
 _PICTURES = 64
 _GROWTH, _LARGE = 5 / 3, 512
@@ -85,7 +85,7 @@ class Quality:
     def _pictures(self) -> list[Path]:
         """Some of the calibration pictures, for a model whose results can be compared across sizes."""
         network, job = self._source.network, self._source.job
-        spec = InputSpec(network.graph, network.source_metadata, job.options, network.family)
+        spec = input_spec(self._source)
         if not (self._head and task_of(self._head).compares_across_sizes and spec.takes_pictures):
             return []
         unscreened = replace(job.options, keep_samples=True)

@@ -19,9 +19,9 @@ def source_size(evaluate: Evaluator) -> Size | None:
     return picture[:2] if picture else None
 
 
-def takes_pictures(evaluate: Evaluator) -> bool:
+def input_spec(evaluate: Evaluator) -> InputSpec:
     network = evaluate.network
-    return InputSpec(network.graph, network.source_metadata, evaluate.job.options, network.family).takes_pictures
+    return InputSpec(network.graph, network.source_metadata, evaluate.job.options, network.family)
 
 
 def input_sizes(evaluate: Evaluator, longest_side: int | None = None) -> list[Size]:
@@ -31,7 +31,7 @@ def input_sizes(evaluate: Evaluator, longest_side: int | None = None) -> list[Si
     firmware needs the source's.
     """
     options, own = evaluate.job.options, source_size(evaluate)
-    if own is None or options.input_size or not takes_pictures(evaluate):
+    if own is None or options.input_size or not input_spec(evaluate).takes_pictures:
         return []
     is_detector = isinstance(evaluate.network.head, Detector)
     step = 8 if min(own) < 64 else 32 if is_detector or min(own) >= 160 else 16
@@ -50,7 +50,7 @@ def input_sizes(evaluate: Evaluator, longest_side: int | None = None) -> list[Si
 
 
 def is_usable(evaluate: Evaluator, size: Size) -> bool:
-    """Whether the model and its samples can have this size, without the stock firmware ceasing to read the model."""
+    """Whether the model and its samples can have this size, and a stock firmware that read it still does."""
 
     def firmware_reads(size: Size | None) -> bool:
         model = evaluate.lowered(Plan(input_size=size))
