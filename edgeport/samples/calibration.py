@@ -189,7 +189,7 @@ def _from_sequences(origin: Path, recordings: Sequence[Recording], input_spec: I
 def _read_pictures(files: Sequence[Path], input_spec: InputSpec) -> SampleSet:
     min_side = 2 * max(picture_shape(input_spec)[:2])
     readable, skipped = readable_pictures(files)
-    loaded = Lazy(list(readable), lambda file: pictures.read_picture(file, min_side))
+    loaded: Sequence[Array] = Lazy(list(readable), lambda file: pictures.read_picture(file, min_side))
     findings = checks.skipped_samples(skipped)
     if _needs_screening(input_spec):
         names = [file.name for file in readable]
