@@ -50,6 +50,20 @@ def frame_rate_not_met(fps: float, size: tuple[int, int] | None, total_ms: float
     )
 
 
+@rule("warning")
+def fits_only_when_useless(size: tuple[int, int], quality: float, measure: str) -> Iterator[Observation]:
+    """`--fps` found an input size that fits the board's memory, but the model no longer works at it.
+
+    At that size the results have almost nothing in common with the source's, so the search does not take it, and
+    reports the memory that the closest useful build needs. `--input-size` builds the small one anyway, and `--data`
+    lets labels judge it in place of the source.
+    """
+    yield Observation(
+        f"An input of {size[0]}x{size[1]} fits, but is too small to be useful: it scores {quality:.1f}, as {measure}.",
+        "Use a narrower model, or one trained at that size, or compare boards with `edgeport explore`.",
+    )
+
+
 def reachable_rate(total_ms: float) -> float:
     """The frame rate that a frame time allows, rounded down to three digits."""
     unit = 10.0 ** (math.floor(math.log10(1000 / total_ms)) - 2)

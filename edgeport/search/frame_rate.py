@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from edgeport.checks.frame_rate import chosen_for_frame_rate, frame_rate_not_met
+from edgeport.checks.frame_rate import chosen_for_frame_rate, fits_only_when_useless, frame_rate_not_met
 from edgeport.errors import Rejected
 from edgeport.findings import Finding
 from edgeport.job import Job
@@ -18,7 +18,9 @@ from edgeport.model import Model
 from edgeport.search.best import best_build
 from edgeport.search.compression import DEFAULT_ERROR_SHARE
 from edgeport.search.evaluate import Candidate, Evaluator
+from edgeport.search.input_size import smaller_build
 from edgeport.search.quality import Quality
+from edgeport.search.schedule import overflows_arena
 from edgeport.search.sizes import Size, area, input_sizes, is_usable, source_size
 
 _MOST_SIZES = 5
@@ -69,12 +71,24 @@ def build_for_frame_rate(evaluate: Evaluator) -> tuple[Candidate, list[Finding]]
     assert fps is not None
     best = best_trial(evaluate, quality)
     size, compiled = best.candidate.plan.input_size, best.candidate.compiled
+    why_not_smaller = _useless_fit(evaluate, quality, best.candidate)
     if not best.in_time:
-        raise Rejected(frame_rate_not_met(fps, size, best.total_ms, best.fits))
+        raise Rejected(frame_rate_not_met(fps, size, best.total_ms, best.fits) + why_not_smaller)
     if not best.fits:
-        return best.candidate, []  # The checks on the build name the limit that it exceeds.
+        return best.candidate, why_not_smaller  # The checks on the build name the limit that it exceeds.
     score = quality(evaluate, best.candidate)
     return best.candidate, chosen_for_frame_rate(fps, size, best.total_ms, score, quality.measure, compiled.cpu_ops)
+
+
+def _useless_fit(evaluate: Evaluator, quality: Quality, closest: Candidate) -> list[Finding]:
+    """A finding if the size that would fit the arena, which `arena-overflow` goes on to advise, is useless."""
+    size = closest.plan.input_size
+    if not (size and input_sizes(evaluate) and overflows_arena(evaluate, closest)):
+        return []
+    fitting = smaller_build(evaluate, size, closest)
+    if not (fitting and fitting.plan.input_size and quality.is_useless(evaluate, fitting)):
+        return []
+    return fits_only_when_useless(fitting.plan.input_size, quality(evaluate, fitting) or 0.0, quality.measure)
 
 
 def best_trial(evaluate: Evaluator, quality: Quality) -> Trial:

@@ -23,11 +23,11 @@ def with_size_advice(findings: list[Finding], evaluate: Evaluator, overflowing: 
     if picture is None or not overflows_arena(evaluate, overflowing):
         return findings
     try:
-        fitting, needs_samples = _smaller_build(evaluate, picture[:2], overflowing), False
+        fitting, needs_samples = smaller_build(evaluate, picture[:2], overflowing), False
     except BadSamples:
         # Arrays have one size only. Generated pictures show as well how much memory another size needs.
         job = replace(evaluate.job, options=replace(evaluate.job.options, calib=SYNTHETIC, input_kind="picture"))
-        fitting, needs_samples = _smaller_build(Evaluator(evaluate.network, job), picture[:2], overflowing), True
+        fitting, needs_samples = smaller_build(Evaluator(evaluate.network, job), picture[:2], overflowing), True
     fix, rerun = "Vela's size options were tried, and no smaller input was found that fits: use a narrower model.", []
     if fitting and fitting.plan.input_size:
         size = size_text(fitting.plan.input_size)
@@ -39,7 +39,7 @@ def with_size_advice(findings: list[Finding], evaluate: Evaluator, overflowing: 
     return [replace(f, fix=fix, rerun=tuple(rerun)) if f.code == "arena-overflow" else f for f in findings]
 
 
-def _smaller_build(evaluate: Evaluator, size: tuple[int, int], overflowing: Candidate) -> Candidate | None:
+def smaller_build(evaluate: Evaluator, size: tuple[int, int], overflowing: Candidate) -> Candidate | None:
     """The build at a size of about the same proportions that fits."""
 
     def side_ratio(candidate: Candidate) -> float:

@@ -63,6 +63,16 @@ def test_an_explicit_size_is_kept_and_the_closest_rate_can_be_had(quick, tmp_pat
 
 
 @pytest.mark.slow
+def test_it_says_so_when_only_a_useless_size_fits(quick, tmp_path):
+    options = quick | {"output": tmp_path, "camera": None, "optimise": "size"}
+    smallest = edgeport.convert(DEMO, input_size=32, **options).npu["arena_bytes"]
+    with pytest.raises(edgeport.ModelError) as error:
+        edgeport.convert(DEMO, fps=1, arena_limit=smallest + 64, **options)
+    messages = {finding.code: finding.message for finding in error.value.findings}
+    assert "arena-overflow" in messages and "32x32 fits" in messages["fits-only-when-useless"]
+
+
+@pytest.mark.slow
 def test_the_closest_build_has_coarser_weights_however_far_the_rate_is(tmp_path):
     model = save_convolutions(tmp_path / "m.onnx", size=(8, 8), widths=(64, 96, 8), stride=2)
     options = {"calib": save_pixels(tmp_path / "x.npy", (8, 8), 32), "input_size": 8, "target": "himax-we2"}
