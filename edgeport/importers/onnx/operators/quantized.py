@@ -28,9 +28,19 @@ def pass_encoding_on(b: Node) -> None:
     encodings = [b.context.encodings[name] for name in b.input_names if name in b.context.encodings]
     if not encodings or b.kind.startswith(("QLinear", "QGemm", "Dequantize", "Shape", "Size")):
         return
+    if b.kind in ("ArgMax", "ArgMin"):
+        return  # The integers are in the same order as their real values.
     if b.kind not in _MOVES or len(set(encodings)) > 1:
         raise Unsupported("it computes with quantized integers; quantize the model in the QDQ format")
     b.context.encodings.update(dict.fromkeys(b.output_names, encodings[0]))
+
+
+def as_stored(b: Node, y: Tensor) -> Tensor:
+    """Mark a result that blends quantized integers: the source rounds it, whether or not it is ever dequantized."""
+    encoding = b.context.encodings.get(b.output_names[0])
+    if encoding and y.quant is None:
+        y.quant = _as_int8(encoding)
+    return y
 
 
 @operator("QuantizeLinear", _CONTRIB + "QuantizeLinear", limits="Activations: int8 or uint8, one scale")

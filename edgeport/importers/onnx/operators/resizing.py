@@ -16,6 +16,7 @@ from edgeport.importers.inputs import require_tensor_size
 from edgeport.importers.onnx.operators.convolution import from_nhwc, planar, to_nhwc
 from edgeport.importers.onnx.operators.indexing import pick
 from edgeport.importers.onnx.operators.linear import LARGEST_MATRIX_SIDE, mix_along
+from edgeport.importers.onnx.operators.quantized import as_stored
 from edgeport.importers.onnx.reference import RuntimeFailure, evaluate
 from edgeport.importers.onnx.registry import Ints, Node, Unsupported, constant_value, operator
 
@@ -40,7 +41,7 @@ def resize(b: Node, x: Tensor, *operands: Tensor | None, axes: Ints = (), **rule
         raise Unsupported("it keeps the aspect ratio; give it plain sizes")
     amounts = [operand for operand in operands[b.opset > 10 :] if operand and operand.size]
     along = [axis % len(x.shape) for axis in axes or range(len(x.shape))]
-    return _resize(b, x, along, constant_value(amounts[-1], "its scales or sizes"), b.opset, rules)
+    return as_stored(b, _resize(b, x, along, constant_value(amounts[-1], "its scales or sizes"), b.opset, rules))
 
 
 def _resize(b: Node, x: Tensor, axes: Ints, amounts: Array, opset: int, rules: dict[str, Any]) -> Tensor:
