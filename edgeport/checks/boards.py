@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from edgeport.checks.subject import CompiledSubject, Subject, VelaSubject, about, describe
-from edgeport.errors import ModelError
 from edgeport.findings import Finding, Observation, rule
 from edgeport.graph import Graph, Shape
 from edgeport.graph.layout import image_shape
 from edgeport.hardware import StockFirmware, Target
-from edgeport.heads import LAYOUTS, Classifier, Detector, Head, head_from_json, recognise_outputs
+from edgeport.heads import LAYOUTS, Classifier, Detector, Head, could_have_layout, head_of_file
 from edgeport.heads.record import Level, View
 from edgeport.manifest import ModelMetadata
 from edgeport.npu import Compiled, all_ops
@@ -156,7 +155,7 @@ def firmware_layout(subject: Subject) -> Iterator[Observation]:
     if isinstance(head, Detector):
         problem = _detector_mismatch(subject.graph, head, target.layout)
         fix = f"Use --outputs {target.layout} for that firmware, or {_OWN_FIRMWARE}."
-        if head.extra:
+        if not could_have_layout(head, target.layout):
             fix = "Build your own firmware with --firmware, which decodes this model."
     else:
         problem = _other_mismatch(subject.graph, head, target.stock)
@@ -246,11 +245,7 @@ def _cost_of_plain_vela(subject: VelaSubject, fused: Compiled) -> str:
 
 
 def _head(graph: Graph) -> Head | None:
-    metadata = ModelMetadata.from_metadata(graph.metadata)
-    try:
-        head = head_from_json(metadata.head) if metadata and metadata.head else recognise_outputs(graph, {})
-    except ModelError:
-        return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.
+    head = head_of_file(graph, {})
     # The firmware layouts are for boxes, so none of the advice about them holds for a grid of centres.
     return None if isinstance(head, Detector) and head.centres_only else head
 

@@ -9,8 +9,7 @@ from edgeport.checks.subject import HEAVY_LAYERS, QUANTIZED_TYPES, Subject, abou
 from edgeport.findings import Observation, rule
 from edgeport.graph import Graph, Op, Tensor, data_input
 from edgeport.graph.ops import CONVERSIONS, COPIES, RESIZES, moving
-from edgeport.heads import head_from_json
-from edgeport.manifest import ModelMetadata
+from edgeport.heads import recorded_head
 from edgeport.text import listed, short
 
 _FEWEST_SCORE_STEPS = 32
@@ -85,11 +84,8 @@ def low_logit_range(subject: Subject) -> Iterator[Observation]:
 
 def _score_outputs(graph: Graph) -> list[Tensor]:
     """Those that the file's record says hold scores, or else all. A box's DFL bins look just like class logits."""
-    record = ModelMetadata.from_metadata(graph.metadata)
-    if not (record and record.head):
-        return graph.outputs
-    scores = head_from_json(record.head).score_outputs
-    return [output for index, output in enumerate(graph.outputs) if index in scores]
+    head = recorded_head(graph)
+    return [output for index, output in enumerate(graph.outputs) if head is None or index in head.score_outputs]
 
 
 def _origins(graph: Graph, copies: list[Tensor]) -> list[Tensor]:

@@ -221,6 +221,22 @@ def unlabelled_pictures(pictures: Sequence[Path], total: int) -> Iterator[Observ
 
 
 @rule("warning")
+def pictures_without_masks(pictures: Sequence[Path], total: int) -> Iterator[Observation]:
+    """Some pictures have no mask, so they are left out of a segmenter's score.
+
+    That is as it should be for a data set such as Pascal VOC, which has masks for only some of its pictures. Otherwise
+    a mask is missing, is not a PNG file, or does not have its picture's name.
+    """
+    if pictures:
+        names = [picture.name for picture in pictures]
+        yield Observation(
+            f"{len(pictures)} of {total} pictures have no mask, and are not scored: {first_few(names)}.",
+            "If that is not meant, give each a PNG mask with the picture's name.",
+            details=tuple(names),
+        )
+
+
+@rule("warning")
 def unmatched_classes(
     left_out: Sequence[str], renamed: Sequence[str], counts: tuple[int, int] | None
 ) -> Iterator[Observation]:

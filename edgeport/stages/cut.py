@@ -14,14 +14,14 @@ from edgeport.errors import ImportMismatch, UsageError
 from edgeport.graph import OPAQUE, Array, Graph, Tensor
 from edgeport.graph.compare import same_result
 from edgeport.graph.layout import image_shape
-from edgeport.heads import Detector, Head
+from edgeport.heads import Detector, Head, Segmenter, recorded_head
 from edgeport.heads.families import match_graph
 from edgeport.heads.families.classifier import with_classifier
 from edgeport.heads.match.probe import Unrecognised
 from edgeport.heads.match.recognise import Recognised, recognise
 from edgeport.heads.match.tail import CAFFE_SSD, LOOPS, body, ends, tail
 from edgeport.heads.match.verify import caffe_detections, has_detections, require_same_rows, stable_anchors
-from edgeport.heads.match.whole import noise
+from edgeport.heads.match.whole import GraphMatch, noise
 from edgeport.heads.record import MapHead
 from edgeport.heads.surgery.cut import cut_at_maps, cut_raw, only_selection_follows, post_processing, tensors_before
 from edgeport.importers.remainder import Remainder, remainder_of, require_supported
@@ -48,58 +48,85 @@ _REPRODUCED, _REPRODUCED_IF_QUANTIZED = 0.95, 0.5
 def cut(source: Source, job: Job) -> Model:
     options = job.options
     original = job.layout == "original"
-    network = cut_network(source, options.cut_at, keep_outputs=original, keep_maps=original)
+    network = cut_network(source, options.cut_at, keep_outputs=original, keep_maps=original, hints=name_hints(options))
     network = network.with_findings(check_source(network.graph, job.target))
     return replace(network, head=with_classes(network.graph, network.head, source.metadata, options))
+
+
+def name_hints(options: Options) -> dict[str, str]:
+    """`--names`, as an exporter's metadata would hold them."""
+    return {"names": repr(read_names(options.names))} if options.names else {}
+
+
+def _match_maps(graph: Graph, metadata: Mapping[str, str], hints: Mapping[str, str]) -> GraphMatch:
+    """The hints show that a map holds class scores where the graph alone does not. They override no other family."""
+    match = match_graph(graph, metadata)
+    if hints and (isinstance(match.head, Segmenter) or not (match.head or match.cuts)):
+        hinted = match_graph(graph, {**metadata, **hints})
+        return hinted if isinstance(hinted.head, Segmenter) else match
+    return match
 
 
 def with_classes(graph: Graph, head: Head | None, metadata: Mapping[str, str], options: Options) -> Head | None:
     """The head after `--classifier` and `--names`."""
     if head is None and options.names:
-        # Names for its channels show that a map holds class scores, where the graph alone does not.
-        named = match_graph(graph, {**metadata, "names": repr(read_names(options.names))}).head
-        head = named if isinstance(named, MapHead) else None
+        named = _match_maps(graph, metadata, name_hints(options)).head
+        head = named if isinstance(named, Segmenter) else None
     head = with_classifier(graph, head, metadata, options.classifier, named=bool(options.names or options.classes))
     return _with_names(head, options.names) if options.names else head
 
 
 def _with_names(head: Head | None, path: Path) -> Head:
     names = read_names(path)
+    if isinstance(head, Segmenter) and (len(names), len(head.names)) == (1, 2):
+        names = ("background", *names)
     # After NMS, a model gives its classes as numbers, and nothing shows how many there are.
     any_count = isinstance(head, Detector) and head.levels[0].label is not None
     if head is None or not names or (len(names) != len(head.names) and not any_count):
         classes = f"has {len(head.names)}" if head else "has none that edgeport knows of"
+        background = "with the background" if isinstance(head, Segmenter) else "without a detector's background"
         raise UsageError(
-            f"{path} names {len(names)} classes, and the model {classes}.",
-            "List one class on each line, in the model's order, without a detector's background.",
+            f"{path} names {len(names)} class{'es' * (len(names) != 1)}, and the model {classes}.",
+            f"List one class on each line, in the model's order, {background}.",
         )
     return replace(head, names=names)
 
 
 def cut_network(
-    source: Source, cut_at: Sequence[str] = (), *, keep_outputs: bool = False, keep_maps: bool = False
+    source: Source,
+    cut_at: Sequence[str] = (),
+    *,
+    keep_outputs: bool = False,
+    keep_maps: bool = False,
+    hints: Mapping[str, str] | None = None,
 ) -> Model:
     """The network, simplified, with NHWC pictures, at the source's size. A detector's outputs are raw.
 
     `cut_at` names source tensors. With `keep_outputs`, a model with no known head is not cut. With `keep_maps`,
     nor is a segmenter or a pose model, whose own outputs cannot be rebuilt later as a detector's can.
+    `hints` are metadata that the source lacks, and that can show it to be a segmenter.
     """
-    graph, inputs = source.graph, _noise(source)
+    graph, inputs, hints = source.graph, _noise(source), hints or {}
     if cut_at:
         outputs = _tensors_named(source, cut_at)
         require_supported(graph, outputs)
         verify_import(replace(source, graph=replace(graph, outputs=outputs)), inputs)
-        return _headless(source, outputs, inputs, remainder_of(source, outputs, []))
+        return _headless(source, outputs, inputs, remainder_of(source, outputs, []), hints)
     if any(op.type == OPAQUE for op in body(graph)):
         _, removed = ([], []) if keep_outputs else post_processing(graph, inputs, ())
         require_supported(graph, tensors_before(graph, removed))
     verify_import(source, inputs)
+    if isinstance(recorded := recorded_head(graph), MapHead):
+        if keep_maps or recorded.layout == "raw":
+            # Only the record tells what was cut off when the file was made.
+            return replace(_headless(source, graph.outputs, inputs, None, {}), head=recorded)
+        hints = {"names": repr(recorded.names), **hints}
     try:
         return _detector(source, inputs)
     except Unrecognised as error:
         unrecognised = str(error)
     try:
-        if not keep_maps and (network := _cut_at_maps(source)):
+        if not keep_maps and (network := _cut_at_maps(source, hints)):
             return network
     except Unrecognised as error:
         unrecognised = str(error)
@@ -107,7 +134,7 @@ def cut_network(
     causes, removed = ([], []) if keep_outputs else post_processing(graph, inputs, cuttable)
     outputs = tensors_before(graph, removed) if removed else graph.outputs
     require_supported(graph, outputs)
-    network = _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised))
+    network = _headless(source, outputs, inputs, remainder_of(source, outputs, causes, unrecognised), hints)
     return replace(network, unrecognised=unrecognised)
 
 
@@ -137,7 +164,7 @@ def _detector(source: Source, inputs: Sequence[Array]) -> Model:
     return _network(source, graph, head).with_findings(assumed_decoding(recognised.match.assumed))
 
 
-def _cut_at_maps(source: Source) -> Model | None:
+def _cut_at_maps(source: Source, hints: Mapping[str, str]) -> Model | None:
     """Take the `@graph_family`'s cut that best reproduces the source's outputs. None if no family proposes one."""
     whole = source.graph
     if len(whole.inputs) != 1 or not image_shape(whole.inputs[0].shape) or any(op.kind in LOOPS for op in whole.ops):
@@ -146,7 +173,7 @@ def _cut_at_maps(source: Source) -> Model | None:
         return None
     trials = [_noise(source, seed) for seed in range(_TRIAL_INPUTS)]
     simplified, _ = _simplified(whole, whole.outputs, trials[0])
-    proposals = match_graph(simplified, source.metadata).cuts
+    proposals = _match_maps(simplified, source.metadata, hints).cuts
     if not proposals:
         return None
     tensors = list(dict.fromkeys(maps for proposal in proposals for maps in proposal.maps.values()))
@@ -217,10 +244,16 @@ def _metadata(source: Source) -> dict[str, str]:
     return ({"anchors": anchors[0]} if anchors else {}) | source.metadata
 
 
-def _headless(source: Source, outputs: list[Tensor], inputs: Sequence[Array], remainder: Remainder | None) -> Model:
+def _headless(
+    source: Source,
+    outputs: list[Tensor],
+    inputs: Sequence[Array],
+    remainder: Remainder | None,
+    hints: Mapping[str, str],
+) -> Model:
     graph, simplified_inputs = _simplified(source.graph, outputs, inputs)
     _require_same(source, outputs, inputs, graph, simplified_inputs)
-    head = match_graph(graph, source.metadata).head
+    head = _match_maps(graph, source.metadata, hints).head
     if isinstance(head, MapHead) and remainder and remainder.causes:
         head = None  # The source decodes these maps, and not as this head would.
     return replace(_network(source, graph, head), remainder=remainder)

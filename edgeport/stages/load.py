@@ -1,11 +1,9 @@
 """Stage: read the model's file."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 from edgeport import checks, heads, importers
 from edgeport.errors import ModelError
-from edgeport.graph import Graph
 from edgeport.graph.read import load_tflite
 from edgeport.graph.variables import with_explicit_state
 from edgeport.importers import Source
@@ -33,20 +31,14 @@ def load_quantized(path: Path, job: Job, to_change: bool) -> Model:
     metadata = read_metadata(path, graph)
     findings = checks.check_source(graph, job.target)
     if not to_change:
-        return Model(graph, _own_head(graph, metadata), findings=findings, source_metadata=metadata, as_given=True)
-    model = cut_network(import_tflite(path, ImportOptions(state=job.options.state)))
+        # A record without a head is the user's decision, as after --no-classifier or --cut-at.
+        is_recorded = ModelMetadata.from_metadata(graph.metadata) is not None
+        head = heads.recorded_head(graph) if is_recorded else heads.head_of_file(graph, metadata)
+        return Model(graph, head, findings=findings, source_metadata=metadata, as_given=True)
+    model = cut_network(import_tflite(path, ImportOptions(state=job.options.state)), keep_maps=job.layout == "original")
     if not model.graph.is_quantized:
         raise ModelError(
             f"{path.name} is not int8 throughout, so its outputs cannot be changed without quantizing it again.",
             "Use `edgeport convert` with the same options, or leave out --outputs and --classes.",
         )
     return model.with_findings(findings)
-
-
-def _own_head(graph: Graph, metadata: Mapping[str, str]) -> heads.Head | None:
-    if record := ModelMetadata.from_metadata(graph.metadata):
-        return heads.head_from_json(record.head) if record.head else None
-    try:
-        return heads.recognise_outputs(graph, metadata)
-    except ModelError:
-        return None  # Recognition runs the model's end in LiteRT, which refuses some files that Vela takes.

@@ -1,6 +1,7 @@
 """`eval`, `run` and the agreement figure for a segmenter and for heat-map pose."""
 
 import json
+import re
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ from PIL import Image
 
 import edgeport
 from edgeport.errors import BadSamples
+from edgeport.evaluate.agreement import Agreement
 from edgeport.evaluate.confidence import mean_iou
 from edgeport.graph import Builder, write_tflite
 from edgeport.heads.keypoints import COCO_SIGMAS
@@ -84,6 +86,16 @@ def test_black_and_white_masks_and_faulty_ones(tmp_path):
     assert [row.score for row in edgeport.eval(model, tmp_path / "data", **FED).classes] == [100, 100]
 
 
+def test_only_the_validation_split_is_scored_and_a_missing_mask_is_named(tmp_path):
+    for name in ("train/images/a", "train/images/b", "Valid/images/c", "Valid/images/d"):
+        save(tmp_path / f"data/{name}.png", colours(CLASSES))
+    save(tmp_path / "data/train/masks/a.png", CLASSES)
+    save(tmp_path / "data/Valid/masks/c.png", CLASSES)
+    scores = edgeport.eval(by_colour(tmp_path), tmp_path / "data", **FED)
+    assert scores.samples == 1
+    assert [each.message for each in scores.findings] == ["1 of 2 pictures have no mask, and are not scored: d.png."]
+
+
 def test_run_undoes_the_letterbox(tmp_path):
     classes = CLASSES[:8].repeat(2, axis=0).repeat(2, axis=1)
     save(tmp_path / "a.png", colours(classes))
@@ -112,7 +124,32 @@ def test_a_converted_segmenter_is_compared_with_float(tmp_path):
     assert build.frame.decode_ms > 0
     scores = edgeport.eval(build.files[0], tmp_path / "calib", float_model=tmp_path / "m.onnx")
     assert scores.metrics["miou_against_float"] == pytest.approx(agreement["value"], abs=2)
-    assert (tmp_path / "m.html").read_text().count("data:image/jpeg") >= 2
+    page = (tmp_path / "m.html").read_text()
+    assert page.count("data:image/jpeg") >= 2
+    assert re.search(r"class [023] \d+%", page)
+
+
+def test_a_segmenter_known_by_its_names_stays_one_in_eval_and_compile(tmp_path):
+    source = tmp_path / "m.onnx"
+    onnx.save(segmenter("linear align_corners 2", classes=3, stride=2, size=(16, 16)), source)
+    (tmp_path / "names.txt").write_text("a\nb\nc\n")
+    for seed in range(2):
+        save(tmp_path / f"data/images/{seed}.png", (255 * picture((16, 16), seed=seed)[0]).astype(np.uint8))
+        save(tmp_path / f"data/masks/{seed}.png", CLASSES[::2, ::2])
+    quick = {"output": tmp_path, "verify": False}
+    build = edgeport.convert(
+        source, calib=tmp_path / "data/images", names=tmp_path / "names.txt", effort="fast", **quick, **FED
+    )
+    rows = edgeport.eval(build.files[0], tmp_path / "data", float_model=source).table()
+    assert {row.name: row.float_score for row in rows} == pytest.approx({row.name: row.score for row in rows}, abs=3)
+    edgeport.compile(build.files[0], classes="c,a", name="two", **quick)
+    head = json.loads((tmp_path / "two.json").read_text())["head"]
+    assert (head["names"], head["grid"], head["resizes"][0]["coordinates"]) == (["c", "a"], [8, 8], "align_corners")
+
+
+def test_an_interval_is_rounded_outwards():
+    agreed = Agreement("miou", 8, 999, 1000, {}, "", True, interval=(99.86, 99.94), mean_iou=99.9)
+    assert "99 to 100%" in agreed.certainty
 
 
 def test_keypoint_similarity_on_cocos_17_for_a_model_with_13(tmp_path):
@@ -136,6 +173,7 @@ def test_keypoint_similarity_on_cocos_17_for_a_model_with_13(tmp_path):
     assert found.keypoints == [[22, 10, 1]] * 13
 
 
+@pytest.mark.slow
 def test_fomos_scores_have_their_own_headings(tmp_path):
     onnx.save(fomo(), tmp_path / "m.onnx")
     save(tmp_path / "data/a.png", (255 * picture()[0]).astype(np.uint8))

@@ -62,7 +62,11 @@ def script_results(folder, head, tensors, real, placement):
     return results(real, (placement.scale, placement.offset, placement.size), None, folder / "photo.jpg")
 
 
-@pytest.mark.parametrize("kind", SEGMENTERS)
+def with_slow(kinds, *slow):
+    return [pytest.param(kind, marks=[pytest.mark.slow] * (kind in slow)) for kind in kinds]
+
+
+@pytest.mark.parametrize("kind", with_slow(SEGMENTERS, "planes", "labels"))
 def test_class_maps_are_pythons(kind, tmp_path, monkeypatch):
     head, tensors, stored = SEGMENTERS[kind]()
     main = """
@@ -98,7 +102,7 @@ def pose(kind):
     return replace(head, shift=0.5), tensors, stored
 
 
-@pytest.mark.parametrize("kind", ["movenet", "nobody", "heat maps", "decoded"])
+@pytest.mark.parametrize("kind", with_slow(["movenet", "nobody", "heat maps", "decoded"], "nobody", "decoded"))
 def test_keypoints_are_pythons(kind, tmp_path):
     head, tensors, stored = pose(kind)
     main = """

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, shape_inference
-from onnxruntime.quantization import quantize_static
+from onnxruntime.quantization import QuantFormat, quantize_static
 
 from benchmarks.ssd_models import Net
 from edgeport import rewrites
@@ -15,7 +15,7 @@ from edgeport.heads import arrange, head_from_json, select_classes
 from edgeport.importers import load
 from edgeport.options import Options
 from edgeport.runtime import Runner
-from edgeport.stages.cut import cut_network, with_classes
+from edgeport.stages.cut import cut_network, name_hints, with_classes
 from tests.heads.zoo import SIZE, network_of, own_outputs, picture
 
 
@@ -25,6 +25,9 @@ def segmenter(*steps, classes=5, stride=8, size=SIZE, outputs=1, **metadata):
     for _ in range(max(stride.bit_length() - 1, 1)):
         x = net.conv(x, 8, 3, min(stride, 2), gain=2)
     simple = {
+        "skip": lambda y: net(
+            "Add", y, net("Resize", net.conv(x, classes, 3, 2, relu=False), "", [1.0, 1.0, 2.0, 2.0])
+        ),
         "softmax": lambda y: net("Softmax", y, axis=1),
         "log_softmax": lambda y: net("LogSoftmax", y, axis=1),
         "sigmoid": lambda y: net("Sigmoid", y),
@@ -106,11 +109,14 @@ def test_another_input_size_is_an_export_at_that_size(style, keep, tmp_path):
     assert np.mean(head.class_map(Runner(graph).real(picture(size))) != expected) < 1e-3
 
 
-def test_a_qdq_export_is_cut_and_keeps_its_scale(tmp_path):
-    onnx.save(segmenter(EIGHT, "softmax", "argmax"), tmp_path / "float.onnx")
+@pytest.mark.parametrize(
+    ("form", "steps"), [(QuantFormat.QDQ, ("softmax", "argmax")), (QuantFormat.QOperator, ("argmax", "byte"))]
+)
+def test_a_quantized_export_is_cut_and_keeps_its_scale(form, steps, tmp_path):
+    onnx.save(segmenter(EIGHT, *steps), tmp_path / "float.onnx")
     samples = iter([{"image": picture(seed=seed).transpose(0, 3, 1, 2)} for seed in range(4)])
     quantize_static(
-        tmp_path / "float.onnx", tmp_path / "qdq.onnx", SimpleNamespace(get_next=lambda: next(samples, None))
+        tmp_path / "float.onnx", tmp_path / "qdq.onnx", SimpleNamespace(get_next=lambda: next(samples, None)), form
     )
     network = cut_network(load(tmp_path / "qdq.onnx"))
     assert [(y.shape, bool(y.quant)) for y in network.graph.outputs] == [((1, 8, 12, 5), True)]
@@ -118,8 +124,9 @@ def test_a_qdq_export_is_cut_and_keeps_its_scale(tmp_path):
     assert np.mean(class_map(network.graph, network.head, picture()) == expected) > 0.9
 
 
-def test_classes_can_be_dropped(tmp_path):
-    model = segmenter(EIGHT)
+@pytest.mark.parametrize("steps", [(EIGHT,), ("skip", EIGHT)])
+def test_classes_can_be_dropped(steps, tmp_path):
+    model = segmenter(*steps)
     network = network_of(model, tmp_path)
     graph, head = arrange(*select_classes(network.graph, network.head, [3, 1]), "raw")
     expected = own_outputs(model, picture())[0][0, [3, 1]].argmax(axis=0)
@@ -154,6 +161,16 @@ def test_names_show_that_coarse_logits_are_a_segmenters(tmp_path):
     assert np.mean(class_map(graph, head, picture()) != classes_of(segmenter(EIGHT), picture())) < 1e-3
 
 
+def test_names_confirm_a_guess_and_let_a_mask_be_cut(tmp_path):
+    assert not network_of(segmenter(EIGHT), tmp_path, hints={"names": str(list("abcde"))}).head.assumed
+    (tmp_path / "names.txt").write_text("crack\n")
+    options = Options.parse("convert", {"names": tmp_path / "names.txt"})
+    network = network_of(segmenter(EIGHT, classes=1), tmp_path, hints=name_hints(options))
+    assert network.graph.outputs[0].shape == (1, 8, 12, 1)
+    assert with_classes(network.graph, network.head, {}, options).names == ("background", "crack")
+
+
+@pytest.mark.slow
 def test_a_trained_soft_mask_keeps_its_output(shared):
     network = cut_network(load(shared("models/onnx/selfie_segmentation_landscape.onnx")))
     assert (network.head.coding, network.head.threshold, network.graph.ops[-1].type) == ("binary", 0.5, "LOGISTIC")

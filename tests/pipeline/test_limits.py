@@ -1,10 +1,15 @@
 """Limits and layouts hold on the files that are written."""
 
+from dataclasses import replace
+
 import pytest
 from onnx import helper
 
 import edgeport
 from edgeport.cli.summary import print_summary
+from edgeport.heads import could_have_layout
+from edgeport.importers import load
+from edgeport.stages.cut import cut_network
 from tests.pipeline.harness import DEMO, DEMO_SAMPLES, save_convolutions, save_onnx, save_pixels
 
 QUICK = {"effort": "fast", "verify": False}
@@ -74,3 +79,9 @@ def test_a_rejected_head_names_the_check_that_it_failed(tmp_path, capsys):
     assert "No detection head was recognised: its outputs are too fine to be anchors" in summary_of(build, capsys)
     with pytest.raises(edgeport.UsageError, match="too fine to be anchors"):
         edgeport.convert(model, calib=pixels, output=tmp_path, outputs="himax")
+
+
+def test_a_layout_is_advised_only_to_a_detector_that_can_have_it():
+    head = cut_network(load(DEMO)).head
+    assert could_have_layout(head, "himax")
+    assert not could_have_layout(replace(head, scores=replace(head.scores, class_power=0.4)), "himax")

@@ -51,13 +51,20 @@ def _annotated(title: str, picture: Array, outputs: list[Array], head: Head) -> 
     height, width = picture.shape[:2]
     detections = head.decode(outputs, (height, width), limit=_MOST_DRAWN)
     labels = [
-        f"{head.names[class_index]} {score:.2f}"
+        _label(head, head.names[class_index], score)
         for class_index, score in zip(detections.classes, detections.scores, strict=True)
     ]
     more = len(labels) - _MOST_NAMED if head.task != "classify" else 0
     caption = ", ".join(labels[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
     drawn = draw(picture, detections, Placement((width, height), (1, 1), (0, 0)), head)
     return Result(title, drawn, caption or "nothing found")
+
+
+def _label(head: Head, name: str, score: float) -> str:
+    """A segmenter's score is the class's share of the picture."""
+    if head.task == "semantic":
+        return f"{'class ' * name.isdecimal()}{name} {score:.0%}"
+    return f"{name} {score:.2f}"
 
 
 def _map_axes(output: Array, picture: Array) -> tuple[int, int, int] | None:

@@ -8,20 +8,24 @@ import numpy as np
 
 from edgeport.errors import UsageError
 from edgeport.graph import ABSENT, Array, Builder, Graph, Op, Quant, Tensor
-from edgeport.graph.ops import CONVERSIONS, op_types
+from edgeport.graph.ops import CONVERSIONS, RESIZES, op_types
 from edgeport.heads.kinds.classifier import Classifier
 from edgeport.heads.kinds.segmenter import Segmenter
 from edgeport.heads.record import Detector, Head, Level, View
 
 _LEAVE_OUT = "Leave out --classes."
-_CHANNELWISE = CONVERSIONS | op_types(
-    "AVERAGE_POOL_2D", "LOG_SOFTMAX", "LOGISTIC", "MAX_POOL_2D", "MEAN", "RELU", "RESHAPE", "SOFTMAX"
+_CHANNELWISE = (
+    CONVERSIONS
+    | RESIZES
+    | op_types("ADD", "AVERAGE_POOL_2D", "LOG_SOFTMAX", "LOGISTIC", "MAX_POOL_2D", "MEAN", "RELU", "RESHAPE", "SOFTMAX")
 )
 
 
 def select_classes(graph: Graph, head: Head | None, classes: Sequence[str | int]) -> tuple[Graph, Head]:
     """Keep `classes`, given by name or number, in that order. The graph is raw, and float or int8."""
     has_scores = isinstance(head, Segmenter) and head.coding == "scores" and head.view.value_step == 1
+    if isinstance(head, Segmenter) and not has_scores and head.layout == "original" and len(head.names) > 2:
+        raise UsageError("--classes cannot change this segmenter's own outputs.", "Use --outputs raw.")
     if head is None or not (has_scores or isinstance(head, Detector | Classifier)):
         raise UsageError("--classes needs a score for each class, in outputs that edgeport recognises.", _LEAVE_OUT)
     kept = np.array(list(dict.fromkeys(_number(head.names, name) for name in classes)), int)
@@ -35,8 +39,10 @@ def select_classes(graph: Graph, head: Head | None, classes: Sequence[str | int]
                 "Leave out --classes, and ignore the other classes after decoding.",
             )
         head = replace(head, levels=tuple(_narrow_level(graph, level, kept) for level in head.levels))
+    elif len(kept) < 2:
+        raise UsageError("The model needs two classes or more to choose between.", "Name another in --classes.")
     else:
-        _narrow_classifier(graph, len(head.names), kept)
+        graph.outputs = [_narrow_scores(graph, graph.outputs[0], len(head.names), kept)]
     graph.prune()
     ids = np.array(head.class_ids or range(len(head.names)))[kept].tolist()
     return graph, replace(head, names=tuple(head.names[index] for index in kept), class_ids=tuple(ids))
@@ -70,24 +76,20 @@ def _narrow_level(graph: Graph, level: Level, kept: Array) -> Level:
     return level.with_views(dict(level.views()) | views)
 
 
-def _narrow_classifier(graph: Graph, count: int, kept: Array) -> None:
-    """Drop classes from the last layer, and resize the operators after it."""
-    if len(kept) < 2:
-        raise UsageError("The model needs two classes or more to choose between.", "Name another in --classes.")
-    producers, after = graph.producers(), []
-    layer = producers.get(graph.outputs[0])
-    while layer and layer.type in _CHANNELWISE and count in layer.inputs[0].shape[-1:]:
-        after.append(layer)
-        layer = producers.get(layer.inputs[0])
-    tensor = _narrow(graph, layer if layer and layer.output.shape[-1] == count else None, kept)
-    for op in reversed(after):
-        axis = len(op.output.shape) - 1 - op.output.shape[::-1].index(count)
-        shape = (*op.output.shape[:axis], len(kept), *op.output.shape[axis + 1 :])
-        op.inputs[0], op.output.shape, op.output.signature = tensor, shape, None
-        if op.type == "RESHAPE":
-            op.inputs[1:], op.options["new_shape"] = [Builder().indices(shape)], shape
-        tensor = op.output
-    graph.outputs = [tensor]
+def _narrow_scores(graph: Graph, scores: Tensor, count: int, kept: Array) -> Tensor:
+    """Drop classes from the last layer, or from each of those that are summed, and copy the operators after them."""
+    op = graph.producers().get(scores)
+    operands = op.inputs[: 2 if op.type == "ADD" else 1] if op and op.type in _CHANNELWISE else []
+    if op is None or not operands or any(x.shape[-1:] != (count,) for x in operands):
+        return _narrow(graph, op if scores.shape[-1] == count else None, kept)
+    axis = len(scores.shape) - 1 - scores.shape[::-1].index(count)
+    shape = (*scores.shape[:axis], len(kept), *scores.shape[axis + 1 :])
+    inputs = [*(_narrow_scores(graph, x, count, kept) for x in operands), *op.inputs[len(operands) :]]
+    narrow = replace(op, inputs=inputs, outputs=[replace(scores, shape=shape, signature=None)], options={**op.options})
+    if op.type == "RESHAPE":
+        narrow.inputs[1:], narrow.options["new_shape"] = [Builder().indices(shape)], shape
+    graph.ops.insert(graph.ops.index(op), narrow)
+    return narrow.output
 
 
 def _narrow(graph: Graph, layer: Op | None, channels: Array) -> Tensor:

@@ -10,7 +10,7 @@ from edgeport.errors import UsageError
 from edgeport.graph import Graph, Tensor
 from edgeport.graph.layout import picture_input
 from edgeport.heads.output_layout import OutputLayout, OutputSpec, head_for_layout, prototypes_in
-from edgeport.heads.record import Boxes, Detector, Head, MapHead, Part, Scores, View
+from edgeport.heads.record import Boxes, Detector, Head, Part, Scores, View
 from edgeport.heads.surgery.ingraph import FixedRangeBuilder, LevelDecoder, extra_as_decoded
 
 _STRIDES = (8, 16, 32)
@@ -114,9 +114,13 @@ def misfit(head: Head | None, name: str) -> str | None:
         return next((f"The {name} layout needs {need}." for need in needs), None)
     if name == "original" and isinstance(head, Detector) and head.original is None and not head.centres_only:
         return "This detector's own outputs come after NMS or other steps that the NPU cannot run."
-    if name == "original" and isinstance(head, MapHead) and head.layout == "raw":
-        return "The model had to be cut at its feature maps, and its own outputs cannot be rebuilt from them."
     return None
+
+
+def could_have_layout(head: Detector, name: str) -> bool:
+    """Whether asking for a firmware's layout can help. Decoded outputs hide their strides, so those are not tested."""
+    is_decoded = head.levels[0].stride == (0, 0)
+    return not (any(_any_detector(head)) if is_decoded else misfit(head, name))
 
 
 def _lay_out(graph: Graph, head: Detector, layout: OutputLayout) -> tuple[Graph, Detector]:

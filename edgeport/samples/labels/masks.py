@@ -1,6 +1,6 @@
 """A segmenter's labels: for each picture, a PNG file whose values are class numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ IGNORED = 255
 _FOLDERS = ("masks", "mask", "segmentationclass", "gtfine", "labels", "annotations", "ann_dir", "gt")
 _ENDINGS = ("_gtfine_labeltrainids", "_gtfine_labelids", "_mask", "_label", "_gt", "")
 """What a mask's name adds to its picture's, in order of preference."""
+_VALIDATION = {"val", "valid", "validation"}
 _LEVELS = 3
 """How far above a picture the folder may be that its mask's folder stands beside, as in `images/val/city/`."""
 _CITYSCAPES_CLASSES = (7, 8, 11, 12, 13, 17, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 31, 32, 33)
@@ -43,10 +44,10 @@ def find_masks(path: Path, limit: int | None = None) -> Masks:
     folders = (Path(str(fields["masks_dir"])).name.lower(), *_FOLDERS) if fields.get("masks_dir") else _FOLDERS
     masks = mask_files(images, folders)
     if path.is_dir() and not description:
-        in_split = {
-            image: mask for image, mask in masks.items() if {"val", "validation"} & {*image.relative_to(path).parts}
-        }
+        in_split = {image: mask for image, mask in masks.items() if _VALIDATION & _folders_of(image, path)}
         masks = in_split or masks
+        # Masks that no picture claims, such as JPEG files, are not pictures to score.
+        images = [image for image in images if _folders_of(image, path).isdisjoint(folders)] or images
     if not images:
         raise BadSamples(f"{path} holds no pictures.", "Give a data.yaml, or a folder of pictures and their masks.")
     sizes, skipped = readable_pictures(spread(list(masks) or images, limit))
@@ -56,7 +57,19 @@ def find_masks(path: Path, limit: int | None = None) -> Masks:
     mapping = _mapping(fields.get("label_mapping"), path)
     if not mapping and any(mask.stem.lower().endswith("_gtfine_labelids") for mask in masks.values()):
         mapping = dict.fromkeys(range(IGNORED), IGNORED) | {old: new for new, old in enumerate(_CITYSCAPES_CLASSES)}
-    return Masks({image: masks.get(image) for image in sizes}, names, mapping, checks.about_pictures(sizes, skipped))
+    findings = checks.about_pictures(sizes, skipped) + _about_missing_masks(images, masks)
+    return Masks({image: masks.get(image) for image in sizes}, names, mapping, findings)
+
+
+def _folders_of(image: Path, root: Path) -> set[str]:
+    return {part.lower() for part in image.relative_to(root).parent.parts}
+
+
+def _about_missing_masks(images: Sequence[Path], masks: Mapping[Path, Path]) -> list[Finding]:
+    """Only pictures beside one with a mask count: another folder may be another split."""
+    labelled, used = {image.parent for image in masks}, set(masks.values())
+    missing = [each for each in images if each.parent in labelled and each not in masks and each.absolute() not in used]
+    return checks.pictures_without_masks(missing, len(missing) + len(masks))
 
 
 def read_mask(path: Path) -> Array:
