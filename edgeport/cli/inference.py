@@ -137,7 +137,8 @@ def _summary(result: "Run", limit: int | None) -> Iterator[str]:
         yield name if detections else f"{name}: nothing found"
         for detection in detections[:limit]:
             box = "  at " + ", ".join(f"{side:.0f}" for side in detection.box) if detection.box else ""
-            yield f"  {detection.score:.2f}  {detection.name}{box}"
+            score = f"{detection.score:6.1%} of the pixels" if detection.is_region else f"{detection.score:.2f}"
+            yield f"  {score}  {detection.name}{box}"
         yield from more(detections)
     yield from more(result.found or [])
     yield "Outputs"

@@ -106,7 +106,8 @@ def draw(picture: Array, detections: Detections, placement: Placement, head: Hea
                 pen.line(points[bone, :2].ravel().tolist(), "white", width)
             for x, y, _ in points[points[:, 2] > visible].tolist():
                 pen.circle((x, y), 1.5 * width, colour)
-        label = " ".join([*head.names[in_picture.classes[index]].split(), f"{in_picture.scores[index]:.2f}"])
+        score = format(in_picture.scores[index], ".2f" if in_picture.class_map is None else ".0%")
+        label = " ".join([*head.names[in_picture.classes[index]].split(), score])
         left, top = np.maximum(outline.min(axis=0) - (0, size + width), 0).tolist()
         pen.rectangle((left, top, left + pen.textlength(label, font_size=size) + 2 * width, top + size + width), colour)
         pen.text((left + width, top), label, "black", font_size=size)

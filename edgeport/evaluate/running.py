@@ -61,10 +61,12 @@ class Found:
     """The four corners of an oriented box."""
     keypoints: list[list[float]] | None = None
     """x, y and visibility."""
+    is_region: bool = False
+    """Whether it is a segmenter's class, whose `score` is no confidence."""
 
     def to_json(self) -> Json:
         record = {"class" if key == "index" else key: value for key, value in vars(self).items()}
-        return {key: value for key, value in record.items() if value is not None}
+        return {key: value for key, value in record.items() if value is not None and key != "is_region"}
 
 
 def describe(detections: Detections, placement: Placement, head: Head) -> list[Found]:
@@ -72,8 +74,9 @@ def describe(detections: Detections, placement: Placement, head: Head) -> list[F
         return np.round(values.astype(np.float64), 2).tolist()
 
     placed, results = to_picture(detections, placement), []
+    is_region = placed.class_map is not None
     for row, index in enumerate(placed.classes.tolist()):
-        result = Found(index, head.names[index], round(float(placed.scores[row]), 4))
+        result = Found(index, head.names[index], round(float(placed.scores[row]), 4), is_region=is_region)
         if placed.angles is not None:
             rotated = placement.to_picture(corners(detections.boxes[row], placed.angles[row]))
             result = replace(result, box=rounded(np.hstack([rotated.min(0), rotated.max(0)])), corners=rounded(rotated))

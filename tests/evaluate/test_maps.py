@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import edgeport
+from edgeport.cli.inference import _summary
 from edgeport.errors import BadSamples
 from edgeport.evaluate.agreement import Agreement
 from edgeport.evaluate.confidence import mean_iou
@@ -103,6 +104,7 @@ def test_run_undoes_the_letterbox(tmp_path):
     np.testing.assert_array_equal(Image.open(tmp_path / "out/a_classes.png"), classes)
     shares = [(found.index, found.score, found.box) for found in result.found[0]]
     assert shares == [(0, 0.5, [0, 0, 32, 16]), (1, 0.25, [32, 0, 48, 16]), (2, 0.25, [48, 0, 64, 16])]
+    assert "   50.0% of the pixels  0  at 0, 0, 32, 16" in _summary(result, None)
 
 
 def test_stray_pixels_do_not_count_as_a_class_but_a_rare_class_does():
