@@ -14,7 +14,7 @@ from tests.npu.models import U55, Net
 
 SOURCES = Path(edgeport.__file__).parent.rglob("*.py")
 NODES = [node for path in SOURCES for node in ast.walk(ast.parse(path.read_text("utf-8")))]
-PHASES = [*checker.BEFORE_VELA, *checker.AFTER_VELA, *checker.VENDOR_BUILD]
+PHASES = [*checker.BEFORE_VELA, *checker.SOURCE, *checker.AFTER_VELA, *checker.VENDOR_BUILD]
 
 
 def called(node):
