@@ -51,3 +51,8 @@ def test_bands_of_any_convolution_give_the_same_bytes(height, kernel, stride, pa
     graph = VARIANTS["wider first layer"](graph, None) if widened else graph
     banded = rewritten(rewritten(graph, stage_inputs, cache), stage_outputs, cache)
     assert types(banded)["CONCATENATION"] == (1 if types(graph)["STRIDED_SLICE"] else 2)
+
+
+def test_wider_first_layers_share_one_view_of_the_input():
+    graph = int8_of(graph_of((1, 16, 16, 3), lambda n, x: [n.layer(x, 8, 3, stride=2), n.layer(x, 16, 3, stride=2)]))
+    assert types(rewritten(graph, VARIANTS["wider first layer"], U55))["RESHAPE"] == 1

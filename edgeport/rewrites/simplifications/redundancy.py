@@ -13,7 +13,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from edgeport.errors import CannotRun
-from edgeport.graph import OPAQUE, Array, Graph, Op, Tensor
+from edgeport.graph import OPAQUE, Array, Graph, Op, OpType, Tensor
 from edgeport.graph.ops import PADS, RESIZES, SLICES, is_static, op_types
 from edgeport.graph.shapes import window
 from edgeport.rewrites.driver import LAYOUT_OPS, Editor, rewrite
@@ -71,13 +71,13 @@ def _freeze(graph: Graph, values: dict[Tensor, Array]) -> None:
     graph.ops = [op for op in graph.ops if op not in frozen]
 
 
-def merge_duplicates(graph: Graph) -> bool:
+def merge_duplicates(graph: Graph, only: OpType | None = None) -> bool:
     outputs = set(graph.outputs)
     first: dict[Hashable, Op] = {}
     replacements: dict[Tensor, Tensor] = {}
     for op in graph.ops:
         op.inputs = [replacements.get(tensor, tensor) for tensor in op.inputs]
-        if op.extra or not outputs.isdisjoint(op.outputs):
+        if op.extra or only not in (None, op.type) or not outputs.isdisjoint(op.outputs):
             continue
         results = tuple((tensor.shape, tensor.dtype, tensor.quant, tensor.logit_range) for tensor in op.outputs)
         key = op.type, repr(sorted(op.options.items())), tuple(map(_identity, op.inputs)), results

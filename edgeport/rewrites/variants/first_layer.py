@@ -16,8 +16,11 @@ _BLOCK = 8
 
 
 def with_wider_first_layer(graph: Graph) -> Graph:
-    """Layers that read the same input share one RESHAPE, since Vela would copy the input for a second one."""
-    return run(graph, (merge_duplicates,), (widen_first_layer,))
+    graph = run(graph, rewrites=(widen_first_layer,))
+    # Vela would copy the input for a second RESHAPE of it. Other duplicates are copies that a variant made on purpose.
+    merge_duplicates(graph, only="RESHAPE")
+    graph.prune()
+    return graph
 
 
 @rewrite("CONV_2D")
