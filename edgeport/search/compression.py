@@ -61,7 +61,7 @@ def compressed(evaluate: Evaluator, finest: Candidate, error_share: float = DEFA
     if not (steps := faster_steps(finest, error_share)):
         return finest
     try:
-        coarse = with_steps(evaluate, finest, steps)
+        coarse = with_steps(evaluate, finest, steps, with_accuracy=True)
     except (VelaFailed, FusionFailed):
         return finest
     return coarse if _is_better(evaluate, coarse.compiled, finest.compiled) and agrees(evaluate, coarse) else finest
@@ -89,7 +89,9 @@ def faster_steps(finest: Candidate, error_share: float) -> dict[WeightLayer, Arr
     return {layer: choices[layer].steps[index] for layer, index in chosen.items() if index}
 
 
-def with_steps(evaluate: Evaluator, build: Candidate, steps: Mapping[WeightLayer, Array]) -> Candidate:
+def with_steps(
+    evaluate: Evaluator, build: Candidate, steps: Mapping[WeightLayer, Array], with_accuracy: bool = False
+) -> Candidate:
     """The build's variant of the graph with other weights. The schedule is chosen again, since buffers change."""
     job = evaluate.job
     plan = replace(build.plan, optimise=job.options.optimise, arena_cache_size=None)
@@ -97,6 +99,7 @@ def with_steps(evaluate: Evaluator, build: Candidate, steps: Mapping[WeightLayer
     # The variant of a file that was too large for the board was chosen for its memory, not for its speed.
     if build.compiled.violations(job.constraints) & {"flash", "total"}:
         return best_variant(evaluate, replace(plan, variant=()), job.options.effort)
+    evaluate.all([plan], with_accuracy)
     return best_schedule(evaluate, [plan])
 
 

@@ -82,8 +82,11 @@ class Evaluator:
         self._memo = {key: result for key, result in self._memo.items() if key[1].input_size not in built}
         self._compiled.clear()
 
-    def all(self, plans: Sequence[Plan]) -> list[Candidate]:
-        """Compile several plans side by side. Those on which Vela fails are left out, unless that is all of them."""
+    def all(self, plans: Sequence[Plan], with_accuracy: bool = False) -> list[Candidate]:
+        """Compile several plans side by side. Those on which Vela fails are left out, unless that is all of them.
+
+        `with_accuracy` measures the first one's accuracy while Vela runs.
+        """
         self.checked(plans[0])
         models = {plan: self.rewritten(plan) for plan in plans if plan not in self._compiled}
         cancel = Event()
@@ -101,7 +104,10 @@ class Evaluator:
             self.job.progress("Compiling with Vela", 0, 1)
             with ThreadPoolExecutor(min(len(models), os.cpu_count() or 1)) as pool:
                 try:
-                    self._compiled.update(zip(models, pool.map(attempt, models), strict=True))
+                    attempts = pool.map(attempt, models)
+                    if with_accuracy:
+                        self.accuracy(plans[0])
+                    self._compiled.update(zip(models, attempts, strict=True))
                 finally:
                     cancel.set()
         results = [self._compiled[plan] for plan in plans]
