@@ -8,6 +8,7 @@ from edgeport.evaluate.predictor import Predictor
 from edgeport.evaluate.tasks import task_of
 from edgeport.evaluate.teacher import Predictions
 from edgeport.heads import Classifier, Detector
+from edgeport.manifest import Resize
 from edgeport.model import Model
 from edgeport.samples import calibration
 from edgeport.samples.calibration import sample_files
@@ -35,7 +36,7 @@ class Quality:
         )
         self._labelled = job.options.data is not None
         self._teacher_size: tuple[int, int] | None = None
-        self._teachers: dict[tuple[int, int] | None, Predictions] = {}
+        self._teachers: dict[tuple[tuple[int, int] | None, Resize | None], Predictions] = {}
         self._scores: dict[tuple[Evaluator, Plan], float | None] = {}
 
     @property
@@ -102,16 +103,21 @@ class Quality:
             return scores.headline
         if not (self._head and self._pictures):
             return self._agreement(evaluate, candidate)
-        predictions, teacher = self._predict(candidate.model), self._teacher(self._teacher_size)
-        return task_of(self._head).similarity(predictions, teacher)
+        preprocessing = candidate.model.preprocessing
+        teacher = self._teacher(self._teacher_size, preprocessing.resize if preprocessing else None)
+        return task_of(self._head).similarity(self._predict(candidate.model), teacher)
 
-    def _teacher(self, size: tuple[int, int] | None) -> Predictions:
-        if size not in self._teachers:
-            self._teachers[size] = self._predict(self._source.lowered(Plan(input_size=size)))
-        return self._teachers[size]
+    def _teacher(self, size: tuple[int, int] | None, resize: Resize | None = None) -> Predictions:
+        """`resize` is the build's: where a board stretches pictures, other results than a letterbox's are no error."""
+        if (key := (size, resize)) not in self._teachers:
+            self._teachers[key] = self._predict(self._source.lowered(Plan(input_size=size)), resize)
+        return self._teachers[key]
 
-    def _predict(self, model: Model) -> Predictions:
-        return Predictions.of(Predictor.of(model.graph, model.head, model.preprocessing), self._pictures)
+    def _predict(self, model: Model, resize: Resize | None = None) -> Predictions:
+        preprocessing = model.preprocessing
+        if preprocessing and resize:
+            preprocessing = replace(preprocessing, resize=resize)
+        return Predictions.of(Predictor.of(model.graph, model.head, preprocessing), self._pictures)
 
     def _agreement(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
         """The share of decisions that match; or for a signal, 100 less the error in percent of the signal."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import edgeport
 from edgeport.evaluate.teacher import Predictions
@@ -50,6 +51,15 @@ def test_a_frame_rate_gives_a_size_that_meets_it(explored, quick, tmp_path):
     assert build.frame.total_ms <= budget
     assert np.prod(build.graph.inputs[0].shape[1:3]) < np.prod(largest.input_size)
     assert "chosen-for-frame-rate" in [finding.code for finding in build.findings]
+
+
+def test_a_board_that_stretches_pictures_is_compared_with_a_source_that_does(quick, tmp_path):
+    (wide := tmp_path / "wide").mkdir()
+    for file in quick["calib"].iterdir():
+        Image.open(file).resize((320, 128)).save(wide / file.name)
+    options = quick | {"calib": wide, "input_size": 128, "output": tmp_path}
+    stretched, letterboxed = edgeport.explore(DEMO, target="m55m1,corstone-300", **options).rows
+    assert min(stretched.quality, letterboxed.quality) > 85, (stretched.quality, letterboxed.quality)
 
 
 def test_an_explicit_size_is_kept_and_the_closest_rate_can_be_had(quick, tmp_path):
