@@ -109,15 +109,16 @@ class Quality:
 
     def _teacher(self, size: tuple[int, int] | None, resize: Resize | None = None) -> Predictions:
         """`resize` is the build's: where a board stretches pictures, other results than a letterbox's are no error."""
+        model = self._source.lowered(Plan(input_size=size))
+        if model.preprocessing:
+            resize = resize or model.preprocessing.resize
+            model = replace(model, preprocessing=replace(model.preprocessing, resize=resize))
         if (key := (size, resize)) not in self._teachers:
-            self._teachers[key] = self._predict(self._source.lowered(Plan(input_size=size)), resize)
+            self._teachers[key] = self._predict(model)
         return self._teachers[key]
 
-    def _predict(self, model: Model, resize: Resize | None = None) -> Predictions:
-        preprocessing = model.preprocessing
-        if preprocessing and resize:
-            preprocessing = replace(preprocessing, resize=resize)
-        return Predictions.of(Predictor.of(model.graph, model.head, preprocessing), self._pictures)
+    def _predict(self, model: Model) -> Predictions:
+        return Predictions.of(Predictor.of(model.graph, model.head, model.preprocessing), self._pictures)
 
     def _agreement(self, evaluate: Evaluator, candidate: Candidate) -> float | None:
         """The share of decisions that match; or for a signal, 100 less the error in percent of the signal."""
